@@ -1,0 +1,112 @@
+"""What registration compares: local texture and outlines, whose squared difference stands in for local correlation.
+
+Each texture takes its mean and contrast from one kind of tissue alone. So it ignores changes of lung density, contrast
+agent and cone-beam shading, and a rib leaves no trace in the lung that slides past it.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from ..fields.separable import as_float, gaussian, interpolation
+from ..geometry import Grid
+from . import shapes
+from .thorax import Thorax
+
+_BLUR_VOXELS = 0.6
+_LUNG_FLOOR_HU, _SOFT_FLOOR_HU, _WALL_FLOOR_HU = 30, 12, 25  # fainter texture than this is not amplified
+_SOFT_WEIGHT, _LUNG_OUTLINE_WEIGHT = 1.5, 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """One region of one scan at one resolution. The masks are fractions of a voxel."""
+
+    grid: Grid
+    values: Tensor
+    seen: Tensor
+    region: Tensor
+    solid: Tensor
+    """The part of the region that is not lung."""
+
+
+def cavity_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features]:
+    """Lung texture, soft-tissue texture and the lung outline, at each voxel size from coarse to fine."""
+    box = thorax.grid.box_around(shapes.bounding_box(thorax.cavity, thorax.grid, 10))
+    hu, seen, lungs, cavity = thorax.hu[box], thorax.seen[box], thorax.lungs[box], thorax.cavity[box]
+    aerated, solid = as_float(lungs & seen), _core(cavity & ~lungs, seen)
+    # Without its tumours the outline is the same before and after one shrinks, and so drags nothing in.
+    outline = (lungs | thorax.masses[box]) & seen
+    channels = [hu.clamp(max=0).mul_(aerated), aerated, hu.clamp(-200, 300).mul_(solid), solid, outline, seen, cavity]
+    levels = []
+    for voxel, grid, shrunk in _pyramid(channels, thorax.grid.cropped(box), voxels_mm):
+        lung_hu, aerated, solid_hu, solid, outline, seen, cavity = shrunk
+        detail = max(voxel, thorax.scan_voxel_mm)
+        values = _texture(lung_hu, aerated, grid, 1.5 * detail, _LUNG_FLOOR_HU)
+        values.add_(_texture(solid_hu, solid, grid, 2 * detail, _SOFT_FLOOR_HU, above_noise=True), alpha=_SOFT_WEIGHT)
+        values.addcdiv_(outline, seen + 1e-3, value=-_LUNG_OUTLINE_WEIGHT)
+        levels.append(Features(grid, values, seen, cavity, solid))
+    return levels[::-1]
+
+
+def wall_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features]:
+    """The texture of bone, muscle and fat outside the cavity, and the outline of the skin."""
+    wall = _core(thorax.body & ~thorax.lungs, thorax.seen).mul_(as_float(~thorax.cavity))
+    channels = [thorax.hu.clamp(min=-200).mul_(wall), wall, thorax.body & thorax.seen, thorax.seen]
+    levels = []
+    for voxel, grid, (wall_hu, wall, body, seen) in _pyramid(channels, thorax.grid, voxels_mm):
+        values = _texture(wall_hu, wall, grid, 1.5 * voxel, _WALL_FLOOR_HU).addcdiv_(body, seen + 1e-3)
+        levels.append(Features(grid, values, seen, wall, wall))
+    return levels[::-1]
+
+
+def solid_features(thorax: Thorax, voxel_mm: float) -> Features:
+    """All tissue but lung, with no regard to the cavity, and the lung outline. The region is the cavity."""
+    solid = _core(thorax.body & ~thorax.lungs, thorax.seen)
+    channels = [thorax.hu.clamp(-200, 500).mul_(solid), solid, thorax.lungs, thorax.seen, thorax.cavity]
+    [(_, grid, (solid_hu, solid, lungs, seen, cavity))] = _pyramid(channels, thorax.grid, [voxel_mm])
+    values = _texture(solid_hu, solid, grid, 1.5 * voxel_mm, _SOFT_FLOOR_HU).sub_(lungs, alpha=_LUNG_OUTLINE_WEIGHT)
+    return Features(grid, values, seen, cavity, solid)
+
+
+def plain_texture(thorax: Thorax, mask: Tensor, voxel_mm: float) -> Features:
+    """The texture well inside a mask and nothing else: outlines can be made to match between any two patients."""
+    box = thorax.grid.box_around(shapes.bounding_box(mask, thorax.grid))
+    core = _core(mask[box], thorax.seen[box])
+    channels = [thorax.hu[box] * core, core, thorax.seen[box]]
+    [(_, grid, (hu, core, seen))] = _pyramid(channels, thorax.grid.cropped(box), [voxel_mm])
+    return Features(grid, _texture(hu, core, grid, 1.5 * voxel_mm, _LUNG_FLOOR_HU), seen, core, core)
+
+
+def _core(mask: Tensor, seen: Tensor) -> Tensor:
+    """The mask without the voxels that it shares with other tissue."""
+    return as_float(shapes.erode(mask | ~seen) & seen)
+
+
+def _pyramid(channels: list[Tensor], grid: Grid, voxels_mm: Sequence[float]) -> Iterator[tuple[float, Grid, list[Tensor]]]:
+    """From the finest voxel size to the coarsest, each made from the one before."""
+    for voxel in sorted(voxels_mm):
+        coarser = grid.resized(np.maximum(voxel, grid.spacing))
+        if (coarser.spacing > 1.1 * grid.spacing).any():
+            sigma = _BLUR_VOXELS * np.sqrt(np.maximum(coarser.spacing**2 - grid.spacing**2, 0))
+            channels, grid = list(map(gaussian(grid, coarser, sigma, channels[0].device), channels)), coarser
+        channels = [as_float(channel) for channel in channels]
+        yield voxel, grid, channels
+
+
+def _texture(
+    weighted_hu: Tensor, weight: Tensor, grid: Grid, window_mm: float, floor_hu: float, *, above_noise: bool = False
+) -> Tensor:
+    """Deviation from the local mean, over the local standard deviation; zero where the weight is."""
+    smooth = grid.resized(np.maximum(window_mm / 1.2, grid.spacing))  # local statistics need no finer grid
+    window = gaussian(grid, smooth, 0.95 * window_mm, weight.device)
+    spread = interpolation(smooth, grid, weight.device)
+    total = window(weight).add_(1e-3)
+    texture = spread(window(weighted_hu).div_(total).neg_()).mul_(weight).add_(weighted_hu)
+    variance = window(texture.square()).div_(total)
+    floor = floor_hu**2
+    if above_noise and len(inside := variance[::2, ::2, ::2][total[::2, ::2, ::2] > 0.7]):
+        floor += 4 * float(inside.quantile(0.2))  # the flattest organs show nothing but noise
+    return texture.mul_(spread(variance.add_(floor).rsqrt_()))

@@ -1,0 +1,130 @@
+"""One scan, made ready to register: an upright working copy of its chest, with masks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..fields.sampling import grid_points, sample
+from ..fields.separable import interpolate, resample_volume, shrink
+from ..geometry import Array, Grid, Volume
+from . import cavity, lungs, shapes
+from .lungs import AIR_HU
+
+_METAL_HU = 1200.0  # denser voxels are clamped, so that metal weighs no more than bone
+_VOXEL_MM = (2.0, 3.0)  # thin slices are averaged up to the first; thick ones interpolated down to the second
+_ROUGH_VOXEL_MM = 4.0
+_ABOVE_LUNGS_MM, _BELOW_LUNGS_MM = 60, 100
+
+
+@dataclass(frozen=True, eq=False)
+class Thorax:
+    """Hounsfield units and boolean masks, all on `grid`."""
+
+    grid: Grid
+    hu: Tensor
+    seen: Tensor
+    """Inside the scanner's field of view."""
+    body: Tensor
+    lungs: Tensor
+    """With their vessels, but without tumours and collapsed parts."""
+    masses: Tensor
+    """Solid tissue within the lungs."""
+    cavity: Tensor
+    spine: Tensor
+    """The vertebrae and the muscles around them, which do not breathe."""
+    scan_voxel_mm: float
+    """The side of a cube as large as the original scan's voxels."""
+    has_wall: bool
+    """False for scans that were cropped or blanked to the lungs."""
+
+
+def find_thorax(scan: Volume, device: torch.device, lung_mask: Volume | None = None) -> Thorax:
+    """`lung_mask`, on any grid, replaces the automatic lungs."""
+    hu, grid = _upright_copy(scan, device)
+    rough = grid.resized(_ROUGH_VOXEL_MM)
+    rough_hu = shrink(hu, grid, rough)
+    seen = lungs.field_of_view(hu, grid) & _inside(scan.grid, grid, device)
+    rough_seen = shrink(seen, grid, rough) > 0.5
+    threshold = lungs.air_threshold(rough_hu, rough_seen, rough)
+    body, rough_lungs = lungs.body_and_lungs(rough_hu, rough_hu < threshold, rough_seen, rough)
+    if lung_mask is not None:
+        given = _resample_mask(lung_mask, grid, device) & seen
+        rough_lungs = shrink(given, grid, rough) > 0.5
+        body |= rough_lungs
+    _require_lungs(float(rough_lungs.sum()) * rough.voxel_ml, scan, lung_mask)
+
+    region = _region(body, rough_lungs, rough)
+    box, rough_box = grid.box_around(region), rough.box_around(region)
+    grid, hu, seen = grid.cropped(box), hu[box].contiguous(), seen[box].contiguous()
+    rough, rough_hu, threshold = rough.cropped(rough_box), rough_hu[rough_box], threshold[rough_box]
+    body, rough_lungs, rough_seen = body[rough_box], rough_lungs[rough_box], rough_seen[rough_box]
+
+    def refined(mask: Tensor) -> Tensor:
+        return interpolate(mask, rough, grid) > 0.5
+
+    if lung_mask is None:
+        near = refined(shapes.dilate(rough_lungs, 2) & body)
+        fine_lungs = lungs.with_vessels(near & seen & (hu < interpolate(threshold, rough, grid)), grid)
+        rough_lungs = shrink(fine_lungs, grid, rough) > 0.5
+    else:
+        fine_lungs = given[box].contiguous()
+    masses = lungs.masses(rough_lungs)
+    bone = cavity.bones(rough_hu, body & (rough_hu > threshold) & ~rough_lungs, rough)
+    inside, spine = cavity.chest_cavity(rough_hu, rough_lungs | masses, body | ~rough_seen, bone, rough)
+    has_wall = float((bone & ~inside).sum()) * rough.voxel_ml > 20
+    masses = refined(shapes.dilate(shapes.dilate(shapes.erode(masses)))) & ~fine_lungs
+    inside = refined(inside) | fine_lungs
+    body, voxel_mm = refined(body) | fine_lungs, 10 * scan.grid.voxel_ml ** (1 / 3)
+    return Thorax(grid, hu, seen, body, fine_lungs, masses, inside, refined(spine), voxel_mm, has_wall)
+
+
+def _upright_copy(scan: Volume, device: torch.device) -> tuple[Tensor, Grid]:
+    scan = scan.reoriented()
+    grid = Grid.filling(*scan.grid.bounds, scan.grid.spacing.clip(*_VOXEL_MM))
+    return _resample(scan, grid, device, (AIR_HU, _METAL_HU)), grid
+
+
+def _resample(volume: Volume, grid: Grid, device: torch.device, limits: tuple[float, float]) -> Tensor:
+    """A reoriented volume on an upright grid, with the lower limit wherever the volume does not reach."""
+    if volume.grid.upright:
+        values = resample_volume(volume, grid, device, limits)
+    else:
+        finer = volume.grid.resized(0.7 * grid.spacing)  # so that the second interpolation blurs little
+        values = sample(resample_volume(volume, finer, device, limits), finer, grid_points(grid, device))
+    return values.clamp_(*limits).masked_fill_(~_inside(volume.grid, grid, device), limits[0])
+
+
+def _resample_mask(mask: Volume, grid: Grid, device: torch.device) -> Tensor:
+    return _resample(Volume(mask.array != 0, mask.grid).reoriented(), grid, device, (0, 1)) > 0.5
+
+
+def _inside(block: Grid, grid: Grid, device: torch.device) -> Tensor:
+    """Which voxels of the upright `grid` lie within `block`."""
+    positions = shapes.axis_positions(grid, device)
+    inside = torch.ones((), dtype=torch.bool, device=device)
+    for row, count in zip(np.linalg.inv(block.affine).tolist(), block.shape, strict=False):
+        index = row[3] + sum(factor * axis for factor, axis in zip(row, positions, strict=False) if abs(factor) > 1e-9)
+        inside = inside & (index >= -0.5) & (index <= count - 0.5)
+    return inside
+
+
+def _require_lungs(volume_ml: float, scan: Volume, lung_mask: Volume | None) -> None:
+    if volume_ml >= lungs.SMALLEST_LUNG_ML:
+        return
+    if lung_mask is None:
+        raise InputError(f"{scan.name}: no lungs were found. It must be a chest CT, or come with a lung mask.")
+    raise InputError(
+        f"{lung_mask.name}: the mask covers {volume_ml:.0f} mL of {scan.name}, and a lung mask must cover at least "
+        f"{lungs.SMALLEST_LUNG_ML} mL."
+    )
+
+
+def _region(body: Tensor, lung_mask: Tensor, grid: Grid) -> Array:
+    """The box that is registered: the whole width of the body, from the neck to the upper abdomen."""
+    low, high = shapes.bounding_box(lung_mask, grid)
+    height = shapes.axis_positions(grid, body.device)[2]
+    level = (height > low[2] - _BELOW_LUNGS_MM) & (height < high[2] + _ABOVE_LUNGS_MM)
+    return np.array(shapes.bounding_box(body & level, grid, 6))

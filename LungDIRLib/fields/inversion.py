@@ -1,0 +1,62 @@
+"""The true inverse of a transform."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..geometry import Grid, Transform
+from .jacobian import cross, dot
+from .sampling import grid_points, sample, turn
+from .separable import interpolate
+
+_TOLERANCE_MM = 0.02
+_PROBE_MM = 0.05
+_FIXED_POINT_ROUNDS, _ROUNDS = 2, 25
+
+
+def invert(transform: Transform, device: torch.device) -> Transform:
+    """The field must be one-to-one and zero at its edge, so that it maps its own box on to itself."""
+    rigid, grid = transform.rigid, transform.grid
+    if transform.is_rigid:
+        return Transform.from_matrix(np.linalg.inv(rigid))
+    field = torch.from_numpy(transform.displacement).to(device)
+    coarse = grid.resized(3 * grid.spacing)
+    guess = _solve(field, grid, grid_points(coarse, device), -interpolate(field, grid, coarse))
+    inverse = _solve(field, grid, grid_points(grid, device), interpolate(guess, coarse, grid))
+    for axis in (1, 2, 3):
+        inverse.movedim(axis, 0)[[0, -1]] = 0
+    return Transform(np.linalg.inv(rigid), turn(rigid, inverse).cpu().numpy(), grid.moved(rigid))
+
+
+def _solve(field: Tensor, grid: Grid, targets: Tensor, guess: Tensor) -> Tensor:
+    """The v for which v + field(target + v) = 0. Fixed-point steps settle most points, and Newton's the steep rest."""
+    shape, targets, inverse = targets.shape, targets.flatten(1), guess.flatten(1)
+    miss = sample(field, grid, targets + inverse).add_(inverse)
+    shifts, squared_miss = inverse, dot(miss, miss)
+    active, length = torch.arange(len(squared_miss), device=field.device), torch.ones_like(squared_miss)
+    for number in range(_ROUNDS):
+        keep = (squared_miss > _TOLERANCE_MM**2).nonzero()[:, 0]
+        if not len(keep):
+            break
+        active, length, squared_miss = (values.gather(0, keep) for values in (active, length, squared_miss))
+        targets, shifts, miss = (values.gather(1, keep.expand(3, -1)) for values in (targets, shifts, miss))
+        newton = number >= _FIXED_POINT_ROUNDS
+        step = length * _newton_step(field, grid, targets + shifts, miss - shifts, miss) if newton else miss
+        trial = shifts - step
+        trial_miss = sample(field, grid, targets + trial).add_(trial)
+        better = (dot(trial_miss, trial_miss) < squared_miss).float()
+        shifts, miss = shifts.lerp_(trial, better), miss.lerp_(trial_miss, better)
+        squared_miss = dot(miss, miss)
+        if newton:
+            length = (length * (0.3 + 1.7 * better)).clamp_(max=1)
+        inverse.scatter_(1, active.expand(3, -1), shifts)
+    return inverse.view(shape)
+
+
+def _newton_step(field: Tensor, grid: Grid, points: Tensor, displacement: Tensor, miss: Tensor) -> Tensor:
+    """The inverse Jacobian at `points` times `miss`, by Cramer's rule."""
+    probes = _PROBE_MM * torch.eye(3, device=field.device)[..., None]
+    ahead = sample(field, grid, points[:, None] + probes) + probes
+    columns = ahead.sub_(displacement[:, None]).div_(_PROBE_MM).unbind(1)
+    rows = [cross(columns[(axis + 1) % 3], columns[(axis + 2) % 3]) for axis in range(3)]
+    return torch.stack([dot(row, miss) for row in rows]).div_(dot(rows[0], columns[0]).clamp_(min=0.05))

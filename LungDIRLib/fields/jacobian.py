@@ -1,0 +1,60 @@
+"""Derivatives of images and fields, and the local volume change of a transform."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..geometry import Grid, Transform, Volume
+from .sampling import turn, warp
+
+
+def _index_slopes(volume: Tensor, scale: Sequence[float] = (1, 1, 1)) -> Tensor:
+    """Central differences along the last three axes, one-sided at the edges, as a new first axis."""
+    slopes = volume.new_empty(3, *volume.shape)
+    for slope, axis, factor in zip(slopes, (-3, -2, -1), scale, strict=True):
+        count = volume.shape[axis]
+        inside = slope.narrow(axis, 1, count - 2)
+        torch.sub(volume.narrow(axis, 2, count - 2), volume.narrow(axis, 0, count - 2), out=inside)
+        for edge, start in ((0, 0), (count - 1, count - 2)):
+            slope.narrow(axis, edge, 1).copy_(2 * volume.narrow(axis, start, 2).diff(dim=axis))
+        slope.mul_(factor / 2)
+    return slopes
+
+
+def gradient(volume: Tensor, grid: Grid) -> Tensor:
+    """The derivatives by patient x, y and z, as a new first axis."""
+    if grid.upright:
+        return _index_slopes(volume, (1 / grid.spacing).tolist())
+    return turn(np.linalg.inv(grid.affine).T, _index_slopes(volume))
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    """The dot product over the first axis, without a temporary as large as the vectors."""
+    return (a[0] * b[0]).addcmul_(a[1], b[1]).addcmul_(a[2], b[2])
+
+
+def cross(a: Tensor, b: Tensor) -> Tensor:
+    """The cross product over the first axis; `torch.cross` is several times slower in this layout."""
+    return torch.stack([(a[i] * b[j]).addcmul_(a[j], b[i], value=-1) for i, j in ((1, 2), (2, 0), (0, 1))])
+
+
+def triple_product(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    """The determinant of three vectors (3, ...)."""
+    return dot(a, cross(b, c))
+
+
+def determinant(field: Tensor, grid: Grid) -> Tensor:
+    """The Jacobian determinant of x + field(x) at each node."""
+    rows = [gradient(component, grid) for component in field]
+    for axis, row in enumerate(rows):
+        row[axis] += 1
+    return triple_product(*rows)
+
+
+def jacobian_map(transform: Transform, grid: Grid, device: torch.device) -> Volume:
+    """The transform's Jacobian determinant on `grid`: above 1 where tissue is larger on the far side."""
+    nodes = determinant(torch.from_numpy(transform.displacement).to(device), transform.grid)
+    volume = Volume(nodes.cpu().numpy(), transform.grid, "Jacobian")
+    return warp(volume, Transform.from_matrix(np.eye(4)), grid, device, fill=1)

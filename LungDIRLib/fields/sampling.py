@@ -1,0 +1,96 @@
+"""Reading images and fields at arbitrary points: warping and composition."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..geometry import Array, Grid, Transform, Volume
+from .separable import interpolate
+
+_SLAB_VOXELS = 1_000_000
+
+
+def as_tensor(array: Array, device: torch.device) -> Tensor:
+    return torch.as_tensor(np.ascontiguousarray(array, np.float32), device=device)
+
+
+def turn(matrix: Array, vectors: Tensor) -> Tensor:
+    """Vectors (3, ...) through the linear part of a matrix."""
+    return (as_tensor(matrix[:3, :3], vectors.device) @ vectors.flatten(1)).view(vectors.shape)
+
+
+def move(matrix: Array, points: Tensor) -> Tensor:
+    """Points (3, ...) through a 4 x 4 matrix."""
+    affine = as_tensor(matrix[:3], points.device)
+    return torch.addmm(affine[:, 3:], affine[:, :3], points.flatten(1)).view(points.shape)
+
+
+def grid_points(grid: Grid, device: torch.device) -> Tensor:
+    """The voxel centres, (3, *grid.shape)."""
+    x, y, z = (as_tensor(np.outer(grid.affine[:3, a], np.arange(n)), device) for a, n in enumerate(grid.shape))
+    x = x + as_tensor(grid.origin[:, None], device)
+    return (x[:, :, None] + y[:, None])[..., None] + z[:, None, None]
+
+
+def to_unit_cube(grid: Grid) -> Array:
+    """The matrix from patient points to `grid_sample`'s coordinates: last axis first, and -1 to 1 over the voxels."""
+    scale = np.diag([*2 / np.array(grid.shape), 1])
+    scale[:3, 3] = 1 / np.array(grid.shape) - 1
+    return np.asarray(scale @ np.linalg.inv(grid.affine))[[2, 1, 0, 3]]
+
+
+def sample_unit_cube(image: Tensor, coordinates: Tensor, padding: str = "border") -> Tensor:
+    """Trilinear values of `image` (..., x, y, z) at `coordinates` (3, ...)."""
+    flat = coordinates.flatten(1)
+    count = flat.shape[1]
+    # On a CPU, grid_sample spreads only its batch over threads.
+    parts = torch.get_num_threads() if image.is_cpu and count > 4096 and not image.requires_grad else 1
+    if count % parts:
+        flat = F.pad(flat, (0, -count % parts))
+    channels = image.reshape(1, -1, *image.shape[-3:]).expand(parts, -1, -1, -1, -1)
+    batch = flat.view(3, parts, 1, 1, -1).permute(1, 2, 3, 4, 0)
+    values = F.grid_sample(channels, batch, padding_mode=padding, align_corners=False)
+    return values.transpose(0, 1).flatten(1)[:, :count].reshape(*image.shape[:-3], *coordinates.shape[1:])
+
+
+def sample(image: Tensor, grid: Grid, points: Tensor, padding: str = "border") -> Tensor:
+    """Trilinear values at patient points (3, ...). Outside, "border" repeats the edge and "zeros" fades to nothing."""
+    return sample_unit_cube(image, move(to_unit_cube(grid), points), padding)
+
+
+def mapped_points(transform: Transform, grid: Grid, device: torch.device) -> Tensor:
+    """Where `transform` takes each voxel centre of `grid`."""
+    points = grid_points(grid, device)
+    field = torch.from_numpy(transform.displacement).to(device)
+    if grid.upright and transform.grid.upright:  # the field is zero at its edge, so repeating the edge is right
+        points += interpolate(field, transform.grid, grid)
+    else:
+        points += sample(field, transform.grid, points, "zeros")
+    return move(transform.rigid, points)
+
+
+def compose(first: Tensor, then: Tensor, grid: Grid) -> Tensor:
+    """The one displacement field that moves a point by `first` and, from where it lands, by `then`."""
+    return first + sample(then, grid, grid_points(grid, first.device) + first)
+
+
+def slabs(grid: Grid) -> Iterator[tuple[tuple[slice, ...], Grid]]:
+    """Runs of slices, each small enough to work on whatever the size of the grid."""
+    step = max(1, _SLAB_VOXELS // (grid.shape[0] * grid.shape[1]))
+    for start in range(0, grid.shape[2], step):
+        box = (slice(None), slice(None), slice(start, start + step))
+        yield box, grid.cropped(box)
+
+
+def warp(volume: Volume, transform: Transform, grid: Grid, device: torch.device, *, fill: float) -> Volume:
+    """`volume` as seen from `grid`, where `transform` takes the grid's points into the volume. The type is kept."""
+    image = as_tensor(volume.array.T, device).permute(2, 1, 0)
+    warped = np.empty(grid.shape, volume.array.dtype, order="F")
+    for box, slab in slabs(grid):
+        coordinates = move(to_unit_cube(volume.grid), mapped_points(transform, slab, device))
+        values = sample_unit_cube(image, coordinates).masked_fill_(coordinates.abs_().amax(0) > 1, fill)
+        warped[box] = (values if warped.dtype.kind == "f" else values.round_()).cpu().numpy()
+    return Volume(warped, grid, volume.name)

@@ -1,0 +1,26 @@
+"""Smooth displacement fields, held as few numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..geometry import Grid
+from .separable import b_spline, interpolation
+
+
+@dataclass(frozen=True, eq=False)
+class Spline:
+    """Cubic B-spline coefficients (3, *grid.shape) on an upright grid. Beyond the grid its edge values go on."""
+
+    coefficients: Tensor
+    grid: Grid
+
+    @classmethod
+    def zero(cls, device: torch.device) -> Spline:
+        return cls(torch.zeros(3, 2, 2, 2, device=device), Grid.create((2, 2, 2), spacing=1))
+
+    def on(self, grid: Grid) -> Tensor:
+        return interpolation(self.grid, grid, self.coefficients.device, b_spline)(self.coefficients)

@@ -1,0 +1,12 @@
+"""Grids, volumes, transforms and points, in numpy.
+
+There is one frame, LPS patient millimetres, and one axis order: shapes, indices, spacings, points and vectors are all
+(x, y, z). ITK and VTK hand out arrays as (z, y, x), so `.T` converts, without a copy, in either direction.
+"""
+
+from .grid import Array, Grid, apply_matrix
+from .landmarks import Landmarks
+from .transform import Transform, best_rigid_fit, rigid_matrix
+from .volume import Volume
+
+__all__ = ["Array", "Grid", "Landmarks", "Transform", "Volume", "apply_matrix", "best_rigid_fit", "rigid_matrix"]

@@ -1,0 +1,109 @@
+"""Where voxels lie in the patient."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+
+def apply_matrix(matrix: Array, points: ArrayLike) -> Array:
+    """Points (..., 3) through a 4 x 4 matrix."""
+    return np.asarray(points) @ matrix[:3, :3].T + matrix[:3, 3]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A lattice of voxel centres. `affine` takes an index to LPS millimetres; it may flip, turn and shear.
+
+    >>> Grid.create((4, 4, 2), spacing=(1, 1, 2.5), origin=(10, 0, 0)).to_patient([1, 0, 1]).tolist()
+    [11.0, 0.0, 2.5]
+    """
+
+    shape: tuple[int, ...]
+    affine: Array
+
+    @classmethod
+    def create(
+        cls, shape: ArrayLike, *, spacing: ArrayLike, origin: ArrayLike = 0, direction: ArrayLike | None = None
+    ) -> Grid:
+        """The columns of `direction` are the index axes' directions, as in ITK."""
+        affine = np.eye(4)
+        affine[:3, :3] = (np.eye(3) if direction is None else np.reshape(direction, (3, 3))) * np.asarray(spacing)
+        affine[:3, 3] = origin
+        return cls(tuple(int(count) for count in np.asarray(shape)), affine)
+
+    @classmethod
+    def filling(cls, low: Array, high: Array, spacing: ArrayLike) -> Grid:
+        """The upright grid whose voxels exactly fill a box, at about this spacing."""
+        shape = np.maximum(2, np.round((high - low) / np.asarray(spacing) + 1e-3))
+        exact = (high - low) / shape
+        return cls.create(shape, spacing=exact, origin=low + exact / 2)
+
+    @property
+    def spacing(self) -> Array:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def origin(self) -> Array:
+        return self.affine[:3, 3]
+
+    @property
+    def direction(self) -> Array:
+        return self.affine[:3, :3] / self.spacing
+
+    @property
+    def voxel_ml(self) -> float:
+        return float(abs(np.linalg.det(self.affine))) / 1000
+
+    @property
+    def upright(self) -> bool:
+        """Whether the index axes run along +L, +P and +S, to a hundredth of a millimetre over the whole grid."""
+        return bool(np.abs((self.direction - np.eye(3)) * self.spacing * self.shape).max() < 0.01)
+
+    @property
+    def corners(self) -> Array:
+        """The eight outer corners of the voxels."""
+        return self.to_patient(list(product(*((-0.5, count - 0.5) for count in self.shape))))
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        corners = self.corners
+        return corners.min(0), corners.max(0)
+
+    def to_patient(self, indices: ArrayLike) -> Array:
+        return apply_matrix(self.affine, indices)
+
+    def to_index(self, points: ArrayLike) -> Array:
+        return apply_matrix(np.linalg.inv(self.affine), points)
+
+    def contains(self, points: ArrayLike) -> Array:
+        indices = self.to_index(points)
+        return np.asarray(((indices >= -0.5) & (indices <= np.array(self.shape) - 0.5)).all(-1))
+
+    def moved(self, matrix: Array) -> Grid:
+        return Grid(self.shape, matrix @ self.affine)
+
+    def resized(self, spacing: ArrayLike) -> Grid:
+        """The same block of space along the same axes, at about this spacing."""
+        local = Grid.filling(-self.spacing / 2, self.spacing * self.shape - self.spacing / 2, spacing)
+        return local.moved(self.affine @ np.diag([*1 / self.spacing, 1]))
+
+    def cropped(self, box: tuple[slice, ...]) -> Grid:
+        """The grid of `array[box]`."""
+        spans = [range(count)[part] for count, part in zip(self.shape, box, strict=True)]
+        step = np.diag([*(float(span.step) for span in spans), 1])
+        step[:3, 3] = [span.start for span in spans]
+        return Grid(tuple(map(len, spans)), self.affine @ step)
+
+    def box_around(self, points: ArrayLike) -> tuple[slice, ...]:
+        """The slices that cover these points, cut to the grid and at least two voxels thick."""
+        indices = self.to_index(points).reshape(-1, 3)
+        starts = np.clip(np.floor(indices.min(0) + 0.501), 0, np.array(self.shape) - 2).astype(int)
+        stops = np.clip(np.ceil(indices.max(0) + 0.499), starts + 2, self.shape).astype(int)
+        return tuple(map(slice, starts.tolist(), stops.tolist()))

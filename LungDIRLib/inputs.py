@@ -1,0 +1,50 @@
+"""Refusing volumes that are no CT scan, whichever way they came in."""
+
+import numpy as np
+
+from .errors import InputError
+from .geometry import Grid, Volume
+
+MOST_VOXELS = 2**30
+_SIDE_MM = (20, 2500)
+
+
+def require_plausible_grid(grid: Grid, name: str) -> None:
+    """Needs only a header."""
+    size = " x ".join(map(str, grid.shape))
+    if min(grid.shape) < 2:
+        raise InputError(f"{name}: the image is 2D or empty ({size} voxels), and a 3D volume is needed.")
+    if np.prod(grid.shape, dtype=float) > MOST_VOXELS:
+        raise InputError(f"{name}: {size} voxels is more than the limit of {MOST_VOXELS:,}.")
+    if not np.isfinite(grid.affine).all() or grid.voxel_ml <= 1e-4 * np.prod(grid.spacing):
+        raise InputError(f"{name}: the spacing, origin or direction in its header is not valid.")
+    sides = grid.spacing * grid.shape
+    if sides.min() < _SIDE_MM[0] or sides.max() > _SIDE_MM[1]:
+        raise InputError(
+            f"{name}: its header makes it {' x '.join(f'{side:.4g}' for side in sides)} mm, and each side must be "
+            f"{_SIDE_MM[0]} to {_SIDE_MM[1]} mm. Is the spacing in millimetres?"
+        )
+
+
+def require_ct(scan: Volume) -> None:
+    require_plausible_grid(scan.grid, scan.name)
+    lowest, highest = float(scan.array.min()), float(scan.array.max())
+    if not np.isfinite([lowest, highest]).all():
+        raise InputError(f"{scan.name}: the image holds NaN or infinite values.")
+    if lowest == highest:
+        raise InputError(f"{scan.name}: the image is empty; every voxel is {lowest:g}.")
+    values = scan.array[tuple(slice(None, None, max(1, count // 48)) for count in scan.grid.shape)]
+    if ((values > 850) & (values < 1200)).mean() > 0.1 * (values > -200).mean() and not _has_lung_values(values):
+        raise InputError(
+            f"{scan.name}: the values are not Hounsfield units; soft tissue lies near 1000, so they seem to be stored "
+            "with an offset of 1000 or 1024. Subtract it first."
+        )
+    if lowest > -500 or highest < -300:
+        raise InputError(
+            f"{scan.name}: the values run from {lowest:g} to {highest:g}, so they are not the Hounsfield units of a "
+            "chest CT (air -1000, water 0)."
+        )
+
+
+def _has_lung_values(values: np.ndarray) -> bool:
+    return bool(((values > -950) & (values < -300)).mean() > 0.01)

@@ -1,0 +1,44 @@
+"""Whether a result passed its own checks, and why not."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    value: float
+    problem: str
+    """What a failure means, for the user."""
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def passed(self) -> bool:
+        """A value that could not be measured is NaN, and fails."""
+        return (self.at_least is None or self.value >= self.at_least) and (self.at_most is None or self.value <= self.at_most)
+
+    def __str__(self) -> str:
+        limit = f"at most {self.at_most:g}" if self.at_least is None else f"at least {self.at_least:g}"
+        return f"{self.problem} ({self.name} is {self.value:.3g}, and must be {limit})"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    checks: tuple[Check, ...]
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    @property
+    def failures(self) -> list[Check]:
+        return [check for check in self.checks if not check.passed]
+
+    @property
+    def figures(self) -> dict[str, float]:
+        return {check.name: check.value for check in self.checks}
+
+    def __str__(self) -> str:
+        if self.passed:
+            return f"Passed all {len(self.checks)} quality checks."
+        return "\n".join(["FAILED its quality checks. Do not use this result.", *(f"- {check}" for check in self.failures)])

@@ -1,0 +1,78 @@
+"""The steps of one registration, in order."""
+
+import time
+
+import numpy as np
+import torch
+
+from ..anatomy.thorax import Thorax, find_thorax
+from ..errors import InputError
+from ..fields.devices import choose_device
+from ..fields.inversion import invert
+from ..fields.sampling import grid_points, mapped_points, move
+from ..fields.separable import shrink
+from ..fields.spline import Spline
+from ..geometry import Array, Transform, Volume, best_rigid_fit
+from ..inputs import require_ct
+from ..methods import METHODS
+from ..progress import Progress, part_of, silent
+from ..quality.checks import check_rigid, check_transform, shared_lung_fraction
+from .refinement import finished, node_grid, refine
+from .result import Registration
+from .rigid import align_rigidly
+
+
+@torch.no_grad()
+def register_volumes(
+    fixed: Volume,
+    moving: Volume,
+    *,
+    method: str = "auto",
+    fixed_mask: Volume | None = None,
+    moving_mask: Volume | None = None,
+    initial: Transform | None = None,
+    device: str = "auto",
+    progress: Progress = silent,
+) -> Registration:
+    """Masks replace the automatic lungs, and `initial` the automatic pre-alignment."""
+    began = time.perf_counter()
+    if method not in METHODS:
+        raise InputError(f"Unknown method {method!r}: use {', '.join(METHODS)}.")
+    chosen = choose_device(device)
+    require_ct(fixed)
+    require_ct(moving)
+    progress("Finding the lungs", 0)
+    target, source = find_thorax(fixed, chosen, fixed_mask), find_thorax(moving, chosen, moving_mask)
+
+    progress("Aligning rigidly", 0.2)
+    rigid, start = (align_rigidly(target, source), None) if initial is None else _split(initial, target)
+    if shared_lung_fraction(target, source, Transform.from_matrix(rigid)) == 0:
+        advice = "" if initial is None else " Leave out the initial transform to have them aligned automatically."
+        raise InputError(f"{fixed.name} and {moving.name} do not overlap.{advice}")
+
+    if method != "rigid":
+        transform = refine(target, source, rigid, start=start, progress=part_of(progress, 0.25, 0.85))
+    elif start is None:
+        transform = Transform.from_matrix(rigid)
+    else:
+        grid = node_grid(target.grid, start)
+        transform = finished(rigid, start.on(grid), grid)
+
+    progress("Inverting", 0.85)
+    inverse = invert(transform, chosen)
+    progress("Checking the result", 0.95)
+    rigid_only = method == "rigid" and start is None
+    verdict = check_rigid(target, source, transform) if rigid_only else check_transform(target, source, transform, inverse)
+    progress("Registered", 1)
+    return Registration(fixed, moving, transform, inverse, verdict, method, chosen, time.perf_counter() - began)
+
+
+def _split(initial: Transform, fixed: Thorax) -> tuple[Array, Spline | None]:
+    """The rigid motion that `initial` gives the spine, and the rest of it."""
+    if initial.is_rigid:
+        return initial.rigid, None
+    grid, device = fixed.grid.resized(3), fixed.hu.device
+    points, mapped = grid_points(grid, device), mapped_points(initial, grid, device)
+    anchor = shrink(fixed.spine if fixed.has_wall else fixed.lungs, fixed.grid, grid) > 0.5
+    rigid = best_rigid_fit(*(values[:, anchor].T.double().cpu().numpy() for values in (points, mapped)))
+    return rigid, Spline(move(np.linalg.inv(rigid), mapped).sub_(points), grid)
