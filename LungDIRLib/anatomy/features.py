@@ -85,7 +85,9 @@ def _core(mask: Tensor, seen: Tensor) -> Tensor:
     return as_float(shapes.erode(mask | ~seen) & seen)
 
 
-def _pyramid(channels: list[Tensor], grid: Grid, voxels_mm: Sequence[float]) -> Iterator[tuple[float, Grid, list[Tensor]]]:
+def _pyramid(
+    channels: list[Tensor], grid: Grid, voxels_mm: Sequence[float]
+) -> Iterator[tuple[float, Grid, list[Tensor]]]:
     """From the finest voxel size to the coarsest, each made from the one before."""
     for voxel in sorted(voxels_mm):
         coarser = grid.resized(np.maximum(voxel, grid.spacing))

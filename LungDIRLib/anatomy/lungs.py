@@ -63,7 +63,9 @@ def _enclosed_air(air: Tensor, trunk: Tensor, seen: Tensor, grid: Grid) -> Tenso
     pockets = shapes.components(air, across=2)
     sizes = shapes.totals(pockets)
     is_open = shapes.totals(pockets, shapes.slice_edges(air, 2) | shapes.dilate(~seen & seen.any(0).any(0))) > 0
-    inside = torch.where(is_open, shapes.totals(pockets, depth > 8) > 0.3 * sizes, shapes.totals(pockets, depth > 0) > 0.9 * sizes)
+    inside = torch.where(
+        is_open, shapes.totals(pockets, depth > 8) > 0.3 * sizes, shapes.totals(pockets, depth > 0) > 0.9 * sizes
+    )
     return shapes.parts_where(inside, pockets)
 
 

@@ -62,7 +62,9 @@ class Filter:
     def __call__(self, volume: Tensor) -> Tensor:
         volume = as_float(volume)
         shrinks = prod(len(matrix) for matrix in self.matrices) < prod(volume.shape[-3:])
-        for axis in (-3, -1, -2) if shrinks else (-2, -1, -3):  # the y product is the slowest, so it gets the least data
+        for axis in (
+            (-3, -1, -2) if shrinks else (-2, -1, -3)
+        ):  # the y product is the slowest, so it gets the least data
             volume = self.axes[axis](volume, axis)
         return volume
 

@@ -102,7 +102,12 @@ def _deformation(fixed: Thorax, transform: Transform, inverse: Transform) -> lis
     return [
         Check("folded_lung_percent", _percent(folded, lungs), "The transform folds the lung", at_most=0.05),
         Check("folded_body_percent", _percent(folded, body), "The transform folds tissue", at_most=0.5),
-        Check("implausible_lung_percent", _percent(implausible, lungs), "Lung changes its volume over threefold", at_most=5),
+        Check(
+            "implausible_lung_percent",
+            _percent(implausible, lungs),
+            "Lung changes its volume over threefold",
+            at_most=5,
+        ),
         Check("round_trip_mm", float(round_trip), "The inverse does not undo the transform", at_most=0.5),
     ]
 

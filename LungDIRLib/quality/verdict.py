@@ -15,7 +15,9 @@ class Check:
     @property
     def passed(self) -> bool:
         """A value that could not be measured is NaN, and fails."""
-        return (self.at_least is None or self.value >= self.at_least) and (self.at_most is None or self.value <= self.at_most)
+        return (self.at_least is None or self.value >= self.at_least) and (
+            self.at_most is None or self.value <= self.at_most
+        )
 
     def __str__(self) -> str:
         limit = f"at most {self.at_most:g}" if self.at_least is None else f"at least {self.at_least:g}"
@@ -41,4 +43,6 @@ class Verdict:
     def __str__(self) -> str:
         if self.passed:
             return f"Passed all {len(self.checks)} quality checks."
-        return "\n".join(["FAILED its quality checks. Do not use this result.", *(f"- {check}" for check in self.failures)])
+        return "\n".join(
+            ["FAILED its quality checks. Do not use this result.", *(f"- {check}" for check in self.failures)]
+        )

@@ -62,7 +62,9 @@ def register_volumes(
     inverse = invert(transform, chosen)
     progress("Checking the result", 0.95)
     rigid_only = method == "rigid" and start is None
-    verdict = check_rigid(target, source, transform) if rigid_only else check_transform(target, source, transform, inverse)
+    verdict = (
+        check_rigid(target, source, transform) if rigid_only else check_transform(target, source, transform, inverse)
+    )
     progress("Registered", 1)
     return Registration(fixed, moving, transform, inverse, verdict, method, chosen, time.perf_counter() - began)
 

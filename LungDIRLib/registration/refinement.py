@@ -64,7 +64,9 @@ def _match(
     voxels = [level.voxel_mm for level in levels]
     work = np.cumsum([level.steps / level.voxel_mm**2 for level in levels])
     coarseness = max(1, fixed.scan_voxel_mm / 2, moving.scan_voxel_mm / 2)  # interpolated voxels add no information
-    for level, done, target, source in zip(levels, work, features(fixed, voxels), features(moving, voxels), strict=True):
+    for level, done, target, source in zip(
+        levels, work, features(fixed, voxels), features(moving, voxels), strict=True
+    ):
         field = solve_level(target, source, rigid, field, replace(level, stiffness=coarseness * level.stiffness))
         progress(stage, float(done / work[-1]))
     return field

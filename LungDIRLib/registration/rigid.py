@@ -63,7 +63,9 @@ def _overlap(fixed: _View, moving: _View) -> float:
 
 def _best_shift(fixed: _View, moving: _View) -> Array:
     """Normalised correlation over the overlap, for all shifts at once by Fourier transform (Padfield 2012)."""
-    grids = [Grid.create(view.grid.shape, spacing=_SEARCH_VOXEL_MM, origin=view.grid.origin) for view in (fixed, moving)]
+    grids = [
+        Grid.create(view.grid.shape, spacing=_SEARCH_VOXEL_MM, origin=view.grid.origin) for view in (fixed, moving)
+    ]
     size = [next_fast_len(a + b, real=True) for a, b in zip(fixed.grid.shape, moving.grid.shape, strict=True)]
     spectra = []
     for view, grid in zip((fixed, moving), grids, strict=True):
@@ -73,7 +75,9 @@ def _best_shift(fixed: _View, moving: _View) -> Array:
     pairs = spectra[0].conj()[[0, 1, 0, 2, 0, 1]] * spectra[1][[0, 0, 1, 0, 2, 1]]
     count, sum_f, sum_m, sum_ff, sum_mm, sum_fm = torch.fft.irfftn(pairs, size, (1, 2, 3))
     count = count.clamp_min(1)
-    spread = ((sum_ff - sum_f**2 / count).clamp_min(0) + 0.005 * count) * ((sum_mm - sum_m**2 / count).clamp_min(0) + 0.005 * count)
+    spread = ((sum_ff - sum_f**2 / count).clamp_min(0) + 0.005 * count) * (
+        (sum_mm - sum_m**2 / count).clamp_min(0) + 0.005 * count
+    )
     share = count / count.max()
     score = (sum_fm - sum_f * sum_m / count) * spread.rsqrt() * share**0.1 * (share > _LEAST_OVERLAP)
     shift = np.array(np.unravel_index(int(score.argmax()), size))

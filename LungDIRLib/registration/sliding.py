@@ -25,7 +25,9 @@ def cavity_share(fixed: Thorax, moving: Thorax, rigid: Array, cavity: Spline, wa
     target, source = solid_features(fixed, 4), solid_features(moving, 4)
     points = grid_points(target.grid, fixed.hu.device)
     by_cavity = sample(source.values, source.grid, move(rigid, points + cavity.on(target.grid)))
-    by_wall, other_mask = sample(torch.stack([source.values, source.region]), source.grid, move(rigid, points + wall.on(target.grid)))
+    by_wall, other_mask = sample(
+        torch.stack([source.values, source.region]), source.grid, move(rigid, points + wall.on(target.grid))
+    )
     misses = torch.stack([by_cavity, by_wall]).sub_(target.values).square_().mul_(target.seen)
     cavity_miss, wall_miss = blur(misses, target.grid, (4, 4, 6))
     evidence = (wall_miss - cavity_miss) / (wall_miss + cavity_miss + 0.1)

@@ -110,7 +110,12 @@ def _conjugate_gradients(hessian: Tensor, springs: list[Tensor], residual: Tenso
         _low(diagonal, axis).add_(spring)
         _high(diagonal, axis).add_(spring)
     jacobi = torch.stack([hessian[axis, axis].add_(diagonal) for axis in range(3)]).reciprocal_()
-    step, image, scaled, direction = torch.zeros_like(residual), torch.empty_like(residual), jacobi * residual, jacobi * residual
+    step, image, scaled, direction = (
+        torch.zeros_like(residual),
+        torch.empty_like(residual),
+        jacobi * residual,
+        jacobi * residual,
+    )
     links = [
         (part(image, axis), other(direction, axis), spring)
         for axis, spring in enumerate(springs)
@@ -118,7 +123,9 @@ def _conjugate_gradients(hessian: Tensor, springs: list[Tensor], residual: Tenso
     ]
     energy = residual.flatten() @ direction.flatten()
     for _ in range(_CG_ROUNDS):
-        torch.mul(hessian[0], direction[0], out=image).addcmul_(hessian[1], direction[1]).addcmul_(hessian[2], direction[2])
+        torch.mul(hessian[0], direction[0], out=image).addcmul_(hessian[1], direction[1]).addcmul_(
+            hessian[2], direction[2]
+        )
         for node, neighbour, spring in links:
             node.addcmul_(neighbour, spring, value=-1)
         length = energy / (direction.flatten() @ image.flatten()).clamp_(min=1e-30)

@@ -1,0 +1,7 @@
+"""`python -m LungDIRLib` is the `lungdir` command."""
+
+import sys
+
+from .cli.main import main
+
+sys.exit(main())

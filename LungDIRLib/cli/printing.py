@@ -1,0 +1,46 @@
+"""What the commands show."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..progress import Progress
+
+if TYPE_CHECKING:
+    from ..api import Result
+
+DONE, BAD_INPUT, FAILED_CHECKS = 0, 2, 3
+AddParser = Callable[..., argparse.ArgumentParser]
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """On standard error."""
+    from tqdm import tqdm
+
+    with tqdm(total=1, bar_format="{percentage:3.0f}% |{bar:24}| {elapsed} {desc}", leave=False) as bar:
+
+        def show(stage: str, done: float) -> None:
+            bar.n = done
+            bar.set_description_str(stage)
+
+        yield show
+
+
+def print_result(result: Result, folder: Path) -> int:
+    """Returns the exit status."""
+    summary = result.summary
+    print(f"Transform from {summary['fixed']['name']} (fixed) to {summary['moving']['name']} (moving)")
+    print(f"Method {summary['settings']['method']} on {summary['settings']['device']}, {summary['seconds']:.1f} s")
+    if tre := summary.get("tre"):
+        print(
+            f"Mean TRE of {tre['count']} landmarks, paired by {tre['paired_by']}: {tre['before']['mean_mm']:.2f} mm "
+            f"before, {tre['after_rigid']['mean_mm']:.2f} mm after rigid alignment, {tre['mean_mm']:.2f} mm after"
+        )
+    print(result.verdict)
+    print(f"Written to {folder}")
+    return DONE if result.verdict.passed else FAILED_CHECKS

@@ -1,0 +1,1 @@
+"""Files and SimpleITK objects to library types, and back."""

@@ -1,0 +1,76 @@
+"""Reading scans, masks and transforms from files."""
+
+import gzip
+import zlib
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from ..errors import InputError
+from ..geometry import Volume
+from ..inputs import require_plausible_grid
+from .itk import grid_of, reading, volume_from_itk
+
+_TRANSFORM_SUFFIXES = (".h5", ".hdf5", ".tfm", ".txt", ".mat")
+
+
+def read_volume(path: Path) -> Volume:
+    """Any image file that SimpleITK reads, or a folder that holds one DICOM CT series."""
+    if path.is_dir():
+        from .dicom import read_ct_series
+
+        return read_ct_series(path)
+    _require_file(path)
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(str(path))
+    with reading(path, "an image"):
+        reader.ReadImageInformation()
+        if reader.GetSize()[2:] == (1,) and reader.HasMetaDataKey("0008|0018"):
+            raise InputError(f"{path}: this is one 2D slice of a DICOM series. Give the folder that holds them all.")
+        require_plausible_grid(grid_of(reader, str(path)), str(path))
+        volume = volume_from_itk(reader.Execute(), str(path))
+    if path.name.lower().endswith((".nii", ".nii.gz")):
+        _require_sound_nifti(path, reader, volume)
+    return volume
+
+
+def read_transform(path: Path) -> sitk.Transform:
+    """An ITK transform file, or an image of displacement vectors."""
+    _require_file(path)
+    with reading(path, "a transform"):
+        if path.suffix.lower() in _TRANSFORM_SUFFIXES:
+            return sitk.ReadTransform(str(path))
+        field = sitk.ReadImage(str(path))
+        if field.GetDimension() != 3 or field.GetNumberOfComponentsPerPixel() != 3:
+            raise InputError(f"{path}: this image is no transform, since its voxels are not 3D displacement vectors.")
+        return sitk.DisplacementFieldTransform(sitk.Cast(field, sitk.sitkVectorFloat64))
+
+
+def _require_file(path: Path) -> None:
+    if not path.is_file():
+        raise InputError(f"{path}: there is no such file.")
+
+
+def _require_sound_nifti(path: Path, header: sitk.ImageFileReader, volume: Volume) -> None:
+    """ITK's NIfTI reader says nothing of a file that is cut short, and reads NaN as 0, which is water."""
+    offset, voxel_bytes = int(float(header.GetMetaData("vox_offset"))), int(header.GetMetaData("bitpix")) // 8
+    expected, zipped = offset + voxel_bytes * volume.array.size, path.suffix.lower() == ".gz"
+    has_floats = header.GetMetaData("datatype") in ("16", "64")
+    with path.open("rb") as file:
+        file.seek(-4, 2)
+        stated = int.from_bytes(file.read(), "little") if zipped else path.stat().st_size  # gzip ends with its length
+    if stated == expected and not has_floats:
+        return
+    try:
+        content = gzip.decompress(path.read_bytes()) if zipped else path.read_bytes()
+    except (EOFError, OSError, zlib.error) as error:
+        raise InputError(f"{path}: the file is damaged or cut short. {error}.") from error
+    if len(content) < expected:
+        raise InputError(f"{path}: the file is cut short, at {len(content):,} of {expected:,} bytes.")
+    order = "<" if content[0] else ">"  # the header begins with its own length, 348
+    if (
+        has_floats
+        and not np.isfinite(np.frombuffer(content, f"{order}f{voxel_bytes}", volume.array.size, offset)).all()
+    ):
+        raise InputError(f"{path}: the image holds NaN or infinite values.")

@@ -1,0 +1,86 @@
+"""Converting between SimpleITK's objects and the library's."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import SimpleITK as sitk
+
+from ..errors import InputError
+from ..geometry import Grid, Transform, Volume, apply_matrix, best_rigid_fit
+
+_SAMPLING_MM = 3
+
+
+@contextmanager
+def reading(name: object, what: str) -> Iterator[None]:
+    """Turn ITK's report of its own source lines into a message about the file."""
+    try:
+        yield
+    except RuntimeError as error:
+        cause = re.sub(r"^.*ERROR: (\w+\(0x\w+\): )?", "", str(error), flags=re.DOTALL)
+        raise InputError(f"{name}: cannot be read as {what}. {' '.join(cause.split())}") from error
+
+
+def grid_of(image: sitk.Image | sitk.ImageFileReader, name: str) -> Grid:
+    """The grid of a scalar 3D image, or of a file whose header has been read."""
+    size, dimensions = image.GetSize(), image.GetDimension()
+    if dimensions < 3 or any(count > 1 for count in size[3:]):
+        shape = " x ".join(map(str, size))
+        raise InputError(f"{name}: the image is {dimensions}D ({shape} voxels), and one 3D volume is needed.")
+    parts = image.GetNumberOfComponentsPerPixel() if isinstance(image, sitk.Image) else image.GetNumberOfComponents()
+    if parts > 1:
+        raise InputError(
+            f"{name}: each voxel holds {parts} values (4D, colour or vectors), and one 3D volume is needed."
+        )
+    direction = np.reshape(image.GetDirection(), (dimensions, dimensions))[:3, :3]
+    return Grid.create(size[:3], spacing=image.GetSpacing()[:3], origin=image.GetOrigin()[:3], direction=direction)
+
+
+def volume_from_itk(image: sitk.Image, name: str) -> Volume:
+    grid = grid_of(image, name)
+    return Volume(sitk.GetArrayFromImage(image).reshape(grid.shape[::-1]).T, grid, name)
+
+
+def volume_to_itk(volume: Volume) -> sitk.Image:
+    return _placed(sitk.GetImageFromArray(volume.array.T, isVector=False), volume.grid)
+
+
+def _placed(image: sitk.Image, grid: Grid) -> sitk.Image:
+    image.SetOrigin(grid.origin.tolist())
+    image.SetSpacing(grid.spacing.tolist())
+    image.SetDirection(grid.direction.ravel().tolist())
+    return image
+
+
+def transform_to_itk(transform: Transform) -> sitk.Transform:
+    rigid = sitk.AffineTransform(transform.rigid[:3, :3].ravel().tolist(), transform.rigid[:3, 3].tolist())
+    if transform.is_rigid:
+        return rigid
+    vectors = sitk.GetImageFromArray(np.ascontiguousarray(transform.displacement.T), isVector=True)
+    field = sitk.DisplacementFieldTransform(_placed(sitk.Cast(vectors, sitk.sitkVectorFloat64), transform.grid))
+    return sitk.CompositeTransform([rigid, field])  # ITK applies the last one first
+
+
+def transform_from_itk(transform: sitk.Transform, over: Grid, name: str) -> Transform:
+    """A rigid transform exactly; any other as sampled over a grid's extent."""
+    if transform.GetDimension() != 3:
+        raise InputError(f"{name}: the transform is {transform.GetDimension()}D, and a 3D one is needed.")
+    if transform.IsLinear():
+        origin, *axes = (np.array(transform.TransformPoint(point)) for point in np.eye(4, 3, -1).tolist())
+        matrix = np.eye(4)
+        matrix[:3] = np.column_stack([*(axis - origin for axis in axes), origin])
+        if not np.linalg.det(matrix) > 0:
+            raise InputError(f"{name}: the transform mirrors or flattens the patient, or is not finite.")
+        if np.allclose(matrix[:3, :3].T @ matrix[:3, :3], np.eye(3), atol=1e-3):  # files round their matrices
+            corners = over.corners
+            return Transform.from_matrix(best_rigid_fit(corners, apply_matrix(matrix, corners)))
+    grid = Grid.filling(*over.bounds, _SAMPLING_MM)
+    field = sitk.TransformToDisplacementField(
+        transform, sitk.sitkVectorFloat32, grid.shape, grid.origin.tolist(), grid.spacing.tolist()
+    )
+    displacement = np.ascontiguousarray(sitk.GetArrayViewFromImage(field).T)
+    if not np.isfinite(displacement).all():
+        raise InputError(f"{name}: the transform holds NaN or infinite values.")
+    return Transform(np.eye(4), displacement, grid)

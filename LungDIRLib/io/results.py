@@ -1,0 +1,105 @@
+"""The result folder. docs/command-line.md describes its format."""
+
+import csv
+import json
+import math
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import SimpleITK as sitk
+
+from .. import __version__
+from ..errors import InputError
+from ..geometry import Volume
+from ..quality.landmarks import LandmarkErrors, statistics
+from ..registration.result import Registration
+from .folders import protect_inputs
+from .itk import transform_to_itk, volume_to_itk
+
+FORMAT, FORMAT_VERSION = "lungdir-result", 1
+RESULT_FILES = ("transform.h5", "inverse.h5", "warped.nrrd", "jacobian.nrrd", "tre.csv", "summary.json")
+
+
+def require_room(folder: Path, inputs: Collection[Path], names: Collection[str] = RESULT_FILES) -> None:
+    """An earlier result may be replaced. An input may not, nor another file that happens to have one of our names."""
+    if blocking := [path for path in (folder, *folder.parents) if path.is_file()]:
+        raise InputError(f"{blocking[0]}: this is a file, and the output must be a folder.")
+    protect_inputs((folder / name for name in names), inputs)
+    if (taken := [folder / name for name in names if (folder / name).exists()]) and not _holds_result(folder):
+        raise InputError(
+            f"{taken[0]}: this is not part of a LungDIR result, and would be overwritten. Choose another folder."
+        )
+
+
+def _holds_result(folder: Path) -> bool:
+    try:
+        return bool(json.loads((folder / "summary.json").read_bytes())["format"] == FORMAT)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def write_result(
+    folder: Path, registration: Registration, tre: LandmarkErrors | None, summary: Mapping[str, Any]
+) -> None:
+    try:
+        sitk.WriteTransform(transform_to_itk(registration.fixed_to_moving), str(folder / "transform.h5"))
+        sitk.WriteTransform(transform_to_itk(registration.moving_to_fixed), str(folder / "inverse.h5"))
+        sitk.WriteImage(volume_to_itk(registration.warped()), str(folder / "warped.nrrd"))
+        sitk.WriteImage(volume_to_itk(registration.jacobian()), str(folder / "jacobian.nrrd"))
+    except RuntimeError as error:  # how ITK reports a full disk
+        raise OSError(str(error).strip().splitlines()[-1]) from error
+    if tre is not None:
+        _write_tre(folder / "tre.csv", tre)
+    (folder / "summary.json").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def _write_tre(path: Path, tre: LandmarkErrors) -> None:
+    columns = tre.columns()
+    with path.open("w", newline="", encoding="utf-8") as file:
+        table = csv.writer(file)
+        table.writerow(["label", *columns])
+        for label, *values in zip(tre.pairs.labels, *columns.values(), strict=True):
+            text = f"'{label}" if label.startswith(("=", "+", "-", "@", "\t", "\r")) else label  # not a formula
+            table.writerow([text, *(f"{value:.3f}" for value in values)])
+
+
+def summarise(
+    registration: Registration, tre: LandmarkErrors | None, settings: Mapping[str, str | None]
+) -> dict[str, Any]:
+    verdict = registration.verdict
+    summary: dict[str, Any] = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "lungdir_version": __version__,
+        "direction": "transform.h5 takes points from fixed to moving, in LPS millimetres; inverse.h5 takes them back",
+        "fixed": _describe(registration.fixed),
+        "moving": _describe(registration.moving),
+        "settings": {"method": registration.method, "device": str(registration.device), **settings},
+        "seconds": round(registration.seconds, 2),
+        "rigid_matrix": registration.fixed_to_moving.rigid.tolist(),
+        "figures": {name: value if math.isfinite(value) else None for name, value in verdict.figures.items()},
+        "verdict": {
+            "passed": verdict.passed,
+            "failures": [str(check) for check in verdict.failures],
+            "limits": {check.name: {"at_least": check.at_least, "at_most": check.at_most} for check in verdict.checks},
+        },
+    }
+    if tre is not None:
+        summary["tre"] = statistics(tre.after) | {
+            "count": len(tre.after),
+            "paired_by": tre.pairs.paired_by,
+            "before": statistics(tre.before),
+            "after_rigid": statistics(tre.after_rigid),
+        }
+    return summary
+
+
+def _describe(scan: Volume) -> dict[str, Any]:
+    grid = scan.grid
+    geometry = {"spacing_mm": grid.spacing, "origin_mm": grid.origin, "direction": grid.direction.ravel()}
+    return {
+        "name": scan.name,
+        "grid": {"size": grid.shape} | {name: values.tolist() for name, values in geometry.items()},
+        "dicom": dict(scan.uids),
+    }

@@ -1,0 +1,93 @@
+"""Target registration error (TRE) at pairs of landmarks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import InputError
+from ..geometry import Array, Landmarks, Transform, Volume, apply_matrix
+
+
+@dataclass(frozen=True, eq=False)
+class LandmarkPairs:
+    labels: tuple[str, ...]
+    fixed: Array
+    moving: Array
+    paired_by: str
+    """Either "label" or "order"."""
+
+
+@dataclass(frozen=True, eq=False)
+class LandmarkErrors:
+    """Vectors from each moving landmark to where its fixed partner lands."""
+
+    pairs: LandmarkPairs
+    before: Array
+    after_rigid: Array
+    after: Array
+
+    def columns(self) -> dict[str, Array]:
+        """The table's numeric columns, one row for each pair."""
+        columns = {
+            f"{stage}_mm": np.linalg.norm(getattr(self, stage), axis=1) for stage in ("before", "after_rigid", "after")
+        }
+        for prefix, vectors in (("after", self.after), ("fixed", self.pairs.fixed), ("moving", self.pairs.moving)):
+            columns |= {f"{prefix}_{axis}_mm": values for axis, values in zip("xyz", vectors.T, strict=True)}
+        return columns
+
+
+def statistics(errors: Array) -> dict[str, float]:
+    """Of the lengths of error vectors."""
+    lengths = np.linalg.norm(errors, axis=1)
+    spread = lengths.std(ddof=1) if len(lengths) > 1 else 0
+    figures = {
+        "mean_mm": lengths.mean(),
+        "sd_mm": spread,
+        "p95_mm": np.percentile(lengths, 95),
+        "max_mm": lengths.max(),
+    }
+    return {name: float(value) for name, value in figures.items()}
+
+
+def landmark_errors(pairs: LandmarkPairs, fixed_to_moving: Transform) -> LandmarkErrors:
+    landed = (pairs.fixed, apply_matrix(fixed_to_moving.rigid, pairs.fixed), fixed_to_moving.map_points(pairs.fixed))
+    return LandmarkErrors(pairs, *(points - pairs.moving for points in landed))
+
+
+def pair_landmarks(
+    fixed: Landmarks | None, moving: Landmarks | None, scans: tuple[Volume, Volume]
+) -> LandmarkPairs | None:
+    """Wholly by label when both lists have the same distinct labels, and otherwise wholly by order."""
+    if fixed is None and moving is None:
+        return None
+    if fixed is None or moving is None:
+        raise InputError("Landmarks come in pairs: give them for both the fixed and the moving image.")
+    _require_within(fixed, scans[0])
+    _require_within(moving, scans[1])
+    count = len(fixed.labels)
+    if count != len(moving.labels):
+        raise InputError(
+            f"{fixed.name} has {count} points and {moving.name} has {len(moving.labels)}, so they do not pair."
+        )
+    if len(set(fixed.labels) - {""}) == count and set(fixed.labels) == set(moving.labels):
+        order = [moving.labels.index(label) for label in fixed.labels]
+        return LandmarkPairs(fixed.labels, fixed.points, moving.points[order], "label")
+    for label, other in zip(fixed.labels, moving.labels, strict=True):
+        if label and other and label != other and label in moving.labels:
+            raise InputError(
+                f"{fixed.name} and {moving.name} share only some labels, and have {label!r} in different rows. "
+                "Give both the same labels, or the same order."
+            )
+    labels = tuple(label or str(number) for number, label in enumerate(fixed.labels, 1))
+    return LandmarkPairs(labels, fixed.points, moving.points, "order")
+
+
+def _require_within(landmarks: Landmarks, scan: Volume) -> None:
+    if not len(landmarks.points):
+        raise InputError(f"{landmarks.name}: the list holds no points.")
+    outside = int((~scan.grid.contains(landmarks.points)).sum())
+    if outside > len(landmarks.points) / 4:
+        raise InputError(
+            f"{landmarks.name}: {outside} of {len(landmarks.points)} points lie outside {scan.name}. They must be "
+            "millimetres, not voxels; a table with columns x, y, z is read as LPS, so name them r, a, s if it is RAS."
+        )
