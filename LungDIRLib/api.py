@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
@@ -24,7 +24,7 @@ from .registration.pipeline import register_volumes
 from .registration.result import Registration
 
 PathLike = str | os.PathLike[str]
-ImageLike = sitk.Image | PathLike
+ImageLike: TypeAlias = sitk.Image | PathLike
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,9 +15,10 @@ from ..geometry import Grid
 from . import shapes
 from .thorax import Thorax
 
+COARSE_ABOVE_MM = 4.5
 _BLUR_VOXELS = 0.6
-_LUNG_FLOOR_HU, _SOFT_FLOOR_HU, _WALL_FLOOR_HU = 30, 12, 25  # fainter texture than this is not amplified
-_SOFT_WEIGHT, _LUNG_OUTLINE_WEIGHT = 1.5, 2.0
+_LUNG_FLOOR_HU, _SOFT_FLOOR_HU, _WALL_FLOOR_HU = 20, 12, 25  # fainter texture than this is not amplified
+_SOFT_WEIGHT, _LUNG_OUTLINE_WEIGHT = 1.8, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,15 +38,18 @@ def cavity_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features
     box = thorax.grid.box_around(shapes.bounding_box(thorax.cavity, thorax.grid, 10))
     hu, seen, lungs, cavity = thorax.hu[box], thorax.seen[box], thorax.lungs[box], thorax.cavity[box]
     aerated, solid = as_float(lungs & seen), _core(cavity & ~lungs, seen)
-    # Without its tumours the outline is the same before and after one shrinks, and so drags nothing in.
-    outline = (lungs | thorax.masses[box]) & seen
-    channels = [hu.clamp(max=0).mul_(aerated), aerated, hu.clamp(-200, 300).mul_(solid), solid, outline, seen, cavity]
+    weighted = [hu.clamp(max=0).mul_(aerated), aerated, hu.clamp(-200, 300).mul_(solid), solid]
+    channels = [*weighted, thorax.masses[box] & seen, seen, cavity]
     levels = []
     for voxel, grid, shrunk in _pyramid(channels, thorax.grid.cropped(box), voxels_mm):
-        lung_hu, aerated, solid_hu, solid, outline, seen, cavity = shrunk
+        lung_hu, aerated, solid_hu, solid, masses, seen, cavity = shrunk
+        # Coarse outlines leave tumours out, so that vessels are matched before anyone asks whether a tumour changed.
+        outline = aerated + masses if voxel > COARSE_ABOVE_MM else aerated
         detail = max(voxel, thorax.scan_voxel_mm)
         values = _texture(lung_hu, aerated, grid, 1.5 * detail, _LUNG_FLOOR_HU)
-        values.add_(_texture(solid_hu, solid, grid, 2 * detail, _SOFT_FLOOR_HU, above_noise=True), alpha=_SOFT_WEIGHT)
+        if thorax.has_wall:  # otherwise what surrounds the lungs may be filling, and not anatomy
+            soft = _texture(solid_hu, solid, grid, 2 * detail, _SOFT_FLOOR_HU, above_noise=True)
+            values.add_(soft, alpha=_SOFT_WEIGHT / thorax.coarseness)
         values.addcdiv_(outline, seen + 1e-3, value=-_LUNG_OUTLINE_WEIGHT)
         levels.append(Features(grid, values, seen, cavity, solid))
     return levels[::-1]
@@ -77,7 +81,7 @@ def plain_texture(thorax: Thorax, mask: Tensor, voxel_mm: float) -> Features:
     core = _core(mask[box], thorax.seen[box])
     channels = [thorax.hu[box] * core, core, thorax.seen[box]]
     [(_, grid, (hu, core, seen))] = _pyramid(channels, thorax.grid.cropped(box), [voxel_mm])
-    return Features(grid, _texture(hu, core, grid, 1.5 * voxel_mm, _LUNG_FLOOR_HU), seen, core, core)
+    return Features(grid, _texture(hu, core, grid, 1.5 * voxel_mm, _LUNG_FLOOR_HU, above_noise=True), seen, core, core)
 
 
 def _core(mask: Tensor, seen: Tensor) -> Tensor:

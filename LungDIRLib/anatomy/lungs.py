@@ -10,6 +10,7 @@ from . import shapes
 
 AIR_HU = -1000.0
 SMALLEST_LUNG_ML = 100
+_LARGEST_MASS_ML = 150
 _NARROWEST_THORAX_MM = 160
 _GAS_HU = -975  # vessels lift the mean of even an emphysematous lung above this
 
@@ -91,7 +92,15 @@ def with_vessels(aerated: Tensor, grid: Grid) -> Tensor:
     return aerated | shapes.erode(blur(aerated, grid, 2.5) > 0.3)
 
 
-def masses(lungs: Tensor) -> Tensor:
+def enclosed_masses(lungs: Tensor) -> Tensor:
     """Solid tissue that lung surrounds in at least two planes: tumours, but not the dome of the diaphragm."""
     axial, coronal, sagittal = (shapes.holes(lungs, across) for across in (2, 1, 0))
     return (axial & (coronal | sagittal)) | (coronal & sagittal)
+
+
+def lone_masses(lungs: Tensor, cavity: Tensor, grid: Grid) -> Tensor:
+    """Solid tissue in the cavity that is not joined to the mediastinum or the abdomen, as a tumour on the pleura is."""
+    labels = shapes.components(shapes.erode(shapes.erode(cavity) & ~lungs))
+    sizes = shapes.totals(labels) * grid.voxel_ml
+    in_lung = shapes.totals(labels, blur(lungs, grid, 12)) * grid.voxel_ml > 0.15 * sizes
+    return shapes.parts_where((sizes < min(_LARGEST_MASS_ML, float(sizes.max()))) & in_lung, labels)

@@ -88,7 +88,7 @@ def axis_positions(grid: Grid, device: torch.device) -> list[Tensor]:
 
 
 def reach(mask: Tensor, grid: Grid) -> Tensor:
-    """(direction, slice): how far the mask extends in each of `HULL_DIRECTIONS`. This defines its axial convex hulls."""
+    """(direction, slice): how far the mask extends in each of `HULL_DIRECTIONS`. That is its axial convex hulls."""
     x, y, _ = axis_positions(grid, mask.device)
     ends = torch.stack([torch.where(mask, x, FAR_MM).amin(0), torch.where(mask, x, -FAR_MM).amax(0)])
     cosines, sines = as_tensor(HULL_DIRECTIONS.T, mask.device)[..., None, None, None]

@@ -40,6 +40,11 @@ class Thorax:
     has_wall: bool
     """False for scans that were cropped or blanked to the lungs."""
 
+    @property
+    def coarseness(self) -> float:
+        """How many times larger the scan's voxels are than the finest working voxels; at least 1."""
+        return max(1, self.scan_voxel_mm / _VOXEL_MM[0])
+
 
 def find_thorax(scan: Volume, device: torch.device, lung_mask: Volume | None = None) -> Thorax:
     """`lung_mask`, on any grid, replaces the automatic lungs."""
@@ -71,11 +76,12 @@ def find_thorax(scan: Volume, device: torch.device, lung_mask: Volume | None = N
         rough_lungs = shrink(fine_lungs, grid, rough) > 0.5
     else:
         fine_lungs = given[box].contiguous()
-    masses = lungs.masses(rough_lungs)
+    masses = lungs.enclosed_masses(rough_lungs)
     bone = cavity.bones(rough_hu, body & (rough_hu > threshold) & ~rough_lungs, rough)
     inside, spine = cavity.chest_cavity(rough_hu, rough_lungs | masses, body | ~rough_seen, bone, rough)
     has_wall = float((bone & ~inside).sum()) * rough.voxel_ml > 20
-    masses = refined(shapes.dilate(shapes.dilate(shapes.erode(masses)))) & ~fine_lungs
+    masses = shapes.dilate(shapes.erode(masses) | shapes.dilate(lungs.lone_masses(rough_lungs, inside, rough)), 2)
+    masses = refined(masses & inside) & ~fine_lungs
     inside = refined(inside) | fine_lungs
     body, voxel_mm = refined(body) | fine_lungs, 10 * scan.grid.voxel_ml ** (1 / 3)
     return Thorax(grid, hu, seen, body, fine_lungs, masses, inside, refined(spine), voxel_mm, has_wall)

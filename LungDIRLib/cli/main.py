@@ -1,6 +1,7 @@
 """The entry point and its exit statuses."""
 
 import argparse
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,15 @@ from .printing import BAD_INPUT
 _INTERRUPTED = 130
 
 
+def command() -> int:
+    """`main`, with the settings that only a process of our own may make."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a kill also removes unfinished files
+    gc.set_threshold(100_000)  # importing torch makes many objects and no garbage
+    status = main()
+    gc.freeze()  # nor need they be searched on the way out
+    return status
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="lungdir",
@@ -21,10 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"lungdir {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (demo, register):
-        command.add_to(commands.add_parser)
+    for module in (demo, register):
+        module.add_to(commands.add_parser)
     options = parser.parse_args(arguments)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a kill also removes unfinished files
     try:
         return int(options.run(options))
     except InputError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,14 +20,20 @@ AddParser = Callable[..., argparse.ArgumentParser]
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    """On standard error."""
+    """On standard error: a bar in a terminal, and a line for each stage in a log."""
     from tqdm import tqdm
 
-    with tqdm(total=1, bar_format="{percentage:3.0f}% |{bar:24}| {elapsed} {desc}", leave=False) as bar:
+    layout = "{percentage:3.0f}% |{bar:24}| {elapsed} {desc}"
+    with tqdm(total=1, bar_format=layout, leave=False, disable=None) as bar:
+        logged: set[str] = set()
 
         def show(stage: str, done: float) -> None:
-            bar.n = done
-            bar.set_description_str(stage)
+            if not bar.disable:
+                bar.n = done
+                bar.set_description_str(stage)
+            elif done > 0 and stage not in logged:
+                logged.add(stage)
+                print(f"{done:4.0%} {stage}", file=sys.stderr, flush=True)
 
         yield show
 

@@ -1,7 +1,5 @@
 """Reading images and fields at arbitrary points: warping and composition."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -65,7 +63,7 @@ def mapped_points(transform: Transform, grid: Grid, device: torch.device) -> Ten
     """Where `transform` takes each voxel centre of `grid`."""
     points = grid_points(grid, device)
     field = torch.from_numpy(transform.displacement).to(device)
-    if grid.upright and transform.grid.upright:  # the field is zero at its edge, so repeating the edge is right
+    if grid.runs_along(transform.grid.direction):  # the field is zero at its edge, so repeating the edge is right
         points += interpolate(field, transform.grid, grid)
     else:
         points += sample(field, transform.grid, points, "zeros")
@@ -77,20 +75,18 @@ def compose(first: Tensor, then: Tensor, grid: Grid) -> Tensor:
     return first + sample(then, grid, grid_points(grid, first.device) + first)
 
 
-def slabs(grid: Grid) -> Iterator[tuple[tuple[slice, ...], Grid]]:
-    """Runs of slices, each small enough to work on whatever the size of the grid."""
-    step = max(1, _SLAB_VOXELS // (grid.shape[0] * grid.shape[1]))
-    for start in range(0, grid.shape[2], step):
-        box = (slice(None), slice(None), slice(start, start + step))
-        yield box, grid.cropped(box)
-
-
 def warp(volume: Volume, transform: Transform, grid: Grid, device: torch.device, *, fill: float) -> Volume:
     """`volume` as seen from `grid`, where `transform` takes the grid's points into the volume. The type is kept."""
-    image = as_tensor(volume.array.T, device).permute(2, 1, 0)
-    warped = np.empty(grid.shape, volume.array.dtype, order="F")
-    for box, slab in slabs(grid):
-        coordinates = move(to_unit_cube(volume.grid), mapped_points(transform, slab, device))
-        values = sample_unit_cube(image, coordinates).masked_fill_(coordinates.abs_().amax(0) > 1, fill)
-        warped[box] = (values if warped.dtype.kind == "f" else values.round_()).cpu().numpy()
-    return Volume(warped, grid, volume.name)
+    # Scans lie in memory slice by slice, so everything is transposed: walking them in that order is twice as fast.
+    image, to_cube = as_tensor(volume.array.T, device), to_unit_cube(volume.grid.transposed())
+    field = np.ascontiguousarray(transform.displacement.transpose(0, 3, 2, 1))
+    into_cube, slices = Transform(to_cube @ transform.rigid, field, transform.grid.transposed()), grid.transposed()
+    warped = np.empty(slices.shape, volume.array.dtype)
+    step = max(1, _SLAB_VOXELS // warped[0].size)
+    for start in range(0, len(warped), step):
+        slab = np.s_[start : start + step, :, :]
+        coordinates = mapped_points(into_cube, slices.cropped(slab), device)
+        values = sample_unit_cube(image, coordinates)
+        values.lerp_(values.new_tensor(fill), coordinates.abs_().amax(0).gt_(1))
+        warped[slab] = (values if warped.dtype.kind == "f" else values.round_()).cpu().numpy()
+    return Volume(warped.T, grid, volume.name)

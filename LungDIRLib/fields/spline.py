@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..geometry import Grid
+from ..geometry import Array, Grid
+from .sampling import grid_points, move
 from .separable import b_spline, interpolation
 
 
@@ -21,6 +22,10 @@ class Spline:
     @classmethod
     def zero(cls, device: torch.device) -> Spline:
         return cls(torch.zeros(3, 2, 2, 2, device=device), Grid.create((2, 2, 2), spacing=1))
+
+    def landing(self, rigid: Array, grid: Grid) -> Tensor:
+        """rigid(x + field(x)) for each voxel centre x of `grid`."""
+        return move(rigid, self.on(grid).add_(grid_points(grid, self.coefficients.device)))
 
     def on(self, grid: Grid) -> Tensor:
         return interpolation(self.grid, grid, self.coefficients.device, b_spline)(self.coefficients)

@@ -63,8 +63,8 @@ class Grid:
 
     @property
     def upright(self) -> bool:
-        """Whether the index axes run along +L, +P and +S, to a hundredth of a millimetre over the whole grid."""
-        return bool(np.abs((self.direction - np.eye(3)) * self.spacing * self.shape).max() < 0.01)
+        """Whether the index axes run along +L, +P and +S."""
+        return self.runs_along(np.eye(3))
 
     @property
     def corners(self) -> Array:
@@ -85,6 +85,14 @@ class Grid:
     def contains(self, points: ArrayLike) -> Array:
         indices = self.to_index(points)
         return np.asarray(((indices >= -0.5) & (indices <= np.array(self.shape) - 0.5)).all(-1))
+
+    def runs_along(self, direction: Array) -> bool:
+        """Whether the index axes have these directions, to a hundredth of a millimetre over the whole grid."""
+        return bool(np.abs((self.direction - direction) * self.spacing * self.shape).max() < 0.01)
+
+    def transposed(self) -> Grid:
+        """The grid of `array.T`."""
+        return Grid(self.shape[::-1], self.affine[:, [2, 1, 0, 3]])
 
     def moved(self, matrix: Array) -> Grid:
         return Grid(self.shape, matrix @ self.affine)

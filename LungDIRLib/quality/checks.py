@@ -4,96 +4,80 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..anatomy.features import plain_texture
+from ..anatomy.changes import Overlay
 from ..anatomy.thorax import Thorax
 from ..fields.jacobian import determinant
-from ..fields.sampling import mapped_points, sample
-from ..fields.separable import as_float, gaussian, shrink
+from ..fields.sampling import mapped_points
+from ..fields.separable import as_float, shrink
 from ..geometry import Transform, apply_matrix
+from .match import Match, TextureMatcher
+from .pair import Pair
 from .verdict import Check, Verdict
 
-_PROBE_MM = 5
 _PLAUSIBLE_VOLUME_RATIO = 3.0
 
 
-def check_transform(fixed: Thorax, moving: Thorax, transform: Transform, inverse: Transform) -> Verdict:
-    checks = [*_overlap(fixed, moving, transform, 0.85), *_lung_match(fixed, moving, transform)]
-    checks += _deformation(fixed, transform, inverse)
-    if fixed.has_wall and moving.has_wall:
-        checks += [_wall_match(fixed, moving, transform), _spine_shift(fixed, transform)]
+def check_transform(pair: Pair, transform: Transform, inverse: Transform) -> Verdict:
+    fixed, moving = pair.fixed, pair.moving
+    overlay, lungs = _overlay(pair, transform), _match(pair, pair.vessels, transform)
+    checks = [
+        *_overlap(pair, overlay, least_dice=0.85),
+        Check("lung_match", lungs.overall, "The vessels do not line up: is this one patient?", at_least=0.5),
+        Check("unmatched_lung_percent", lungs.lost_percent, "Part of the lung does not line up", at_most=4),
+        Check("displaced_mass_ml", overlay.displaced_ml(), "A tumour or other mass is out of place", at_most=0.25),
+        *_deformation(fixed, transform, inverse),
+    ]
+    if pair.has_walls:
+        walls = TextureMatcher(fixed, moving, (fixed.body & ~fixed.cavity, moving.body & ~moving.cavity), 5)
+        wall = _match(pair, walls, transform).overall
+        checks += [
+            Check("wall_match", wall, "The chest walls do not line up", at_least=0.45),
+            _spine_shift(fixed, transform),
+        ]
     return Verdict(tuple(checks))
 
 
-def check_rigid(fixed: Thorax, moving: Thorax, transform: Transform) -> Verdict:
+def check_rigid(pair: Pair, transform: Transform) -> Verdict:
     """A rigid result claims to align the spine, and not to follow the breath."""
-    checks = _overlap(fixed, moving, transform, 0.6)
-    if fixed.has_wall and moving.has_wall:
-        match, _ = _texture_match(fixed, moving, transform, fixed.spine, moving.spine, 4)
-        checks.append(Check("spine_match", match, "The spines do not line up", at_least=0.5))
+    checks = _overlap(pair, _overlay(pair, transform), least_dice=0.6)
+    if pair.has_walls:
+        spine = _match(
+            pair, TextureMatcher(pair.fixed, pair.moving, (pair.fixed.spine, pair.moving.spine), 3), transform
+        )
+        checks.append(Check("spine_match", spine.overall, "The spines do not line up", at_least=0.55))
     return Verdict(tuple(checks))
 
 
-def shared_lung_fraction(fixed: Thorax, moving: Thorax, transform: Transform) -> float:
-    """How much of the smaller of the two lungs the other scan saw."""
-    return _overlap(fixed, moving, transform, 0)[0].value
+def overlap_at_all(pair: Pair, transform: Transform) -> bool:
+    return bool(_overlay(pair, transform).seen.amin(0).any())
 
 
-def _overlap(fixed: Thorax, moving: Thorax, transform: Transform, least_dice: float) -> list[Check]:
-    grid = fixed.grid.resized(_PROBE_MM)
-    lungs, seen = (shrink(mask, fixed.grid, grid) for mask in (fixed.lungs | fixed.masses, fixed.seen))
-    other_grid = moving.grid.resized(_PROBE_MM)
-    other = torch.stack([shrink(mask, moving.grid, other_grid) for mask in (moving.lungs | moving.masses, moving.seen)])
-    other_lungs, other_seen = sample(other, other_grid, mapped_points(transform, grid, lungs.device), "zeros")
-    shared = max(
-        float((lungs * other_seen).sum() / lungs.sum()),
-        float((other_lungs * seen).sum() / other[0].sum()) * grid.voxel_ml / other_grid.voxel_ml,
-    )
-    both = seen * other_seen > 0.9
-    here, there = (lungs > 0.5) & both, (other_lungs > 0.5) & both
+def _overlay(pair: Pair, transform: Transform) -> Overlay:
+    return pair.outlines(mapped_points(transform, pair.outlines.grid, pair.device))
+
+
+def _match(pair: Pair, matcher: TextureMatcher, transform: Transform) -> Match:
+    return matcher(mapped_points(transform, matcher.grid, pair.device))
+
+
+def _overlap(pair: Pair, overlay: Overlay, least_dice: float) -> list[Check]:
+    both = overlay.seen.amin(0)
+    shared_ml = (overlay.lungs * both).sum((1, 2, 3)).cpu().numpy() * overlay.grid.voxel_ml
+    shared = min(1, float((shared_ml / pair.outlines.lung_ml).max()))
+    here, there = (overlay.lungs > 0.5) & (both > 0.9)
     dice = float(2 * (here & there).sum() / (here.sum() + there.sum()))
     return [
-        Check("shared_lung_fraction", min(shared, 1), "The scans show too little of the same lung", at_least=0.3),
+        Check("shared_lung_fraction", shared, "The scans show too little of the same lung", at_least=0.3),
         Check("lung_dice", dice, "The lungs do not overlap well", at_least=least_dice),
     ]
-
-
-def _lung_match(fixed: Thorax, moving: Thorax, transform: Transform) -> list[Check]:
-    match, unmatched_percent = _texture_match(fixed, moving, transform, fixed.lungs, moving.lungs, 3)
-    return [
-        Check("lung_match", match, "The vessels do not line up: are these scans of one patient?", at_least=0.45),
-        Check("unmatched_lung_percent", unmatched_percent, "Part of the lung does not line up", at_most=5),
-    ]
-
-
-def _wall_match(fixed: Thorax, moving: Thorax, transform: Transform) -> Check:
-    walls = (thorax.body & ~thorax.cavity for thorax in (fixed, moving))
-    match, _ = _texture_match(fixed, moving, transform, next(walls), next(walls), 5)
-    return Check("wall_match", match, "The ribs and spine do not line up", at_least=0.45)
-
-
-def _texture_match(
-    fixed: Thorax, moving: Thorax, transform: Transform, fixed_mask: Tensor, moving_mask: Tensor, voxel_mm: float
-) -> tuple[float, float]:
-    """The correlation over all that both scans saw, and the percentage of it where the local correlation is lost."""
-    if not (fixed_mask.any() and moving_mask.any()):
-        return np.nan, np.nan
-    target, source = plain_texture(fixed, fixed_mask, voxel_mm), plain_texture(moving, moving_mask, voxel_mm)
-    points = mapped_points(transform, target.grid, fixed.hu.device)
-    warped, region = sample(torch.stack([source.values, source.region]), source.grid, points, "zeros")
-    weight = as_float((target.region > 0.5) & (region > 0.5))
-    here, there = target.values * weight, warped * weight
-    window = gaussian(target.grid, target.grid.resized(8), 8, weight.device)
-    weight, product, energy_here, energy_there = map(window, (weight, here * there, here.square(), there.square()))
-    energy = (energy_here + energy_there) / 2
-    match = product.sum() / (energy_here.sum() * energy_there.sum()).sqrt()
-    textured = (weight > 0.25) & (energy > 0.2 * weight * energy.sum() / weight.sum())
-    return float(match), _percent(product < 0.4 * match * energy, weight * textured)
 
 
 def _deformation(fixed: Thorax, transform: Transform, inverse: Transform) -> list[Check]:
     box = transform.grid.box_around(fixed.grid.corners)
     grid = transform.grid.cropped(box)
-    jacobian = determinant(torch.from_numpy(transform.displacement).to(fixed.hu.device)[(..., *box)], grid)
+    jacobian = determinant(
+        torch.from_numpy(transform.displacement).to(fixed.hu.device)[:, box[0], box[1], box[2]], grid
+    )
     lungs, body = (shrink(mask, fixed.grid, grid) for mask in (fixed.lungs, fixed.body))
     folded = ~(jacobian > 0)
     implausible = (jacobian < 1 / _PLAUSIBLE_VOLUME_RATIO) | (jacobian > _PLAUSIBLE_VOLUME_RATIO)
@@ -101,7 +85,7 @@ def _deformation(fixed: Thorax, transform: Transform, inverse: Transform) -> lis
     round_trip = np.linalg.norm(inverse.map_points(transform.map_points(points)) - points, axis=1).mean()
     return [
         Check("folded_lung_percent", _percent(folded, lungs), "The transform folds the lung", at_most=0.05),
-        Check("folded_body_percent", _percent(folded, body), "The transform folds tissue", at_most=0.5),
+        Check("folded_body_percent", _percent(folded, body), "The transform folds tissue", at_most=0.1),
         Check(
             "implausible_lung_percent",
             _percent(implausible, lungs),

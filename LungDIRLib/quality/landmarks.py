@@ -1,5 +1,6 @@
 """Target registration error (TRE) at pairs of landmarks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,9 +55,7 @@ def landmark_errors(pairs: LandmarkPairs, fixed_to_moving: Transform) -> Landmar
     return LandmarkErrors(pairs, *(points - pairs.moving for points in landed))
 
 
-def pair_landmarks(
-    fixed: Landmarks | None, moving: Landmarks | None, scans: tuple[Volume, Volume]
-) -> LandmarkPairs | None:
+def pair_landmarks(fixed: Landmarks | None, moving: Landmarks | None, scans: Sequence[Volume]) -> LandmarkPairs | None:
     """Wholly by label when both lists have the same distinct labels, and otherwise wholly by order."""
     if fixed is None and moving is None:
         return None

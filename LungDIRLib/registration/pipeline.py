@@ -16,7 +16,8 @@ from ..geometry import Array, Transform, Volume, best_rigid_fit
 from ..inputs import require_ct
 from ..methods import METHODS
 from ..progress import Progress, part_of, silent
-from ..quality.checks import check_rigid, check_transform, shared_lung_fraction
+from ..quality.checks import check_rigid, check_transform, overlap_at_all
+from ..quality.pair import Pair
 from .refinement import finished, node_grid, refine
 from .result import Registration
 from .rigid import align_rigidly
@@ -42,29 +43,29 @@ def register_volumes(
     require_ct(fixed)
     require_ct(moving)
     progress("Finding the lungs", 0)
-    target, source = find_thorax(fixed, chosen, fixed_mask), find_thorax(moving, chosen, moving_mask)
+    pair = Pair(find_thorax(fixed, chosen, fixed_mask), find_thorax(moving, chosen, moving_mask))
 
     progress("Aligning rigidly", 0.2)
-    rigid, start = (align_rigidly(target, source), None) if initial is None else _split(initial, target)
-    if shared_lung_fraction(target, source, Transform.from_matrix(rigid)) == 0:
-        advice = "" if initial is None else " Leave out the initial transform to have them aligned automatically."
-        raise InputError(f"{fixed.name} and {moving.name} do not overlap.{advice}")
+    rigid, start = (align_rigidly(pair.fixed, pair.moving), None) if initial is None else _split(initial, pair.fixed)
+    if initial is not None and not overlap_at_all(pair, Transform.from_matrix(rigid)):
+        raise InputError(
+            f"{fixed.name} and {moving.name} do not overlap at the initial alignment. Leave that out to have them "
+            "aligned automatically."
+        )
 
     if method != "rigid":
-        transform = refine(target, source, rigid, start=start, progress=part_of(progress, 0.25, 0.85))
+        transform = refine(pair, rigid, start=start, progress=part_of(progress, 0.25, 0.85))
     elif start is None:
         transform = Transform.from_matrix(rigid)
     else:
-        grid = node_grid(target.grid, start)
+        grid = node_grid(pair.fixed.grid, start)
         transform = finished(rigid, start.on(grid), grid)
 
     progress("Inverting", 0.85)
     inverse = invert(transform, chosen)
     progress("Checking the result", 0.95)
     rigid_only = method == "rigid" and start is None
-    verdict = (
-        check_rigid(target, source, transform) if rigid_only else check_transform(target, source, transform, inverse)
-    )
+    verdict = check_rigid(pair, transform) if rigid_only else check_transform(pair, transform, inverse)
     progress("Registered", 1)
     return Registration(fixed, moving, transform, inverse, verdict, method, chosen, time.perf_counter() - began)
 

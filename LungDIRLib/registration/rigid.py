@@ -8,7 +8,7 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from ..anatomy.thorax import Thorax
-from ..fields.jacobian import cross, gradient
+from ..fields.jacobian import cross, dot, gradient
 from ..fields.sampling import grid_points, move, sample
 from ..fields.separable import as_float, blur, shrink
 from ..geometry import Array, Grid, apply_matrix, rigid_matrix
@@ -16,8 +16,9 @@ from ..geometry import Array, Grid, apply_matrix, rigid_matrix
 _SEARCH_VOXEL_MM = 10.0
 _FIT_VOXELS_MM = (10.0, 5.0)
 _FIT_STEPS = 20
-_FIT_POINTS = 30_000
-_LEAST_OVERLAP = 0.3  # of the largest overlap that any shift gives
+_FIT_POINTS = 20_000
+_LEVER_MM = 100  # turns angles into millimetres, so that one damping suits all six unknowns
+_LEAST_OVERLAP = 0.3  # of the largest overlap of the lungs that any shift gives
 _RIB_WEIGHT = 0.03  # beside the spine's 1: ribs breathe, and only steady the rotation
 _STILL_MM = 0.75
 
@@ -30,6 +31,7 @@ class _View:
     values: Tensor
     seen: Tensor
     weight: Tensor
+    lungs: Tensor
 
 
 def align_rigidly(fixed: Thorax, moving: Thorax) -> Array:
@@ -38,8 +40,14 @@ def align_rigidly(fixed: Thorax, moving: Thorax) -> Array:
     starts = [_best_shift(fixed_coarse, moving_coarse)]
     if _overlap(fixed_coarse, moving_coarse) > _LEAST_OVERLAP:
         starts.append(np.eye(4))
-    matrix, _ = min((_fit(fixed_coarse, moving_coarse, start) for start in starts), key=lambda fit: fit[1])
-    matrix, _ = _fit(fixed_fine, moving_fine, matrix)
+    coarse, fine = _Fitter(fixed_coarse, moving_coarse), _Fitter(fixed_fine, moving_fine)
+    matrix = fine.fit(min(map(coarse.fit, starts), key=coarse.mismatch))
+    # The diaphragm may have led the search to the next vertebra, which fits nearly as well as the right one.
+    for side in (-1, 1):
+        slid = (matrix @ rigid_matrix((0, 0, 0), (0, 0, side * mm)) for mm in range(15, 58, 3))
+        rival = min(slid, key=fine.mismatch)
+        if fine.mismatch(rival) < 0.7:
+            matrix = min(matrix, fine.fit(rival), key=fine.mismatch)
     probes = (fixed.grid.corners + fixed.grid.corners.mean(0)) / 2
     return np.eye(4) if np.linalg.norm(apply_matrix(matrix, probes) - probes, axis=1).mean() < _STILL_MM else matrix
 
@@ -47,12 +55,12 @@ def align_rigidly(fixed: Thorax, moving: Thorax) -> Array:
 def _views(thorax: Thorax) -> list[_View]:
     grid, views = thorax.grid, []
     wall = as_float(thorax.spine).add_(as_float(~thorax.cavity), alpha=_RIB_WEIGHT) if thorax.has_wall else thorax.seen
-    channels = [thorax.hu.clamp(-800, 700).mul_(as_float(thorax.body)), thorax.body, thorax.seen, wall]
+    channels = [thorax.hu.clamp(-800, 700).mul_(as_float(thorax.body)), thorax.body, thorax.seen, wall, thorax.lungs]
     for voxel in reversed(_FIT_VOXELS_MM):
         coarse = grid.resized(voxel)
-        hu, body, seen, wall = channels = [shrink(channel, grid, coarse) for channel in channels]
+        hu, body, seen, wall, lungs = channels = [shrink(channel, grid, coarse) for channel in channels]
         grid = coarse
-        views.append(_View(grid, (hu / 800 + body), seen, wall))
+        views.append(_View(grid, (hu / 800 + body), seen, wall, lungs))
     return views[::-1]
 
 
@@ -69,16 +77,18 @@ def _best_shift(fixed: _View, moving: _View) -> Array:
     size = [next_fast_len(a + b, real=True) for a, b in zip(fixed.grid.shape, moving.grid.shape, strict=True)]
     spectra = []
     for view, grid in zip((fixed, moving), grids, strict=True):
-        values, seen = sample(torch.stack([view.values, view.seen]), view.grid, grid_points(grid, view.seen.device))
+        values, seen, lungs = sample(
+            torch.stack([view.values, view.seen, view.lungs]), view.grid, grid_points(grid, view.seen.device)
+        )
         seen = (seen > 0.8).float()
-        spectra.append(torch.fft.rfftn(torch.stack([seen, seen * values, seen * values**2]), size, (1, 2, 3)))
-    pairs = spectra[0].conj()[[0, 1, 0, 2, 0, 1]] * spectra[1][[0, 0, 1, 0, 2, 1]]
-    count, sum_f, sum_m, sum_ff, sum_mm, sum_fm = torch.fft.irfftn(pairs, size, (1, 2, 3))
+        spectra.append(torch.fft.rfftn(torch.stack([seen, seen * values, seen * values**2, lungs]), size, (1, 2, 3)))
+    pairs = spectra[0].conj()[[0, 1, 0, 2, 0, 1, 3]] * spectra[1][[0, 0, 1, 0, 2, 1, 3]]
+    count, sum_f, sum_m, sum_ff, sum_mm, sum_fm, shared_lung = torch.fft.irfftn(pairs, size, (1, 2, 3))
     count = count.clamp_min(1)
     spread = ((sum_ff - sum_f**2 / count).clamp_min(0) + 0.005 * count) * (
         (sum_mm - sum_m**2 / count).clamp_min(0) + 0.005 * count
     )
-    share = count / count.max()
+    share = shared_lung.clamp_min(0) / shared_lung.max()
     score = (sum_fm - sum_f * sum_m / count) * spread.rsqrt() * share**0.1 * (share > _LEAST_OVERLAP)
     shift = np.array(np.unravel_index(int(score.argmax()), size))
     shift = np.where(shift >= moving.grid.shape, shift - size, shift)
@@ -92,26 +102,44 @@ def _detail(view: _View) -> Tensor:
     return (view.values - blur(view.values * seen, view.grid, sigma) / (blur(seen, view.grid, sigma) + 1e-3)) * seen
 
 
-def _fit(fixed: _View, moving: _View, matrix: Array) -> tuple[Array, float]:
-    """Gauss-Newton with Cauchy weights, so that what breathed is ignored. Also gives the remaining mismatch."""
-    target, source = _detail(fixed), _detail(moving)
-    slope = gradient(target, fixed.grid)
-    weight = fixed.weight * (blur(fixed.seen, fixed.grid, fixed.grid.spacing) > 0.9)
-    salience = (slope.square().sum(0) * weight).flatten()
-    chosen = salience.topk(min(_FIT_POINTS, len(salience) // 3), sorted=False).indices
-    points, slope = grid_points(fixed.grid, target.device).flatten(1)[:, chosen], slope.flatten(1)[:, chosen]
-    target, weight, centre = target.flatten()[chosen], weight.flatten()[chosen], points.mean(1, keepdim=True)
-    rows = torch.cat([cross(points - centre, slope) / 100, slope]).double()
-    channels = torch.stack([source, blur(moving.seen, moving.grid, moving.grid.spacing)])
-    for _ in range(_FIT_STEPS):
-        warped, seen = sample(channels, moving.grid, move(matrix, points), "zeros")
-        shared, error = weight * (seen > 0.9), warped - target
-        scale = (shared * error.abs()).sum() / (shared.sum() + 1e-6) + 1e-4
-        weighted = rows * (shared / (1 + (error / scale) ** 2))
-        normal, force = (weighted @ rows.T).cpu().numpy(), (weighted @ error.double()).cpu().numpy()
-        step = -1.5 * np.linalg.solve(normal + (1e-4 * normal.trace() + 1e-12) * np.eye(6), force)
-        matrix = matrix @ rigid_matrix(step[:3] / 100, step[3:], centre[:, 0].tolist())
-        if np.abs(step).max() < 0.004 * fixed.grid.spacing[0]:
-            break
-    mismatch = (shared * error.square()).sum() / ((shared * (warped.square() + target.square())).sum() + 1e-9)
-    return matrix, float(mismatch) if shared.any() else np.inf
+class _Fitter:
+    """Compares two views at the points where the fixed one has the most to say."""
+
+    def __init__(self, fixed: _View, moving: _View) -> None:
+        target = _detail(fixed)
+        slope = gradient(target, fixed.grid)
+        weight = fixed.weight * (blur(fixed.seen, fixed.grid, fixed.grid.spacing) > 0.9)
+        salience = (dot(slope, slope) * weight).flatten()
+        chosen = salience.topk(min(_FIT_POINTS, len(salience) // 3), sorted=False).indices.sort().values
+        self._points, slope = grid_points(fixed.grid, target.device).flatten(1)[:, chosen], slope.flatten(1)[:, chosen]
+        self._target, self._weight = target.flatten()[chosen], weight.flatten()[chosen]
+        self._centre = self._points.mean(1)
+        self._rows = torch.cat([cross(self._points - self._centre[:, None], slope) / _LEVER_MM, slope]).double()
+        self._source = torch.stack([_detail(moving), blur(moving.seen, moving.grid, moving.grid.spacing)])
+        self._grid = moving.grid
+
+    def _warped(self, matrix: Array) -> tuple[Tensor, Tensor]:
+        warped, seen = sample(self._source, self._grid, move(matrix, self._points), "zeros")
+        return warped, self._weight * (seen > 0.9)
+
+    def mismatch(self, matrix: Array) -> float:
+        """0 for a perfect match; 1 for none, or for too little overlap to tell."""
+        warped, shared = self._warped(matrix)
+        floor = 0.01 * self._weight @ self._target.square() + 1e-9
+        return float(
+            (shared @ (warped - self._target).square() + floor) / (shared @ (warped**2 + self._target**2) + floor)
+        )
+
+    def fit(self, matrix: Array) -> Array:
+        """Gauss-Newton with Cauchy weights, so that what breathed is ignored."""
+        for _ in range(_FIT_STEPS):
+            warped, shared = self._warped(matrix)
+            error = warped - self._target
+            scale = shared @ error.abs() / (shared.sum() + 1e-6) + 1e-4
+            weighted = self._rows * (shared / (1 + (error / scale) ** 2))
+            normal, force = (weighted @ self._rows.T).cpu().numpy(), (weighted @ error.double()).cpu().numpy()
+            step = -1.5 * np.linalg.solve(normal + (1e-4 * normal.trace() + 1e-12) * np.eye(6), force)
+            matrix = matrix @ rigid_matrix(step[:3] / _LEVER_MM, step[3:], self._centre.tolist())
+            if np.abs(step).max() < 0.004 * self._grid.spacing[0]:
+                break
+        return matrix

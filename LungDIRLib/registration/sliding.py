@@ -3,16 +3,17 @@
 import torch
 from torch import Tensor
 
+from ..anatomy import shapes
 from ..anatomy.features import solid_features
 from ..anatomy.thorax import Thorax
-from ..fields.sampling import grid_points, move, sample
-from ..fields.separable import blur, interpolate, shrink
+from ..fields.sampling import sample
+from ..fields.separable import as_float, blur, interpolate, shrink
 from ..fields.spline import Spline
 from ..geometry import Array, Grid
 
 _EVIDENCE_WEIGHT = 2.5  # clear evidence overrules the masks, which count from -1 to 1
 _DOUBT_GOES_TO_WALL = 0.2
-_SLIP_FROM_MM, _SLIP_WIDTH_MM = -0.5, 4.0  # outwards from the pleura; any wider and the ribs would slide too
+_SLIP_FROM_MM, _SLIP_WIDTH_MM = -1.0, 4.0  # outwards from the pleura; any wider and the ribs would slide too
 _SURFACE_SMOOTHING_MM = 3.0
 
 
@@ -23,17 +24,22 @@ def cavity_share(fixed: Thorax, moving: Thorax, rigid: Array, cavity: Spline, wa
     better, and by both scans' cavity masks where the images do not tell.
     """
     target, source = solid_features(fixed, 4), solid_features(moving, 4)
-    points = grid_points(target.grid, fixed.hu.device)
-    by_cavity = sample(source.values, source.grid, move(rigid, points + cavity.on(target.grid)))
+    by_cavity = sample(source.values, source.grid, cavity.landing(rigid, target.grid))
     by_wall, other_mask = sample(
-        torch.stack([source.values, source.region]), source.grid, move(rigid, points + wall.on(target.grid))
+        torch.stack([source.values, source.region]), source.grid, wall.landing(rigid, target.grid)
     )
     misses = torch.stack([by_cavity, by_wall]).sub_(target.values).square_().mul_(target.seen)
     cavity_miss, wall_miss = blur(misses, target.grid, (4, 4, 6))
     evidence = (wall_miss - cavity_miss) / (wall_miss + cavity_miss + 0.1)
     score = blur(target.region + other_mask, target.grid, 5.5) - 1 - _DOUBT_GOES_TO_WALL + _EVIDENCE_WEIGHT * evidence
 
-    lungs = shrink(fixed.lungs | fixed.masses, fixed.grid, grid)
+    # A tumour goes one way as a whole, and to the wall only if it touches the wall and clearly stayed with it.
+    masses = shapes.components(shrink(fixed.masses, fixed.grid, target.grid) > 0.5)
+    stayed = shapes.totals(masses, misses[1]) < 0.4 * shapes.totals(masses, misses[0])
+    stayed &= shapes.totals(masses, shapes.dilate(target.region < 0.5)) > 0
+    score = torch.where(masses > 0, 1 - 2 * as_float(shapes.parts_where(stayed, masses)), score)
+
+    lungs = shrink(fixed.lungs, fixed.grid, grid)
     inside = torch.maximum(interpolate(4 * score + 0.5, target.grid, grid).clamp_(0, 1), lungs)
     # Near a blurred edge, the logit is proportional to the distance from it.
     blurred = blur(inside, grid, _SURFACE_SMOOTHING_MM).clamp_(1e-5, 1 - 1e-5)

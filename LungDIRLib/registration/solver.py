@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..anatomy.features import Features
+from ..anatomy.features import COARSE_ABOVE_MM, Features
 from ..fields.jacobian import determinant, dot, gradient
 from ..fields.sampling import grid_points, move, sample_unit_cube, to_unit_cube, turn
 from ..fields.separable import Filter, b_spline, gaussian, interpolate, interpolation
@@ -19,7 +19,6 @@ _SMALL_STRAIN = 0.1  # below this the penalty is quadratic, and above it total v
 _FREE_STRAIN_IN_LUNG = 0.7
 _STIFFNESS_OUTSIDE = 0.3
 _SQUEEZED = 0.4  # control cells with a smaller Jacobian stiffen, which keeps deep breaths from folding
-_COARSE_MM = 4.5
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def solve_level(fixed: Features, moving: Features, rigid: Array, start: Spline, 
         coordinates = spread(turn(to_cube, field)).add_(at_rest)
         warped = sample_unit_cube(moving.values, coordinates)
         slope = gradient(warped.lerp(fixed.values, 0.5), grid)  # both images' gradients converge faster than one's
-        if number == 0 or level.voxel_mm > _COARSE_MM:  # on fine levels these hardly change
+        if number == 0 or level.voxel_mm > COARSE_ABOVE_MM:  # on fine levels these hardly change
             shared = sample_unit_cube(moving.seen, coordinates, "zeros").mul_(fixed.seen).mul_(2).sub_(1).clamp_(min=0)
             hessian = _outer_products(slope, shared, pool)
         error = warped.sub_(fixed.values)

@@ -68,7 +68,7 @@ class Phantom:
     def _breathe(self, x: Array, y: Array, z: Array, sliding: Array) -> tuple[Array, Array, Array]:
         # Below the shoulders the cavity is a cylinder, so motion along z is pure slip. The swirl dies out at its wall.
         fall = self.breath_mm * sliding * _smoothstep((_SHOULDER_Z - z) / 130)
-        swirl = fall * np.clip(_cavity_depth(x, y, np.zeros(1, np.float32)) / 50, 0, 1)
+        swirl = fall * np.clip(_cavity_depth(x, y, np.zeros((), np.float32)) / 50, 0, 1)
         x, y, z = (
             x + 0.12 * swirl,
             y - 0.2 * swirl,
@@ -98,7 +98,7 @@ class Phantom:
         return np.asarray(solid + aerated * (1 - _look_up(self._vessels, points)) * (lung - solid))
 
     def _wall_hu(self, points: Array, exhaled: int) -> Array:
-        mottle, skin = _look_up(self._mottle, points * [[-1], [1], [1]]), _ellipse_depth(*points[:2], _BODY_MM)
+        mottle, skin = _look_up(self._mottle, points * [[-1], [1], [1]]), _ellipse_depth(points[0], points[1], _BODY_MM)
         tissue = (
             30 + 35 * mottle - 120 * self._filled(12 - skin) + self._filled(_bone_depth(*points)) * (500 + 90 * mottle)
         )

@@ -1,0 +1,68 @@
+"""Where lung in one scan is solid in the other: a tumour that shrank or stayed behind, an effusion, a collapse."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..fields.sampling import sample
+from ..fields.separable import blur, shrink
+from ..geometry import Grid
+from . import shapes
+from .thorax import Thorax
+
+_VOXEL_MM = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Overlay:
+    """Both scans' masks on one grid in the fixed scan, as fractions of a voxel. The first axis is fixed, moving."""
+
+    grid: Grid
+    lungs: Tensor
+    masses: Tensor
+    seen: Tensor
+    detail_mm: float
+    """The size of the coarser scan's voxels: smaller differences are not changes."""
+
+    def lung_only_in(self, side: int) -> Tensor:
+        """Thicker than any misalignment that refinement leaves."""
+        difference = (self.lungs[side] - self.lungs[1 - side]) * (self.seen.amin(0) > 0.9)
+        return blur(difference, self.grid, max(2.4, 0.8 * self.detail_mm)) > 0.5
+
+    def changed(self) -> Tensor:
+        """What has no counterpart, with a margin. To match it would drag the lung around it."""
+        labels = shapes.components(shapes.dilate(self.masses.amax(0) > 0.3))
+        here, there = (shapes.totals(labels, (1 - lungs).clamp(min=0) * self.masses.amax(0)) for lungs in self.lungs)
+        radius_change = 0.62 * _VOXEL_MM * (here.pow(1 / 3) - there.pow(1 / 3)).abs()
+        resized = shapes.parts_where(radius_change > max(1, 0.4 * self.detail_mm), labels)
+        return resized | shapes.dilate(self.lung_only_in(0) | self.lung_only_in(1), 2)
+
+    def displaced_ml(self) -> float:
+        """Solid tissue that lies in lung in both directions at one place has moved, and not merely grown or shrunk."""
+        here, there = (blur(self.lung_only_in(side), self.grid, 15) for side in (0, 1))
+        return float(torch.minimum(here, there).sum()) * self.grid.voxel_ml
+
+
+class Outlines:
+    """Lays the moving scan's masks over the fixed scan's."""
+
+    def __init__(self, fixed: Thorax, moving: Thorax) -> None:
+        self.grid, self._here = _coarse_masks(fixed)
+        self._moving_grid, self._there = _coarse_masks(moving)
+        self._detail_mm = max(fixed.scan_voxel_mm, moving.scan_voxel_mm)
+        self.lung_ml = [
+            float(masks[0].sum()) * grid.voxel_ml
+            for masks, grid in ((self._here, self.grid), (self._there, self._moving_grid))
+        ]
+
+    def __call__(self, moving_points: Tensor) -> Overlay:
+        """Given where each voxel of `self.grid` lands in the moving scan."""
+        there = sample(self._there, self._moving_grid, moving_points, "zeros")
+        lungs, masses, seen = torch.stack([self._here, there], 1)
+        return Overlay(self.grid, lungs, masses, seen, self._detail_mm)
+
+
+def _coarse_masks(thorax: Thorax) -> tuple[Grid, Tensor]:
+    grid = thorax.grid.resized(_VOXEL_MM)
+    return grid, torch.stack([shrink(mask, thorax.grid, grid) for mask in (thorax.lungs, thorax.masses, thorax.seen)])

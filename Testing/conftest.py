@@ -1,0 +1,51 @@
+import os
+from pathlib import Path
+
+import pytest
+import SimpleITK as sitk
+import torch
+from hypothesis import settings
+
+from LungDIRLib.io.itk import volume_to_itk
+from LungDIRLib.registration.pipeline import register_volumes
+from LungDIRLib.simulation.phantom import Phantom
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    return torch.device("cpu")
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("LUNGDIR_TEST_DATA"):
+        pytest.skip("LUNGDIR_TEST_DATA does not name a folder of real scans")
+    return Path(os.environ["LUNGDIR_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def phantom():
+    return Phantom(spacing_mm=(2.5, 2.5, 2.5))
+
+
+@pytest.fixture(scope="session")
+def scans(phantom):
+    """Fixed and moving."""
+    return phantom.exhale(), phantom.inhale()
+
+
+@pytest.fixture(scope="session")
+def registration(scans):
+    return register_volumes(*scans, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def scan_files(scans, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("Lunge ü 肺")
+    paths = folder / "fixed scan.nrrd", folder / "moving.nii.gz"
+    for scan, path in zip(scans, paths, strict=True):
+        sitk.WriteImage(volume_to_itk(scan), str(path))
+    return paths
