@@ -1,0 +1,1 @@
+slicerMacroBuildScriptedModule(NAME LungDIR SCRIPTS LungDIR.py)
