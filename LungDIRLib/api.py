@@ -80,6 +80,7 @@ def register(
     fixed_mask: ImageLike | None = None,
     moving_mask: ImageLike | None = None,
     initial: sitk.Transform | PathLike | None = None,
+    weights: PathLike | None = None,
     fixed_landmarks: Array | PathLike | None = None,
     moving_landmarks: Array | PathLike | None = None,
     progress: Progress | None = None,
@@ -100,10 +101,11 @@ def register(
         fixed_mask=None if fixed_mask is None else _volume(fixed_mask, "the fixed mask"),
         moving_mask=None if moving_mask is None else _volume(moving_mask, "the moving mask"),
         initial=_initial(initial, scans[0]),
+        weights=None if weights is None else Path(weights),
         device=device,
         progress=progress,
     )
-    options = {"fixed_mask": fixed_mask, "moving_mask": moving_mask, "initial": initial}
+    options = {"fixed_mask": fixed_mask, "moving_mask": moving_mask, "initial": initial, "weights": weights}
     given = (fixed, moving, fixed_landmarks, moving_landmarks, *options.values())
     return Result(
         registration,

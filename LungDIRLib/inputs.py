@@ -33,8 +33,7 @@ def require_ct(scan: Volume) -> None:
         raise InputError(f"{scan.name}: the image holds NaN or infinite values.")
     if lowest == highest:
         raise InputError(f"{scan.name}: the image is empty; every voxel is {lowest:g}.")
-    values = scan.array[tuple(slice(None, None, max(1, count // 48)) for count in scan.grid.shape)]
-    if ((values > 850) & (values < 1200)).mean() > 0.1 * (values > -200).mean() and not _has_lung_values(values):
+    if stored_with_offset(scan):
         raise InputError(
             f"{scan.name}: the values are not Hounsfield units; soft tissue lies near 1000, so they seem to be stored "
             "with an offset of 1000 or 1024. Subtract it first."
@@ -46,5 +45,8 @@ def require_ct(scan: Volume) -> None:
         )
 
 
-def _has_lung_values(values: np.ndarray) -> bool:
-    return bool(((values > -950) & (values < -300)).mean() > 0.01)
+def stored_with_offset(scan: Volume) -> bool:
+    """Whether soft tissue lies near 1000, and nothing lies where lung would."""
+    values = scan.array[tuple(slice(None, None, max(1, count // 48)) for count in scan.grid.shape)]
+    tissue, lung = (((values > low) & (values < high)).mean() for low, high in ((850, 1200), (-950, -300)))
+    return bool(tissue > 0.1 * (values > -200).mean() and lung < 0.01)

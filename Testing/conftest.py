@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import SimpleITK as sitk
 import torch
@@ -49,3 +50,13 @@ def scan_files(scans, tmp_path_factory):
     for scan, path in zip(scans, paths, strict=True):
         sitk.WriteImage(volume_to_itk(scan), str(path))
     return paths
+
+
+@pytest.fixture(scope="session")
+def motion_file(phantom, tmp_path_factory):
+    """The phantom's breathing as if it had been measured: both ways, shifted, and once facing backwards."""
+    groups = phantom.landmarks(300)
+    points = np.concatenate([groups["vessel"], groups["subpleural"]])
+    inhaled, path = phantom.exhale_to_inhale(points), tmp_path_factory.mktemp("motion") / "motion.npz"
+    np.savez(path, a=np.c_[points, inhaled + 30], b=np.c_[inhaled, points] * [1, -1, 1, 1, -1, 1])
+    return path

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import InputError
-from . import demo, register
+from . import demo, evaluate, register, train
 from .printing import BAD_INPUT
 
 _INTERRUPTED = 130
 
 
-def command() -> int:
+def command(arguments: Sequence[str] | None = None) -> int:
     """`main`, with the settings that only a process of our own may make."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a kill also removes unfinished files
     gc.set_threshold(100_000)  # importing torch makes many objects and no garbage
-    status = main()
+    status = main(arguments)
     gc.freeze()  # nor need they be searched on the way out
     return status
 
@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"lungdir {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (demo, register):
+    for module in (demo, register, evaluate, train):
         module.add_to(commands.add_parser)
     options = parser.parse_args(arguments)
     try:

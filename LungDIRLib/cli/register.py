@@ -7,7 +7,16 @@ from ..methods import METHODS
 from ..progress import part_of
 from .printing import AddParser, print_result, progress_bar
 
-_FILE_OPTIONS = ("fixed", "moving", "fixed_mask", "moving_mask", "initial", "fixed_landmarks", "moving_landmarks")
+_FILE_OPTIONS = (
+    "fixed",
+    "moving",
+    "fixed_mask",
+    "moving_mask",
+    "initial",
+    "weights",
+    "fixed_landmarks",
+    "moving_landmarks",
+)
 
 
 def add_to(add_parser: AddParser) -> None:
@@ -27,8 +36,13 @@ def add_to(add_parser: AddParser) -> None:
         metavar="F|none",
         help="an ITK transform from FIXED to MOVING, in place of the automatic pre-alignment; none: trust the headers",
     )
+    add_weights_option(parser)
     add_device_option(parser)
     parser.set_defaults(run=run)
+
+
+def add_weights_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--weights", type=Path, metavar="F", help="from `lungdir train`, in place of the bundled ones")
 
 
 def add_device_option(parser: argparse.ArgumentParser) -> None:

@@ -60,7 +60,7 @@ def _fcsv(text: str) -> tuple[_Rows, str]:
 
 def _table(text: str) -> tuple[_Rows, str]:
     """Columns named x y z, l p s or r a s, below any titles; or three bare columns of numbers."""
-    lines = [line.strip(" ") for line in text.splitlines()]
+    lines = [line.lstrip(" ").rstrip(" \t,;") for line in text.splitlines()]
     for delimiter in ";\t, ":
         parsed = enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1)
         table = [(line, [cell.strip() for cell in cells]) for line, cells in parsed if "".join(cells).strip()]

@@ -60,8 +60,12 @@ def _write_tre(path: Path, tre: LandmarkErrors) -> None:
         table = csv.writer(file)
         table.writerow(["label", *columns])
         for label, *values in zip(tre.pairs.labels, *columns.values(), strict=True):
-            text = f"'{label}" if label.startswith(("=", "+", "-", "@", "\t", "\r")) else label  # not a formula
-            table.writerow([text, *(f"{value:.3f}" for value in values)])
+            table.writerow([as_text(label), *(f"{value:.3f}" for value in values)])
+
+
+def as_text(cell: str) -> str:
+    """So that no spreadsheet takes a user's label for a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
 def summarise(
@@ -81,6 +85,7 @@ def summarise(
         "figures": {name: value if math.isfinite(value) else None for name, value in verdict.figures.items()},
         "verdict": {
             "passed": verdict.passed,
+            "scope": verdict.scope,
             "failures": [str(check) for check in verdict.failures],
             "limits": {check.name: {"at_least": check.at_least, "at_most": check.at_most} for check in verdict.checks},
         },

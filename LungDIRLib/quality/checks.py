@@ -19,22 +19,25 @@ _PLAUSIBLE_VOLUME_RATIO = 3.0
 
 def check_transform(pair: Pair, transform: Transform, inverse: Transform) -> Verdict:
     fixed, moving = pair.fixed, pair.moving
+    checks = list(check_lungs(pair, transform, inverse).checks)
+    if pair.has_walls:
+        walls = TextureMatcher(fixed, moving, (fixed.body & ~fixed.cavity, moving.body & ~moving.cavity), 5)
+        wall = _match(pair, walls, transform).overall
+        checks.append(Check("wall_match", wall, "The chest walls do not line up", at_least=0.45))
+        checks.append(_spine_shift(fixed, transform))
+    return Verdict(tuple(checks))
+
+
+def check_lungs(pair: Pair, transform: Transform, inverse: Transform) -> Verdict:
     overlay, lungs = _overlay(pair, transform), _match(pair, pair.vessels, transform)
-    checks = [
+    checks = (
         *_overlap(pair, overlay, least_dice=0.85),
         Check("lung_match", lungs.overall, "The vessels do not line up: is this one patient?", at_least=0.5),
         Check("unmatched_lung_percent", lungs.lost_percent, "Part of the lung does not line up", at_most=4),
         Check("displaced_mass_ml", overlay.displaced_ml(), "A tumour or other mass is out of place", at_most=0.25),
-        *_deformation(fixed, transform, inverse),
-    ]
-    if pair.has_walls:
-        walls = TextureMatcher(fixed, moving, (fixed.body & ~fixed.cavity, moving.body & ~moving.cavity), 5)
-        wall = _match(pair, walls, transform).overall
-        checks += [
-            Check("wall_match", wall, "The chest walls do not line up", at_least=0.45),
-            _spine_shift(fixed, transform),
-        ]
-    return Verdict(tuple(checks))
+        *_deformation(pair.fixed, transform, inverse),
+    )
+    return Verdict(checks, "the lungs only; the chest wall and spine are not registered")
 
 
 def check_rigid(pair: Pair, transform: Transform) -> Verdict:
@@ -45,7 +48,7 @@ def check_rigid(pair: Pair, transform: Transform) -> Verdict:
             pair, TextureMatcher(pair.fixed, pair.moving, (pair.fixed.spine, pair.moving.spine), 3), transform
         )
         checks.append(Check("spine_match", spine.overall, "The spines do not line up", at_least=0.55))
-    return Verdict(tuple(checks))
+    return Verdict(tuple(checks), "rigid alignment only; breathing is not followed")
 
 
 def overlap_at_all(pair: Pair, transform: Transform) -> bool:

@@ -27,6 +27,8 @@ class Check:
 @dataclass(frozen=True)
 class Verdict:
     checks: tuple[Check, ...]
+    scope: str = "the whole thorax"
+    """What the method registers, and so what was checked."""
 
     @property
     def passed(self) -> bool:
@@ -42,7 +44,7 @@ class Verdict:
 
     def __str__(self) -> str:
         if self.passed:
-            return f"Passed all {len(self.checks)} quality checks."
+            return f"Passed all {len(self.checks)} quality checks, for {self.scope}."
         return "\n".join(
             ["FAILED its quality checks. Do not use this result.", *(f"- {check}" for check in self.failures)]
         )

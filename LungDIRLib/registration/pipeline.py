@@ -1,6 +1,7 @@
 """The steps of one registration, in order."""
 
 import time
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,10 +16,12 @@ from ..fields.spline import Spline
 from ..geometry import Array, Transform, Volume, best_rigid_fit
 from ..inputs import require_ct
 from ..methods import METHODS
+from ..networks.prediction import predict
+from ..networks.weights import load_model
 from ..progress import Progress, part_of, silent
-from ..quality.checks import check_rigid, check_transform, overlap_at_all
+from ..quality.checks import check_lungs, check_rigid, check_transform, overlap_at_all
 from ..quality.pair import Pair
-from .refinement import finished, node_grid, refine
+from .refinement import finished_spline, refine
 from .result import Registration
 from .rigid import align_rigidly
 
@@ -32,14 +35,16 @@ def register_volumes(
     fixed_mask: Volume | None = None,
     moving_mask: Volume | None = None,
     initial: Transform | None = None,
+    weights: Path | None = None,
     device: str = "auto",
     progress: Progress = silent,
 ) -> Registration:
-    """Masks replace the automatic lungs, and `initial` the automatic pre-alignment."""
+    """Masks replace the automatic lungs, `initial` the pre-alignment, and `weights` the bundled ones."""
     began = time.perf_counter()
     if method not in METHODS:
         raise InputError(f"Unknown method {method!r}: use {', '.join(METHODS)}.")
     chosen = choose_device(device)
+    model = None if method == "rigid" else load_model(weights, chosen)
     require_ct(fixed)
     require_ct(moving)
     progress("Finding the lungs", 0)
@@ -47,27 +52,35 @@ def register_volumes(
 
     progress("Aligning rigidly", 0.2)
     rigid, start = (align_rigidly(pair.fixed, pair.moving), None) if initial is None else _split(initial, pair.fixed)
+    if method == "mjcnn" and start is not None:
+        raise InputError("The network alone takes only a rigid initial transform, and this one deforms.")
     if initial is not None and not overlap_at_all(pair, Transform.from_matrix(rigid)):
         raise InputError(
             f"{fixed.name} and {moving.name} do not overlap at the initial alignment. Leave that out to have them "
             "aligned automatically."
         )
 
-    if method != "rigid":
-        transform = refine(pair, rigid, start=start, progress=part_of(progress, 0.25, 0.85))
-    elif start is None:
-        transform = Transform.from_matrix(rigid)
+    if method == "auto":
+        assert model is not None
+        progress("Running the cascade", 0.22)
+        guess = predict(model, pair.fixed, pair.moving, rigid, coarse_only=True)
+        transform = refine(pair, rigid, start=start, guess=guess, progress=part_of(progress, 0.3, 0.85))
+    elif model is not None:
+        progress("Running the cascade", 0.3)
+        transform = finished_spline(pair.fixed.grid, rigid, predict(model, pair.fixed, pair.moving, rigid))
     else:
-        grid = node_grid(pair.fixed.grid, start)
-        transform = finished(rigid, start.on(grid), grid)
+        transform = Transform.from_matrix(rigid) if start is None else finished_spline(pair.fixed.grid, rigid, start)
 
     progress("Inverting", 0.85)
     inverse = invert(transform, chosen)
     progress("Checking the result", 0.95)
-    rigid_only = method == "rigid" and start is None
-    verdict = check_rigid(pair, transform) if rigid_only else check_transform(pair, transform, inverse)
+    if method == "rigid" and start is None:
+        verdict = check_rigid(pair, transform)
+    else:
+        verdict = (check_lungs if method == "mjcnn" else check_transform)(pair, transform, inverse)
     progress("Registered", 1)
-    return Registration(fixed, moving, transform, inverse, verdict, method, chosen, time.perf_counter() - began)
+    lungs, seconds = Volume(pair.fixed.lungs.cpu().numpy(), pair.fixed.grid, "the lungs"), time.perf_counter() - began
+    return Registration(fixed, moving, transform, inverse, lungs, verdict, method, chosen, seconds)
 
 
 def _split(initial: Transform, fixed: Thorax) -> tuple[Array, Spline | None]:

@@ -16,22 +16,31 @@ _NODE_MM = 2.5
 _MOST_NODES = 2_600_000  # ITK stores 24 bytes a node, and a file must stay under 64 MB
 
 
-def refine(pair: Pair, rigid: Array, *, start: Spline | None = None, progress: Progress = silent) -> Transform:
-    """The transform from fixed to moving, whose rigid part is `rigid` and whose displacement grows out of `start`."""
+def refine(
+    pair: Pair, rigid: Array, *, start: Spline | None = None, guess: Spline | None = None, progress: Progress = silent
+) -> Transform:
+    """The transform from fixed to moving, whose rigid part is `rigid` and whose displacement grows out of `start`.
+
+    `guess` is a second start for the lungs. It is taken only where the vessels prefer it, so it may be wrong.
+    """
     start = start or Spline.zero(pair.device)
-    cavity = match_cavity(pair, rigid, start, part_of(progress, 0, 0.6))
+    cavity = match_cavity(pair, rigid, start, guess, part_of(progress, 0, 0.6))
     if not pair.has_walls:
-        grid = node_grid(pair.fixed.grid, cavity)
-        return finished(rigid, cavity.on(grid), grid)
+        return finished_spline(pair.fixed.grid, rigid, cavity)
     progress("Matching the chest wall", 0.6)
     wall = match_wall(pair, rigid, start)
     progress("Joining the lungs to the chest wall", 0.75)
-    grid = node_grid(pair.fixed.grid, cavity, wall)
+    grid = _node_grid(pair.fixed.grid, cavity, wall)
     share = cavity_share(pair.fixed, pair.moving, rigid, cavity, wall, grid)
-    return finished(rigid, wall.on(grid).lerp_(cavity.on(grid), share), grid)
+    return _finished(rigid, wall.on(grid).lerp_(cavity.on(grid), share), grid)
 
 
-def node_grid(region: Grid, *fields: Spline) -> Grid:
+def finished_spline(region: Grid, rigid: Array, field: Spline) -> Transform:
+    grid = _node_grid(region, field)
+    return _finished(rigid, field.on(grid), grid)
+
+
+def _node_grid(region: Grid, *fields: Spline) -> Grid:
     """The grid of the stored field: as fine as the size of a file allows, once its margins are added."""
     margins = np.max([margins_mm(field.coefficients) for field in fields], axis=0).sum(1)
     spacing = _NODE_MM
@@ -40,7 +49,7 @@ def node_grid(region: Grid, *fields: Spline) -> Grid:
     return region.resized(spacing)
 
 
-def finished(rigid: Array, field: Tensor, grid: Grid) -> Transform:
+def _finished(rigid: Array, field: Tensor, grid: Grid) -> Transform:
     """A transform that is one-to-one, and rigid far from the scan."""
     field, grid = fade_out(field, grid)
     return Transform(rigid, unfold(field, grid).cpu().numpy(), grid)

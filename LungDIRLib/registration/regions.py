@@ -53,7 +53,7 @@ def match_wall(pair: Pair, rigid: Array, field: Spline) -> Spline:
     return field
 
 
-def match_cavity(pair: Pair, rigid: Array, start: Spline, progress: Progress) -> Spline:
+def match_cavity(pair: Pair, rigid: Array, start: Spline, guess: Spline | None, progress: Progress) -> Spline:
     def vessel_match(field: Spline) -> Match:
         return pair.vessels(field.landing(rigid, pair.vessels.grid))
 
@@ -64,6 +64,10 @@ def match_cavity(pair: Pair, rigid: Array, start: Spline, progress: Progress) ->
     coarsest, coarse, middle, fine, finest = _stages(pair, rigid, cavity_features, _CAVITY_LEVELS)
     field = middle.solve(coarse.solve(coarsest.solve(start)))
     match = vessel_match(field)
+    if guess is not None:
+        rival = middle.solve(guess, changed(guess))
+        field = _better_of(field, match, rival, vessel_match(rival))
+        match = vessel_match(field)
     if match.lost_percent > _RETRY_ABOVE_PERCENT:
         # The outline may have misled, as that of an effusion does: let the lung that did match lead instead.
         suspect = blur(match.lost, match.grid, 12) > 0.06, match.grid

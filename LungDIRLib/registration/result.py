@@ -17,6 +17,8 @@ class Registration:
     moving: Volume
     fixed_to_moving: Transform
     moving_to_fixed: Transform
+    fixed_lungs: Volume
+    """The lung mask that was used, on the working grid."""
     verdict: Verdict
     method: str
     device: torch.device

@@ -11,10 +11,12 @@ import tempfile
 from pathlib import Path
 
 import SimpleITK as sitk
+import torch
 
 import LungDIRLib
 
 from .cases import Case
+from .network import network_seconds
 from .peers import elastix, greedy, timed
 
 CASES = Path(os.environ["LUNGDIR_TEST_DATA"]) / "cases"
@@ -77,6 +79,9 @@ def peers():
         with tempfile.TemporaryDirectory() as folder:
             whole = statistics.median(command(case.paths(), folder)[0] for _ in range(3))
         row("", "`lungdir register`, the whole command", f"{whole:.2f}", f"{whole / ours:.1f}", "the same")
+        if name == "breathing-large":
+            network = network_seconds(torch.device("cpu"))
+            row("", "MJ-CNN and one warp, 256 x 256 x 96", f"{network:.2f}", f"{network / ours:.1f}", "")
         for peer in (elastix, greedy):
             transform, seconds = peer(case)
             row(

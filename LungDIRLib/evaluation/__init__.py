@@ -1,0 +1,1 @@
+"""The papers' evaluations, as tables whose rows map column names to text."""

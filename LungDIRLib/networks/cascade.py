@@ -1,0 +1,123 @@
+"""The multi-scale cascade. Images are (x, y, z); fields are (3, x, y, z), in voxels of the input."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..fields.jacobian import gradient
+from ..fields.sampling import grid_points, sample
+from ..fields.separable import Filter, gaussian
+from ..geometry import Grid
+from .base_models import TwoStepModel, UNet
+
+BASE_MODELS = ("two-step", "unet")
+_COST_CHANNELS = 8
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """With its defaults, the network as published. The paper gives no widths, so those are ours."""
+
+    scales: int = 3
+    base_model: str = "two-step"
+    initial_width: int = 8
+    residual_width: int = 16
+    cost_volume: bool = False
+    """Also show each model the local correlation and its slope along each axis."""
+    light: bool = False
+    """Warp each scale's own copy of the source, squeeze the expansion path, and stride at the finest scale."""
+
+    def __post_init__(self) -> None:
+        widths = (self.initial_width, self.residual_width)
+        if self.scales not in (2, 3, 4) or self.base_model not in BASE_MODELS or not all(1 <= w <= 256 for w in widths):
+            raise ValueError(f"no such architecture: {self}")
+
+    @property
+    def factors(self) -> list[int]:
+        """How much each scale shrinks the input, from coarse to fine."""
+        return [2**power for power in reversed(range(self.scales))]
+
+
+class Cascade(nn.Module):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        inputs, light = _COST_CHANNELS if architecture.cost_volume else 2, architecture.light
+        self.models = nn.ModuleList()
+        for factor in architecture.factors:
+            width = architecture.residual_width if self.models else architecture.initial_width
+            if architecture.base_model == "unet":
+                self.models.append(UNet(inputs, width))
+            else:
+                self.models.append(TwoStepModel(inputs, width, squeeze=light, stride=2 if light and factor == 1 else 1))
+        self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+
+    def forward(
+        self, target: Tensor, source: Tensor, scales: int | None = None, *, bfloat16: bool = False
+    ) -> list[Tensor]:
+        """The field after each of the first `scales` scales; `at_full_size` brings one to the input's size.
+
+        Each scale sees the original source, warped by the field so far, and adds its residual to that field.
+        """
+        factors, light = self.architecture.factors, self.architecture.light
+        padding = [amount for count in reversed(target.shape) for amount in (0, -count % factors[0])]
+        pyramid = {1: F.pad(torch.stack([target, source])[None], padding, mode="replicate")[0]}
+        for factor in factors[-2::-1]:
+            pyramid[factor] = _halved(pyramid[factor // 2])
+        fields: list[Tensor] = []
+        for factor, model in zip(factors[:scales], self.models, strict=False):
+            here, warped = pyramid[factor]
+            held_at = factor if light else 1
+            field = _resized(fields[-1], pyramid[held_at][0]) if fields else None
+            if field is not None:
+                warped = warp_by(pyramid[held_at][1], field / held_at)
+                while warped.shape != here.shape:
+                    warped = _halved(warped)
+            channels = _cost_volume(here, warped.detach()) if self.architecture.cost_volume else [here, warped]
+            with torch.autocast(target.device.type, torch.bfloat16, enabled=bfloat16):
+                residual = model(torch.stack(channels, -1).movedim(-1, 0)[None])[0]
+            residual = _resized(residual.float().contiguous() * factor, pyramid[held_at][0])
+            fields.append(residual if field is None else field + residual)
+        return fields
+
+    def at_full_size(self, field: Tensor, like: Tensor) -> Tensor:
+        x, y, z = like.shape
+        padded = [count + -count % self.architecture.factors[0] for count in like.shape]
+        return _resized(field, like.new_empty(()).expand(padded))[:, :x, :y, :z]
+
+
+def warp_by(image: Tensor, field: Tensor) -> Tensor:
+    """image(x + field(x)), all in voxels."""
+    grid = Grid.create(image.shape, spacing=1)
+    return sample(image, grid, grid_points(grid, image.device).add_(field))
+
+
+def _halved(image: Tensor) -> Tensor:
+    for axis in (-3, -2, -1):  # far quicker on a CPU than avg_pool3d
+        even, odd = image.unflatten(axis, (-1, 2)).unbind(axis)
+        image = even + odd
+    return image / 8
+
+
+def _resized(field: Tensor, like: Tensor) -> Tensor:
+    return field if field.shape[1:] == like.shape else F.interpolate(field[None], like.shape, mode="trilinear")[0]
+
+
+@lru_cache(maxsize=16)
+def _window(shape: tuple[int, ...], device: torch.device) -> Filter:
+    grid = Grid.create(shape, spacing=1)
+    return gaussian(grid, grid, 1.5, device)
+
+
+def _cost_volume(target: Tensor, warped: Tensor) -> list[Tensor]:
+    """Both images, their local texture, its product, and how the match changes with a shift along each axis."""
+    window, textures = _window(tuple(target.shape), target.device), []
+    for image in (target, warped):
+        detail = image - window(image)
+        textures.append(detail.mul_(window(detail.square()).add_(0.02**2).rsqrt_()))
+    here, there = textures
+    slopes = gradient(here + there, Grid.create(target.shape, spacing=1)).mul_(here - there)
+    return [2 * target - 1, 2 * warped - 1, here, there, here * there, *slopes]

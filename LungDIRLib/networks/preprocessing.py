@@ -1,0 +1,83 @@
+"""From scans to what a network sees."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..anatomy import shapes
+from ..anatomy.thorax import Thorax
+from ..fields.sampling import grid_points, move, sample
+from ..fields.separable import as_float, interpolate
+from ..geometry import Array, Grid, apply_matrix
+
+_MARGIN_MM = 10
+
+
+@dataclass(frozen=True, eq=False)
+class LungScan:
+    """The little of a `Thorax` that a network needs, on an upright grid."""
+
+    grid: Grid
+    hu: Tensor
+    lungs: Tensor
+    seen: Tensor
+
+    @classmethod
+    def of(cls, thorax: Thorax) -> LungScan:
+        box = thorax.grid.box_around(shapes.bounding_box(thorax.lungs, thorax.grid, 3 * _MARGIN_MM))
+        return cls(thorax.grid.cropped(box), thorax.hu[box], thorax.lungs[box], thorax.seen[box])
+
+    @property
+    def lung_box(self) -> Grid:
+        return Grid.filling(*shapes.bounding_box(self.lungs, self.grid, _MARGIN_MM), self.grid.spacing)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """With its defaults, the paper's: the lungs' box at 256 x 256 x 96, and -1000 to -200 HU scaled to 0 to 0.2."""
+
+    low_hu: float = -1000
+    high_hu: float = -200
+    top: float = 0.2
+    shape: tuple[int, ...] = (256, 256, 96)
+    voxel_mm: float | None = None
+    """If given, the box is divided into cubes of this size instead of into `shape`."""
+    lungs_only: bool = False
+    """Show all but the lungs as solid, which hides the skin, the couch and bowel gas."""
+
+    def __post_init__(self) -> None:
+        sizes = len(self.shape) == 3 and all(8 <= count <= 512 for count in self.shape)
+        if not (
+            sizes
+            and self.low_hu < self.high_hu
+            and self.top > 0
+            and (self.voxel_mm is None or 1 <= self.voxel_mm <= 16)
+        ):
+            raise ValueError(f"no such preprocessing: {self}")
+
+    def grid(self, low: Array, high: Array) -> Grid:
+        return Grid.filling(low, high, self.voxel_mm or (high - low) / self.shape)
+
+    def scaled(self, hu: Tensor, lungs: Tensor) -> Tensor:
+        image = (hu.float() - self.low_hu).div_(self.high_hu - self.low_hu).clamp_(0, 1)
+        if self.lungs_only:
+            image = torch.maximum(image, as_float(~shapes.dilate(lungs, 2)))
+        return image.mul_(self.top)
+
+    def pair(self, fixed: LungScan, moving: LungScan, rigid: Array) -> tuple[Tensor, Tensor, Grid]:
+        """Target and rigidly aligned source, on a grid that holds the lungs of both as far as the fixed scan goes."""
+        corners = np.vstack([fixed.lung_box.corners, apply_matrix(np.linalg.inv(rigid), moving.lung_box.corners)])
+        grid = self.grid(*fixed.grid.cropped(fixed.grid.box_around(corners)).bounds)
+        here, there = (torch.stack([self.scaled(scan.hu, scan.lungs), as_float(scan.seen)]) for scan in (fixed, moving))
+        target, target_seen = interpolate(here, fixed.grid, grid)
+        # Sampling through a turn is slow, and needless for a 4D CT.
+        if (landing := grid.moved(rigid)).upright:
+            source, source_seen = interpolate(there, moving.grid, landing)
+        else:
+            source, source_seen = sample(there, moving.grid, move(rigid, grid_points(grid, here.device)))
+        # What only one scan saw is shown in both, so that the edge of a field of view is no edge.
+        return source.lerp(target, target_seen), target.lerp(source, source_seen), grid

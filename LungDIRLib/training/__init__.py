@@ -1,0 +1,1 @@
+"""Standalone trainers, and the data loading and the loop that they share."""

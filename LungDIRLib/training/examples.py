@@ -1,0 +1,152 @@
+"""Pairs as a network sees them, from real scans or from the breathing simulator."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..anatomy.thorax import find_thorax
+from ..errors import InputError
+from ..fields.sampling import as_tensor
+from ..fields.separable import as_float, interpolate
+from ..geometry import Array, Grid, apply_matrix
+from ..networks.preprocessing import LungScan, Preprocessing
+from ..quality.landmarks import pair_landmarks
+from ..registration.rigid import align_rigidly
+from ..simulation.breathing import Anatomy, Breather
+from ..simulation.motion import read_motion
+from .patients import Scan, read_patients, read_single_scans
+
+_SIMULATED_EPOCH, _SIMULATED_VALIDATION = 100, 12
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    grid: Grid
+    target: Tensor
+    source: Tensor
+    lungs: Tensor
+    """A weight on the target, 1 in the lungs."""
+    truth: Tensor | None = None
+    """The true field in voxels, for simulated pairs."""
+    landmarks: tuple[Array, Array] | None = None
+    """Points of the target and their partners in the source, in millimetres."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    draw: Callable[[int, int], Example]
+    """From a seed and a running number, so that a resumed run sees what the first would have."""
+    epoch_size: int
+    validation: Sequence[Example]
+    description: str
+
+
+def _split(patients: list[_Item], held_out: int | None, where: Path) -> tuple[list[_Item], list[_Item]]:
+    """The last patients are for validation, and never trained on."""
+    held_out = max(1, round(len(patients) / 7)) if held_out is None else held_out
+    if not 0 < held_out < len(patients):
+        raise InputError(f"{where}: with {len(patients)} patient(s), {held_out} cannot be kept apart for validation.")
+    return patients[:-held_out], patients[-held_out:]
+
+
+def simulated_dataset(
+    scans: Path, motion: Path, preprocessing: Preprocessing, held_out: int | None, device: torch.device
+) -> Dataset:
+    patterns = read_motion(motion)
+    anatomies = [Anatomy.of(find_thorax(volume, device)) for volume in read_single_scans(scans)]
+    training, validation = _split(anatomies, held_out, scans)
+
+    def grid_around(low: Array, high: Array) -> Grid:
+        if preprocessing.voxel_mm is None:
+            return preprocessing.grid(low, high)
+        half = np.array([144, 104, 144])  # one size for all, which a GPU is quickest at; it cuts the largest lungs
+        return preprocessing.grid((low + high) / 2 - half, (low + high) / 2 + half)
+
+    def example(breather: Breather, choices: list[Anatomy], rng: np.random.Generator, *, measured: bool) -> Example:
+        pair = breather(choices[rng.integers(len(choices))], rng)
+        target, source = map(preprocessing.scaled, pair.hu, pair.lungs)
+        weight = as_float(pair.lungs[0]).add_(as_float(pair.cavity), alpha=0.1).clamp_(max=1)
+        truth, landmarks = pair.field / as_tensor(pair.grid.spacing, device).view(3, 1, 1, 1), None
+        if measured:
+            voxels = rng.choice(pair.lungs[0].nonzero().cpu().numpy(), 500)
+            points = pair.grid.to_patient(voxels)
+            landmarks = points, points + pair.field.cpu().numpy()[(slice(None), *voxels.T)].T
+        return Example(pair.grid, target, source, weight, truth, landmarks)
+
+    trainer = Breather([p for n, p in enumerate(patterns, 1) if n % 7] or patterns, grid_around, device)
+    validator = Breather(patterns[6::7] or patterns, grid_around, device)
+    return Dataset(
+        lambda seed, number: example(trainer, training, np.random.default_rng([1, seed, number]), measured=False),
+        _SIMULATED_EPOCH,
+        [
+            example(validator, validation, np.random.default_rng([2, n]), measured=True)
+            for n in range(_SIMULATED_VALIDATION)
+        ],
+        f"simulated pairs from {len(training)} scans, with {len(validation)} more for validation, and {len(patterns)} "
+        "measured breathing patterns",
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Phase:
+    scan: LungScan
+    from_first: Array
+    """The rigid matrix from the patient's first scan."""
+
+
+_RealPair = tuple[_Phase, _Phase, tuple[Array, Array] | None]
+
+
+def real_dataset(
+    folder: Path, preprocessing: Preprocessing, held_out: int | None, device: torch.device, *, extremes_only: bool
+) -> Dataset:
+    """Every ordered pair of a patient's scans, or with `extremes_only` just the fullest and the emptiest, both ways."""
+    patients = [_pairs_of(list(scans), folder, extremes_only) for scans in read_patients(folder)]
+    patients.sort(key=lambda pairs: any(landmarks is not None for *_, landmarks in pairs))
+    training, validation = ([pair for pairs in part for pair in pairs] for part in _split(patients, held_out, folder))
+    validation = [pair for pair in validation if pair[2] is not None] or validation
+
+    def example(pair: _RealPair) -> Example:
+        fixed, moving = (
+            LungScan(p.scan.grid, *(t.to(device) for t in (p.scan.hu, p.scan.lungs, p.scan.seen))) for p in pair[:2]
+        )
+        rigid = pair[1].from_first @ np.linalg.inv(pair[0].from_first)
+        target, source, grid = preprocessing.pair(fixed, moving, rigid)
+        landmarks = pair[2] and (pair[2][0], apply_matrix(np.linalg.inv(rigid), pair[2][1]))
+        return Example(grid, target, source, interpolate(fixed.lungs, fixed.grid, grid), None, landmarks)
+
+    def draw(seed: int, number: int) -> Example:
+        epoch, place = divmod(number, len(training))
+        return example(training[np.random.default_rng([seed, epoch]).permutation(len(training))[place]])
+
+    description = f"{len(training)} real pairs, with {len(validation)} from other patients for validation"
+    return Dataset(
+        draw, len(training), [example(pair) for pair in validation[:: -(-len(validation) // 20)]], description
+    )
+
+
+def _pairs_of(scans: list[Scan], folder: Path, extremes_only: bool) -> list[_RealPair]:
+    if len(scans) < 2:
+        raise InputError(f"{scans[0].volume.name if scans else folder}: each patient's folder needs two or more scans.")
+    phases, first = [], None
+    for scan in scans:
+        thorax = find_thorax(scan.volume, torch.device("cpu"))
+        first, lung = first or thorax, LungScan.of(thorax)
+        compact = LungScan(lung.grid, lung.hu.short(), lung.lungs.clone(), lung.seen.clone())
+        phases.append(_Phase(compact, np.eye(4) if thorax is first else align_rigidly(first, thorax)))
+    order = sorted(range(len(scans)), key=lambda n: float(phases[n].scan.lungs.sum()) * phases[n].scan.grid.voxel_ml)
+    pairs: list[_RealPair] = []
+    for a, b in permutations((order[0], order[-1]) if extremes_only else order, 2):
+        both = scans[a].landmarks and scans[b].landmarks
+        paired = (
+            pair_landmarks(scans[a].landmarks, scans[b].landmarks, (scans[a].volume, scans[b].volume)) if both else None
+        )
+        pairs.append((phases[a], phases[b], (paired.fixed, paired.moving) if paired else None))
+    return pairs
