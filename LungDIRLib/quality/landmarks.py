@@ -36,6 +36,12 @@ class LandmarkErrors:
             columns |= {f"{prefix}_{axis}_mm": values for axis, values in zip("xyz", vectors.T, strict=True)}
         return columns
 
+    def outliers(self) -> Array:
+        """Which pairs miss by over 3 mm, and by three robust standard deviations more than the median pair."""
+        lengths = np.linalg.norm(self.after, axis=1)
+        typical = np.median(lengths)
+        return np.asarray(lengths > max(3.0, typical + 3 * 1.4826 * np.median(np.abs(lengths - typical))))
+
 
 def statistics(errors: Array) -> dict[str, float]:
     """Of the lengths of error vectors."""

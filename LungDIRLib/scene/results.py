@@ -1,51 +1,204 @@
-"""A registration's nodes in the scene."""
+"""A registration's nodes in the scene. All that is known of it hangs on its transform node, and is saved with that."""
 
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
+import numpy as np
 import slicer
 
+from ..errors import InputError
 from ..geometry import Transform, Volume
-from ..quality.landmarks import LandmarkErrors
-from ..quality.verdict import Verdict
-from .writing import transform_node, tre_table_node, volume_node
+from ..quality.landmarks import LandmarkErrors, LandmarkPairs, landmark_errors, pair_landmarks, statistics
+from ..quality.verdict import Check, Verdict
+from .fingerprints import difference, fingerprints
+from .placement import Placement, ancestry, carries
+from .reading import landmarks_from_node, local_volume, stored_transform
+from .settings import Settings, read_json, refer
+from .writing import fill_table
 
-SCENE_FORMAT_VERSION = 1
+ROLE = "LungDIR.Role"
+_MEMBERS = ("inverse", "with_parents", "warped", "jacobian", "tre_table", "tre_summary")
+_STALE = "STALE "
+
+
+def _member(role: str) -> Any:
+    return property(lambda result: result.transform.GetNodeReference(f"LungDIR.{role}"))
 
 
 @dataclass(frozen=True)
 class ResultNodes:
+    """Nodes that were not asked for, or have been deleted, are None."""
+
     transform: slicer.vtkMRMLTransformNode
-    """Put the moving volume under this to see it on the fixed one."""
-    inverse: slicer.vtkMRMLTransformNode
-    jacobian: slicer.vtkMRMLScalarVolumeNode
-    tre_table: slicer.vtkMRMLTableNode | None
-    verdict: Verdict
+    """Takes whatever lies where the moving scan lay on to the fixed scan."""
+    inverse = _member("inverse")
+    with_parents = _member("with_parents")
+    """For a moving scan that had parent transforms: those, and then `transform`. Put the scan under this one."""
+    warped = _member("warped")
+    jacobian = _member("jacobian")
+    tre_table = _member("tre_table")
+    tre_summary = _member("tre_summary")
+
+    @classmethod
+    def all_in(cls, scene: slicer.vtkMRMLScene) -> list["ResultNodes"]:
+        transforms = slicer.util.getNodesByClass("vtkMRMLTransformNode", scene)
+        return [cls(node) for node in transforms if node.GetAttribute(ROLE) == "transform"]
+
+    @property
+    def nodes(self) -> list[slicer.vtkMRMLNode]:
+        return [self.transform, *filter(None, (getattr(self, role) for role in _MEMBERS))]
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.load(self.transform)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return read_json(self.transform, "Record")
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(tuple(Check(**check) for check in self.record["checks"]))
+
+    @property
+    def fixed_to_moving(self) -> Transform:
+        return _stored(self.transform, self.transform.GetTransformFromParent().GetMTime())
+
+    @property
+    def stale(self) -> list[str]:
+        """Why the result no longer belongs to its inputs; empty while it does."""
+        settings, record = self.settings, self.record
+        if lost := [record["names"][side] for side, scan, *_ in settings.sides() if scan is None]:
+            return [f"{name} is no longer in the scene." for name in lost]
+        reasons = []
+        for field, now in fingerprints(settings).items():
+            if change := difference(record["inputs"][field], now):
+                reasons.append(f"{getattr(settings, field).GetName()} {change}.")
+        try:
+            landed = self.fixed_to_moving.map_points(record["inputs"]["fixed"]["points"])
+        except InputError:
+            landed = np.array(np.inf)
+        if not np.abs(landed - record["landed"]).max() < 0.01:
+            reasons.append("The transform has been edited or inverted.")
+        return reasons
+
+    @property
+    def cautions(self) -> list[str]:
+        """What the user must know to look at the result in the right way."""
+        moving, cautions = self.settings.moving, []
+        for node, allowed in ((moving, 1), (self.warped, 0)):
+            if node and sum(carries(parent, moving) for parent in ancestry(node.GetParentTransformNode())) > allowed:
+                cautions.append(f"{node.GetName()} is shown with a registration applied twice. Take it out of one.")
+        if moving and self.with_parents and moving.GetParentTransformNode() is not self.with_parents:
+            cautions.append(
+                f"{moving.GetName()} had a parent transform. To see it registered, put it under "
+                f'"{self.with_parents.GetName()}".'
+            )
+        return cautions
+
+    def set_landmarks(self, fixed: slicer.vtkMRMLMarkupsNode | None, moving: slicer.vtkMRMLMarkupsNode | None) -> None:
+        refer(self.transform, "fixed_landmarks", fixed)
+        refer(self.transform, "moving_landmarks", moving)
+
+    def landmark_errors(self) -> LandmarkErrors | None:
+        """With the landmarks as they are now. Lists that do not pair raise `InputError`."""
+        settings = self.settings
+        if (settings.fixed_landmarks or settings.moving_landmarks) and self.stale:
+            raise InputError("Landmarks are not measured on a stale result.")
+        pairs = paired_landmarks(settings)
+        return pairs and landmark_errors(pairs, self.fixed_to_moving)
+
+    def refresh(self) -> None:
+        """Bring the tables and the STALE mark up to date."""
+        self._fill_tables()
+        prefix, (hierarchy, folder) = _STALE if self.stale else "", self._folder()
+        for node in self.nodes:
+            node.SetName(prefix + node.GetName().removeprefix(_STALE))
+        if folder:
+            hierarchy.SetItemName(folder, prefix + hierarchy.GetItemName(folder).removeprefix(_STALE))
+
+    def adopt(self, role: str, node: slicer.vtkMRMLNode, name: str) -> None:
+        """Add a node to the scene, in this result's folder."""
+        scene, verdict = self.transform.GetScene(), self.verdict
+        node.SetName(scene.GenerateUniqueName(name if verdict.passed else f"FAILED {name}"))
+        node.SetAttribute(ROLE, role)
+        node.SetAttribute("LungDIR.Verdict", " ".join(str(verdict).splitlines()))
+        if node is not self.transform:
+            refer(self.transform, role, scene.AddNode(node))
+        hierarchy, folder = self._folder()
+        put_in_folder(node, folder or hierarchy.GetSceneItemID())
+
+    def _folder(self) -> tuple[slicer.vtkMRMLSubjectHierarchyNode, int]:
+        """The item is 0 once the user has moved the transform out of its folder."""
+        hierarchy = self.transform.GetScene().GetSubjectHierarchyNode()
+        item = hierarchy.GetItemByDataNode(self.transform)
+        folder = item and hierarchy.GetItemParent(item)
+        return hierarchy, folder if folder and hierarchy.GetItemAttribute(folder, ROLE) else 0
+
+    def _fill_tables(self) -> None:
+        try:
+            tre, note = self.landmark_errors(), "No landmarks are chosen."
+        except InputError as error:
+            tre, note = None, str(error)
+        if tre:
+            note = f"Landmarks paired by {tre.pairs.paired_by}. Positions and errors are LPS millimetres."
+        for role, title, columns in (("tre_table", "TRE", _rows), ("tre_summary", "TRE summary", _summary)):
+            if tre and getattr(self, role) is None:
+                name = "{title} from {fixed} to {moving}".format(title=title, **self.record["names"])
+                self.adopt(role, slicer.vtkMRMLTableNode(), name)
+            if table := getattr(self, role):
+                fill_table(table, columns(tre) if tre else {"note": [note]}, note)
 
 
-def add_result(
-    scene: slicer.vtkMRMLScene,
-    names: tuple[str, str],
-    transforms: tuple[Transform, Transform],
-    jacobian: Volume,
-    tre: LandmarkErrors | None,
-    verdict: Verdict,
-) -> ResultNodes:
-    """`names` are the fixed and the moving volume's; `transforms` go from fixed to moving, and back."""
-    fixed, moving = names
-    table = None if tre is None else tre_table_node(tre)
-    nodes = ResultNodes(
-        transform_node(transforms[0]), transform_node(transforms[1]), volume_node(jacobian), table, verdict
+def put_in_folder(node: slicer.vtkMRMLNode, folder: int) -> None:
+    hierarchy = node.GetScene().GetSubjectHierarchyNode()
+    if item := hierarchy.GetItemByDataNode(node):  # the application makes one for every new node
+        hierarchy.SetItemParent(item, folder)
+    else:
+        hierarchy.CreateItem(folder, node)
+
+
+def paired_landmarks(settings: Settings) -> LandmarkPairs | None:
+    fixed, moving = settings.fixed_landmarks, settings.moving_landmarks
+    if not (fixed or moving):
+        return None
+    if fixed is moving:
+        raise InputError(f"{fixed.GetName()} is chosen as both the fixed and the moving landmarks.")
+    return pair_landmarks(
+        fixed and landmarks_from_node(fixed, settings.fixed),
+        moving and landmarks_from_node(moving, settings.moving),
+        [scan_extent(settings.fixed), scan_extent(settings.moving)],
     )
-    for node, name in (
-        (nodes.transform, f"Transform from {moving} to {fixed}"),
-        (nodes.inverse, f"Transform from {fixed} to {moving}"),
-        (nodes.jacobian, f"Jacobian, volume in {moving} over volume in {fixed}"),
-        (nodes.tre_table, f"TRE from {fixed} to {moving}"),
-    ):
-        if node is not None:
-            node.SetName(scene.GenerateUniqueName(name if verdict.passed else f"FAILED {name}"))
-            node.SetAttribute("LungDIR.FormatVersion", str(SCENE_FORMAT_VERSION))
-            node.SetAttribute("LungDIR.Verdict", str(verdict))
-            scene.AddNode(node)
-    nodes.jacobian.CreateDefaultDisplayNodes()
-    return nodes
+
+
+def scan_extent(node: slicer.vtkMRMLScalarVolumeNode) -> Volume:
+    """The grid on which a scan is registered, without its voxels."""
+    return Volume(np.empty(0), Placement.of(node, node).grid(local_volume(node).grid), node.GetName())
+
+
+@lru_cache(maxsize=2)
+def _stored(node: slicer.vtkMRMLTransformNode, revision: int) -> Transform:
+    return stored_transform(node)
+
+
+def forget_fields() -> None:
+    """Let go of the copies that keep the tables quick."""
+    _stored.cache_clear()
+
+
+def _rows(tre: LandmarkErrors) -> dict[str, Any]:
+    before = {f"before_{axis}_mm": values for axis, values in zip("xyz", tre.before.T, strict=True)}
+    marks = ["outlier" if far else "" for far in tre.outliers()]
+    return {"label": tre.pairs.labels, **tre.columns(), **before, "note": marks, "paired_by": _paired_by(tre, marks)}
+
+
+def _paired_by(tre: LandmarkErrors, rows: list[str]) -> list[str]:
+    return [tre.pairs.paired_by] * len(rows)
+
+
+def _summary(tre: LandmarkErrors) -> dict[str, Any]:
+    stages = ["before", "after_rigid", "after"]
+    figures = [statistics(getattr(tre, stage)) for stage in stages]
+    columns = {name: np.array([row[name] for row in figures]) for name in figures[0]}
+    return {"stage": stages, **columns, "paired_by": _paired_by(tre, stages)}

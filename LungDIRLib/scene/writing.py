@@ -1,19 +1,20 @@
 """To nodes, which the caller adds to a scene once all of them are made."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 import slicer
 import vtk
-from vtk.util.numpy_support import numpy_to_vtk
+from vtk.util.numpy_support import get_vtk_array_type, numpy_to_vtk, vtk_to_numpy
 
 from ..geometry import Array, Transform, Volume
-from ..quality.landmarks import LandmarkErrors
 from . import RAS_TO_LPS
 
 
 def volume_node(volume: Volume) -> slicer.vtkMRMLScalarVolumeNode:
     node = slicer.vtkMRMLScalarVolumeNode()
     node.SetIJKToRASMatrix(slicer.util.vtkMatrixFromArray(RAS_TO_LPS @ volume.grid.affine))
-    node.SetAndObserveImageData(_image(volume.array[None]))
+    node.SetAndObserveImageData(vtk_image(volume.array[None]))
     return node
 
 
@@ -28,14 +29,17 @@ def transform_node(transform: Transform) -> slicer.vtkMRMLTransformNode:
     linear = vtk.vtkTransform()
     linear.SetMatrix(rigid)
     chain.Concatenate(linear)
-    chain.Concatenate(_grid_transform(transform))  # VTK applies the last one first
+    chain.Concatenate(grid_transform(transform))  # VTK applies the last one first
     node.SetAndObserveTransformFromParent(chain)
     return node
 
 
-def _grid_transform(transform: Transform) -> slicer.vtkOrientedGridTransform:
+def grid_transform(transform: Transform) -> slicer.vtkOrientedGridTransform:
+    """The displacement alone."""
     flip, grid = RAS_TO_LPS[:3, :3], transform.grid
-    vectors = _image(transform.displacement * flip.diagonal().astype(np.float32)[:, None, None, None])
+    vectors = vtk_image(transform.displacement)
+    voxels(vectors)[0] *= -1
+    voxels(vectors)[1] *= -1
     vectors.SetOrigin(flip @ grid.origin)
     vectors.SetSpacing(grid.spacing)
     direction = np.eye(4)
@@ -46,23 +50,30 @@ def _grid_transform(transform: Transform) -> slicer.vtkOrientedGridTransform:
     return field
 
 
-def _image(channels: Array) -> vtk.vtkImageData:
+def vtk_image(channels: Array) -> vtk.vtkImageData:
     image = vtk.vtkImageData()
     image.SetDimensions(channels.shape[1:])
-    image.GetPointData().SetScalars(numpy_to_vtk(channels.T.reshape(-1, len(channels)), deep=True))
+    image.AllocateScalars(get_vtk_array_type(channels.dtype), len(channels))
+    for target, channel in zip(voxels(image), channels, strict=True):
+        target[...] = channel  # several times faster than reordering all channels at once
     return image
 
 
-def tre_table_node(tre: LandmarkErrors) -> slicer.vtkMRMLTableNode:
-    node = slicer.vtkMRMLTableNode()
-    labels = vtk.vtkStringArray()
-    for label in tre.pairs.labels:
-        labels.InsertNextValue(label)
-    columns = {"label": labels} | {
-        name: numpy_to_vtk(values.round(3), deep=True) for name, values in tre.columns().items()
-    }
-    for name, column in columns.items():
-        column.SetName(name)
-        node.AddColumn(column)
-    node.SetDescription(f"Landmarks paired by {tre.pairs.paired_by}. Positions and errors are LPS millimetres.")
-    return node
+def voxels(image: vtk.vtkImageData) -> Array:
+    """A view, as (channel, x, y, z)."""
+    return np.asarray(vtk_to_numpy(image.GetPointData().GetScalars()).reshape(*image.GetDimensions()[::-1], -1).T)
+
+
+def fill_table(node: slicer.vtkMRMLTableNode, columns: Mapping[str, Array | Sequence[str]], description: str) -> None:
+    with slicer.util.NodeModify(node):
+        node.RemoveAllColumns()
+        for name, values in columns.items():
+            if isinstance(values, np.ndarray):
+                column = numpy_to_vtk(values.round(3), deep=True)
+            else:
+                column = vtk.vtkStringArray()
+                for text in values:
+                    column.InsertNextValue(text)
+            column.SetName(name)
+            node.AddColumn(column)
+        node.SetDescription(description)

@@ -1,0 +1,82 @@
+"""Telling whether an input is still what was registered, by its content, so that saving and reopening is no change."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+import slicer
+
+from ..errors import InputError
+from ..geometry import Array, Grid, Volume
+from .placement import Placement, ancestry, lattice
+from .reading import local_mask, local_volume
+from .settings import Settings
+
+Fingerprint = dict[str, Any]
+KEEPS_PARENTS = "LungDIR.KeepsParents"
+"""Marks the node under a result that repeats the moving scan's own parent transforms."""
+
+_LINEAR_MM, _BENT_MM = 0.01, 0.5  # Slicer reopens a field as cubic
+_contents: dict[tuple[object, ...], tuple[int, Grid]] = {}
+
+
+def fingerprints(settings: Settings) -> dict[str, Fingerprint]:
+    """Of each input that steers a registration. One that cannot be read has an empty fingerprint."""
+    found = {}
+    for side, scan, mask, segments in settings.sides():
+        if scan:
+            found[side] = _of_voxels(scan, None, scan)
+        if mask:
+            found[f"{side}_mask"] = _of_voxels(mask, segments, scan)
+    if settings.initial and found.get("fixed") and settings.moving:
+        start = initial_placement(settings)
+        found["initial"] = _fingerprint(0, start.backward(np.array(found["fixed"]["points"])), start)
+    return found
+
+
+def difference(then: Fingerprint, now: Fingerprint) -> str | None:
+    if not now or then["checksum"] != now["checksum"]:
+        return "has been edited"
+    moved = np.abs(np.subtract(then["points"], now["points"])).max()
+    return None if moved <= then["tolerance_mm"] else "has been moved"
+
+
+def initial_placement(settings: Settings) -> Placement:
+    """The initial transform, without whatever of it has already moved the moving scan."""
+    applied = Placement.of(settings.moving, settings.moving).chain
+    chain = ancestry(settings.initial)
+    return Placement([node for node in chain if node not in applied and not node.GetAttribute(KEEPS_PARENTS)])
+
+
+def _of_voxels(node: slicer.vtkMRMLNode, segments: tuple[str, ...] | None, scan: slicer.vtkMRMLNode) -> Fingerprint:
+    key = (node.GetID(), segments, *_revision(node))
+    if key not in _contents:
+        try:
+            volume = local_volume(node) if segments is None else local_mask(node, segments)
+        except InputError:
+            return {}
+        if len(_contents) > 200:
+            _contents.clear()
+        _contents[key] = _checksum(volume), volume.grid
+    (checksum, grid), placement = _contents[key], Placement.of(node, scan)
+    return _fingerprint(checksum, placement.forward(lattice(grid, 6)), placement)
+
+
+def _revision(node: slicer.vtkMRMLNode) -> list[object]:
+    """Changes whenever the voxels or their grid may have."""
+    if node.IsA("vtkMRMLSegmentationNode"):
+        whole = node.GetSegmentation()
+        parts = (whole.GetNthSegment(n) for n in range(whole.GetNumberOfSegments()))
+        data = [part.GetRepresentation(whole.GetSourceRepresentationName()) for part in parts]
+    else:
+        data = [node, node.GetImageData() if node.IsA("vtkMRMLVolumeNode") else None]
+    return [item and item.GetMTime() for item in data]
+
+
+def _checksum(volume: Volume) -> int:
+    return zlib.crc32(np.ascontiguousarray(volume.array.T).data)
+
+
+def _fingerprint(checksum: int, points: Array, placement: Placement) -> Fingerprint:
+    tolerance = _BENT_MM if placement.matrix is None else _LINEAR_MM
+    return {"checksum": checksum, "points": points.round(3).tolist(), "tolerance_mm": tolerance}

@@ -1,0 +1,75 @@
+"""Where a node lies: its chain of parent transforms, evaluated by Slicer."""
+
+import numpy as np
+import slicer
+import vtk
+from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
+
+from ..geometry import Array, Grid, apply_matrix
+from . import RAS_TO_LPS
+
+CARRIES = "LungDIR.Carries"
+"""The reference from a result's transform to the scan that it moves."""
+
+
+def ancestry(transform: slicer.vtkMRMLTransformNode | None) -> list[slicer.vtkMRMLTransformNode]:
+    """The transform, its parent, and so on."""
+    return [] if transform is None else [transform, *ancestry(transform.GetParentTransformNode())]
+
+
+def carries(transform: slicer.vtkMRMLTransformNode, scan: slicer.vtkMRMLVolumeNode | None) -> bool:
+    return scan is not None and transform.GetNodeReference(CARRIES) is scan
+
+
+class Placement:
+    """Transform nodes applied one after the other, from LPS to LPS."""
+
+    def __init__(self, chain: list[slicer.vtkMRMLTransformNode]) -> None:
+        self.chain = chain
+        self.to_world = vtk.vtkGeneralTransform()
+        self.to_world.PostMultiply()
+        for node in chain:
+            self.to_world.Concatenate(node.GetTransformToParent())
+
+    @classmethod
+    def of(cls, node: slicer.vtkMRMLTransformableNode, scan: slicer.vtkMRMLVolumeNode | None) -> "Placement":
+        """For `scan` itself, or what was drawn on it.
+
+        Results that move `scan` are left out. Users put things under them to look, and they must not count twice.
+        """
+        return cls([parent for parent in ancestry(node.GetParentTransformNode()) if not carries(parent, scan)])
+
+    @property
+    def matrix(self) -> Array | None:
+        """None unless it is linear."""
+        linear = vtk.vtkTransform()
+        if not slicer.vtkMRMLTransformNode.IsGeneralTransformLinear(self.to_world, linear):
+            return None
+        return np.asarray(RAS_TO_LPS @ slicer.util.arrayFromVTKMatrix(linear.GetMatrix()) @ RAS_TO_LPS)
+
+    def forward(self, points: Array) -> Array:
+        return _through(self.to_world, points)
+
+    def backward(self, points: Array) -> Array:
+        return _through(self.to_world.GetInverse(), points)
+
+    def grid(self, local: Grid) -> Grid:
+        """`local` in the world. A bent grid is replaced by an upright one around it, with voxels as large."""
+        if (matrix := self.matrix) is not None:
+            return local.moved(matrix)
+        points = self.forward(lattice(local, 12))
+        return Grid.filling(points.min(0), points.max(0), local.spacing[np.abs(local.direction).argmax(1)])
+
+
+def lattice(grid: Grid, count: int) -> Array:
+    """count**3 points from corner to corner."""
+    shares = np.indices((count,) * 3).reshape(3, -1).T / (count - 1)
+    return grid.to_patient(shares * grid.shape - 0.5)
+
+
+def _through(transform: vtk.vtkAbstractTransform, points: Array) -> Array:
+    source, target = vtk.vtkPoints(), vtk.vtkPoints()
+    source.SetData(numpy_to_vtk(apply_matrix(RAS_TO_LPS, points), deep=True))
+    target.SetDataTypeToDouble()
+    transform.TransformPoints(source, target)
+    return apply_matrix(RAS_TO_LPS, vtk_to_numpy(target.GetData()))

@@ -1,0 +1,138 @@
+"""Ways to look at a result in the slice views. They use scratch nodes, so the inputs keep their own look."""
+
+from dataclasses import replace
+
+import numpy as np
+import slicer
+
+from ..geometry import Array, Volume, apply_matrix
+from . import RAS_TO_LPS
+from .display import GREY, LUNG_WINDOW_HU, show_as
+from .placement import Placement
+from .reading import AIR_HU, local_volume, placed_scan, resampled
+from .results import ResultNodes
+from .steps import Steps
+from .writing import grid_transform, volume_node
+
+MODES = ("overlay", "checkerboard", "difference", "flicker", "jacobian", "arrows")
+_SQUARE_MM = 40
+_DIFFERENCE_HU = 500
+_JACOBIAN_OPACITY = 0.6
+_VIEW_STATE = ("BackgroundVolumeID", "ForegroundVolumeID", "ForegroundOpacity", "Compositing")
+
+
+class Review:
+    """Takes over the slice views until `close`."""
+
+    def __init__(self, result: ResultNodes) -> None:
+        self.result = result
+        self._scene = result.transform.GetScene()
+        self._volumes: dict[str, Volume] = {}
+        self._scratch: list[slicer.vtkMRMLNode] = []
+        self._views = {view: [getattr(view, f"Get{name}")() for name in _VIEW_STATE] for view in self._composites()}
+
+    def show(self, mode: str, *, before: bool = False) -> Steps[None]:
+        """`before` compares the fixed scan with the moving scan as it lay, and otherwise as registered."""
+        fixed = yield from self._fixed()
+        other = fixed if mode in ("jacobian", "arrows") else (yield from self._moving(fixed, before))
+        if mode in ("checkerboard", "difference"):
+            fixed = yield from _mixed(fixed, other, mode)
+        self._remove_scratch()
+        window = (-_DIFFERENCE_HU, _DIFFERENCE_HU) if mode == "difference" else LUNG_WINDOW_HU
+        back = self._add(fixed, window, "vtkMRMLColorTableNodeGreen" if mode == "overlay" else GREY)
+        front, opacity, compositing = None, 0.0, slicer.vtkMRMLSliceCompositeNode.Alpha
+        if mode == "overlay":
+            front = self._add(other, window, "vtkMRMLColorTableNodeMagenta")
+            opacity, compositing = 1, slicer.vtkMRMLSliceCompositeNode.Add
+        elif mode == "flicker":
+            front = self._add(other, window, GREY)
+        elif mode == "jacobian":
+            front, opacity = self.result.jacobian, _JACOBIAN_OPACITY
+        elif mode == "arrows":
+            self._add_arrows()
+        for view in self._composites():
+            _set_view(view, [back.GetID(), front and front.GetID(), opacity, compositing])
+
+    def flick(self) -> None:
+        for view in self._composites():
+            view.SetForegroundOpacity(1 - round(view.GetForegroundOpacity()))
+
+    def close(self) -> None:
+        """Give the views back as they were."""
+        self._remove_scratch()
+        for view, state in self._views.items():
+            layers = [node_id if node_id and self._scene.GetNodeByID(node_id) else None for node_id in state[:2]]
+            _set_view(view, [*layers, *state[2:]])
+
+    def _composites(self) -> list[slicer.vtkMRMLSliceCompositeNode]:
+        return list(slicer.util.getNodesByClass("vtkMRMLSliceCompositeNode", self._scene))
+
+    def _fixed(self) -> Steps[Volume]:
+        if "fixed" not in self._volumes:
+            self._volumes["fixed"] = yield from placed_scan(self.result.settings.fixed)
+        return self._volumes["fixed"]
+
+    def _moving(self, fixed: Volume, before: bool) -> Steps[Volume]:
+        key, moving, warped = "before" if before else "after", self.result.settings.moving, self.result.warped
+        if not before and warped and (stored := local_volume(warped)).grid.shape == fixed.grid.shape:
+            return stored
+        if key not in self._volumes:
+            chain = Placement.of(moving, moving).chain + ([] if before else [self.result.transform])
+            self._volumes[key] = yield from resampled(local_volume(moving), Placement(chain), fixed.grid, AIR_HU)
+        return self._volumes[key]
+
+    def _add(self, volume: Volume, window: tuple[float, float], colours: str) -> slicer.vtkMRMLScalarVolumeNode:
+        node = self._keep(volume_node(volume), f"Review of {volume.name}")
+        show_as(node, window, colours)
+        self._scratch.append(node.GetDisplayNode())
+        return node
+
+    def _add_arrows(self) -> None:
+        """Without the rigid part, which can be so long that it hides the breath."""
+        node = slicer.vtkMRMLTransformNode()
+        node.SetAndObserveTransformToParent(grid_transform(self.result.fixed_to_moving))
+        display = self._keep(slicer.vtkMRMLTransformDisplayNode(), "Review arrows display")
+        display.SetGlyphSpacingMm(15)
+        display.SetGlyphDisplayRangeMinMm(0.5)
+        colours = display.GetColorMap()
+        colours.RemoveAllPoints()
+        colours.AddRGBPoint(0, 1, 1, 0)
+        colours.AddRGBPoint(20, 1, 0.25, 0)
+        display.SetVisibility(True)
+        display.SetVisibility2D(True)
+        display.SetVisibility3D(False)
+        self._keep(node, "Review arrows").SetAndObserveDisplayNodeID(display.GetID())
+
+    def _keep(self, node: slicer.vtkMRMLNode, name: str) -> slicer.vtkMRMLNode:
+        node.SetName(name)
+        node.SetHideFromEditors(True)
+        node.SetSaveWithScene(False)
+        self._scratch.append(self._scene.AddNode(node))
+        return node
+
+    def _remove_scratch(self) -> None:
+        while self._scratch:
+            if self._scene.IsNodePresent(node := self._scratch.pop()):
+                self._scene.RemoveNode(node)
+
+
+def jump_views(scene: slicer.vtkMRMLScene, point: Array) -> None:
+    for view in slicer.util.getNodesByClass("vtkMRMLSliceNode", scene):
+        view.JumpSliceByCentering(*apply_matrix(RAS_TO_LPS, point))
+
+
+def _set_view(view: slicer.vtkMRMLSliceCompositeNode, state: list[object]) -> None:
+    with slicer.util.NodeModify(view):
+        for name, value in zip(_VIEW_STATE, state, strict=True):
+            getattr(view, f"Set{name}")(value)
+
+
+def _mixed(fixed: Volume, other: Volume, mode: str) -> Steps[Volume]:
+    x, y, z = (np.arange(n) * mm // _SQUARE_MM for n, mm in zip(fixed.grid.shape, fixed.grid.spacing, strict=True))
+    squares = (x[:, None] + y) % 2
+    array = np.empty(fixed.grid.shape, np.int16, order="F")
+    for index, layer in enumerate(z % 2):
+        yield
+        here, there = (volume.array[:, :, index].clip(AIR_HU, 3000).astype(np.int16) for volume in (fixed, other))
+        array[:, :, index] = there - here if mode == "difference" else np.where(squares == layer, here, there)
+    return replace(fixed, array=array, name=mode)

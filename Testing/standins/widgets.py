@@ -1,0 +1,163 @@
+"""Slicer's and CTK's widgets, as far as the panel uses them, fed by real MRML events."""
+
+from PySide6.QtCore import Property, Qt, Signal
+from PySide6.QtUiTools import QUiLoader
+from PySide6.QtWidgets import QComboBox, QHBoxLayout, QLineEdit, QListWidget, QToolButton, QWidget
+
+
+def stored(kind, name, default):
+    return Property(
+        kind, lambda self: vars(self).get(f"_{name}", default), lambda self, v: vars(self).update({f"_{name}": v})
+    )
+
+
+def fill(widget, *children):
+    layout = QHBoxLayout(widget)
+    layout.setContentsMargins(0, 0, 0, 0)
+    for child in children:
+        layout.addWidget(child)
+
+
+class qMRMLWidget(QWidget):
+    PUBLIC = ()
+
+
+class qMRMLNodeComboBox(QWidget):
+    PUBLIC = ("currentNode", "setCurrentNode", "setMRMLScene", "addAttribute")
+    SIGNALS = ("currentNodeChanged(vtkMRMLNode*)",)
+    currentNodeChanged = Signal(object)
+    nodeTypes = stored("QStringList", "nodeTypes", [])
+    noneDisplay = stored(str, "noneDisplay", "None")
+    showChildNodeTypes = stored(bool, "showChildNodeTypes", True)
+    addEnabled = stored(bool, "addEnabled", True)
+    removeEnabled = stored(bool, "removeEnabled", True)
+    selectNodeUponCreation = stored(bool, "selectNodeUponCreation", True)
+    noneEnabled = stored(bool, "noneEnabled", False)
+    renameEnabled = stored(bool, "renameEnabled", False)
+
+    def __init__(self, parent):
+        super().__init__(parent)
+        self.box, self.nodes, self.current, self.attributes, self.watched = QComboBox(), [None], None, {}, set()
+        self.box.setSizeAdjustPolicy(QComboBox.AdjustToMinimumContentsLengthWithIcon)
+        self.box.activated.connect(lambda index: self.setCurrentNode(self.nodes[index]))
+        fill(self, self.box)
+
+    def addAttribute(self, kind, name, value):
+        self.attributes[name] = value
+
+    def setMRMLScene(self, scene):
+        assert self.noneEnabled, "only selectors that offer None are imitated"
+        self.scene = scene
+        for event in (scene.NodeAddedEvent, scene.NodeRemovedEvent, scene.EndBatchProcessEvent):
+            scene.AddObserver(event, self.relist)
+        self.relist()
+
+    def relist(self, *_):
+        typed = [
+            node
+            for node in self.scene.GetNodes()
+            if any(node.IsA(k) if self.showChildNodeTypes else node.GetClassName() == k for k in self.nodeTypes)
+        ]
+        for node in set(typed) - self.watched:
+            self.watched.add(node)
+            node.AddObserver("ModifiedEvent", self.relist)
+        wanted = self.attributes.items()
+        listed = [n for n in typed if not n.GetHideFromEditors() and all(n.GetAttribute(k) == v for k, v in wanted)]
+        self.nodes = [None, *listed]
+        self.box.clear()
+        self.box.addItems([self.noneDisplay, *(node.GetName() for node in listed)])
+        self.setCurrentNode(self.current)
+
+    def currentNode(self):
+        return self.current
+
+    def setCurrentNode(self, node):
+        previous, self.current = self.current, node if node in self.nodes else None
+        self.box.setCurrentIndex(self.nodes.index(self.current))
+        if self.current is not previous:
+            self.currentNodeChanged.emit(self.current)
+
+
+class qMRMLSegmentsTableView(QWidget):
+    PUBLIC = ("setMRMLScene", "segmentationNode", "setSegmentationNode", "selectedSegmentIDs", "setSelectedSegmentIDs")
+    SIGNALS = ("selectionChanged(QItemSelection,QItemSelection)",)
+    selectionChanged = Signal(object, object)
+    readOnly = stored(bool, "readOnly", False)
+    headerVisible = stored(bool, "headerVisible", True)
+    filterBarVisible = stored(bool, "filterBarVisible", False)
+    visibilityColumnVisible = stored(bool, "visibilityColumnVisible", True)
+    opacityColumnVisible = stored(bool, "opacityColumnVisible", True)
+    statusColumnVisible = stored(bool, "statusColumnVisible", True)
+
+    def __init__(self, parent):
+        super().__init__(parent)
+        self.list, self.node, self.ids = QListWidget(), None, []
+        self.list.setSelectionMode(QListWidget.ExtendedSelection)
+        self.list.selectionModel().selectionChanged.connect(self.selectionChanged.emit)
+        fill(self, self.list)
+
+    def setMRMLScene(self, scene):
+        self.scene = scene
+
+    def segmentationNode(self):
+        return self.node
+
+    def setSegmentationNode(self, node):
+        self.list.clear()
+        self.node, self.ids = node, list(node.GetSegmentation().GetSegmentIDs()) if node else []
+        self.list.addItems([node.GetSegmentation().GetSegment(segment).GetName() for segment in self.ids])
+
+    def selectedSegmentIDs(self):
+        return tuple(self.ids[index.row()] for index in self.list.selectedIndexes())
+
+    def setSelectedSegmentIDs(self, chosen):
+        for row, segment in enumerate(self.ids):
+            self.list.item(row).setSelected(segment in chosen)
+
+
+class ctkCollapsibleButton(QWidget):
+    """Hides its content by height, so that each child keeps its own visibility, as in CTK."""
+
+    PUBLIC = ()
+    _HEADER = 24
+
+    def __init__(self, parent):
+        super().__init__(parent)
+        self.header = QToolButton(self, checkable=True, toolButtonStyle=Qt.ToolButtonTextBesideIcon)
+        self.header.toggled.connect(self.fold)
+        self.setContentsMargins(0, self._HEADER, 0, 0)
+        self.fold(False)
+
+    def fold(self, collapsed):
+        self.header.setArrowType(Qt.RightArrow if collapsed else Qt.DownArrow)
+        self.setMaximumHeight(self._HEADER if collapsed else 100_000)
+
+    def resizeEvent(self, event):
+        self.header.setGeometry(0, 0, self.width(), self._HEADER)
+
+    text = Property(str, lambda self: self.header.text(), lambda self, text: self.header.setText(text))
+    collapsed = Property(bool, lambda self: self.header.isChecked(), lambda self, on: self.header.setChecked(on))
+
+
+class ctkPathLineEdit(QWidget):
+    PUBLIC = ()
+    currentPathChanged = Signal(str)
+    nameFilters = stored("QStringList", "nameFilters", [])
+    showHistoryButton = stored(bool, "showHistoryButton", True)
+
+    def __init__(self, parent):
+        super().__init__(parent)
+        self.edit = QLineEdit()
+        self.edit.textChanged.connect(self.currentPathChanged)
+        fill(self, self.edit, QToolButton(text="..."))
+
+    currentPath = Property(str, lambda self: self.edit.text(), lambda self, path: self.edit.setText(path))
+
+
+class Loader(QUiLoader):
+    def createWidget(self, kind, parent=None, name=""):
+        if not kind.startswith(("qMRML", "ctk")):
+            return super().createWidget(kind, parent, name)
+        widget = globals()[kind](parent)
+        widget.setObjectName(name)
+        return widget
