@@ -55,7 +55,12 @@ def startUp() -> None:
 
     monitor_of(slicer.mrmlScene)
     SampleData.SampleDataLogic.registerCustomSampleDataSource(
-        category="LungDIR", sampleName="BreathingPhantom", thumbnailFileName=ICON, customDownloader=showPhantom
+        category="LungDIR",
+        sampleName="BreathingPhantom",
+        uris=[],
+        fileNames=[],
+        thumbnailFileName=ICON,
+        customDownloader=showPhantom,
     )
 
 

@@ -29,19 +29,19 @@ def _events(node: slicer.vtkMRMLNode) -> list[int]:
 
 class Monitor:
     def __init__(self, scene: slicer.vtkMRMLScene) -> None:
-        self.listeners: list[Callable[[], None]] = []
+        self.listeners: set[Callable[[], None]] = set()
         self._scene, self._refreshing = scene, False
         self._observations: list[tuple[slicer.vtkMRMLNode, int]] = []
         self._timer = qt.QTimer()
         self._timer.setSingleShot(True)
         self._timer.connect("timeout()", self.refresh)
-        for event in (scene.NodeAddedEvent, scene.NodeRemovedEvent, scene.EndCloseEvent, scene.EndImportEvent):
+        for event in (scene.NodeAddedEvent, scene.NodeRemovedEvent):
             scene.AddObserver(event, self._changed)
+        scene.AddObserver(scene.EndBatchProcessEvent, self.refresh)  # at once, for scripts that open a scene
         self._changed()
 
-    def refresh(self) -> None:
-        if self._scene.IsBatchProcessing():
-            self._timer.start(_SETTLE_MS)
+    def refresh(self, *_event: object) -> None:
+        if self._refreshing or self._scene.IsBatchProcessing():
             return
         self._timer.stop()
         while self._observations:

@@ -42,10 +42,12 @@ class Panel(slicer.util.VTKObservationMixin):
 
         self.addObserver(scene, scene.StartCloseEvent, self._on_scene_closing)
         self.addObserver(scene, scene.StartSaveEvent, self._end_review)  # its nodes are not saved
-        for event in (scene.EndCloseEvent, scene.EndImportEvent):
-            self.addObserver(scene, event, self._attach)
+        # Selectors change by themselves when nodes come and go, so these run before or after their own observers.
+        self.addObserver(scene, scene.NodeAboutToBeRemovedEvent, self._on_node_leaving, priority=100)
+        self.addObserver(scene, scene.StartBatchProcessEvent, self._detach, priority=100)
+        self.addObserver(scene, scene.EndBatchProcessEvent, self._attach, priority=-100)
         self._monitor = monitor_of(scene)
-        self._monitor.listeners.append(self._show)
+        self._monitor.listeners.add(self._show)
         self._attach()
 
     def enter(self) -> None:
@@ -62,12 +64,16 @@ class Panel(slicer.util.VTKObservationMixin):
         self.job.cancel()
         self._end_review()
         self.removeObservers()
-        self._monitor.listeners.remove(self._show)
-        self._parameters = None
+        self._monitor.listeners.discard(self._show)
+        self._detach()
         packages.shared_worker().stop()
 
-    def _attach(self, *_event: object) -> None:
+    def _detach(self, *_event: object) -> None:
         self.removeObservers(self._show)
+        self._parameters = None
+
+    def _attach(self, *_event: object) -> None:
+        self._detach()
         self._parameters = self._logic.getParameterNode()
         self.addObserver(self._parameters, vtk.vtkCommand.ModifiedEvent, self._show)
         self._show()
@@ -75,15 +81,22 @@ class Panel(slicer.util.VTKObservationMixin):
     def _on_scene_closing(self, *_event: object) -> None:
         self.job.cancel()
         self.review.offer(None)
-        self._parameters, self._message = None, ""
+        self._message = ""
+
+    @vtk.calldata_type(vtk.VTK_OBJECT)
+    def _on_node_leaving(self, _scene: object, _event: object, node: slicer.vtkMRMLNode) -> None:
+        """A selector would move on to its next node, which may be another patient's."""
+        for selector in (*self._form.selectors.values(), self.ui.resultSelector):
+            if selector.currentNode() is node:
+                selector.setCurrentNode(None)
 
     def _end_review(self, *_event: object) -> None:
         self.review.choose("")
 
     @property
-    def _user_is_editing(self) -> bool:
+    def _is_listening(self) -> bool:
         """Selectors also signal while they are being filled."""
-        return bool(self._parameters) and not self._showing and not slicer.mrmlScene.IsBatchProcessing()
+        return bool(self._parameters) and not self._showing
 
     @property
     def _result(self) -> ResultNodes | None:
@@ -91,19 +104,19 @@ class Panel(slicer.util.VTKObservationMixin):
         return ResultNodes(transform) if transform else None
 
     def _on_form_edited(self) -> None:
-        if self._user_is_editing:
-            self._message = "" if not self.job.running else self._message
+        if self._is_listening:
+            self._message = self._message if self.job.running else ""
             self._form.read().store(self._parameters)
             self._share_landmarks()
 
     def _on_result_chosen(self, transform: slicer.vtkMRMLTransformNode | None) -> None:
-        if self._user_is_editing:
+        if self._is_listening:
             refer(self._parameters, "result", transform)
             self._share_landmarks()
 
     def _share_landmarks(self) -> None:
         """The lists in the form belong to the scans in the form, and measure only a result of those."""
-        form, result = Settings.load(self._parameters), self._result
+        form, result = self._form.read(), self._result
         scans = result and [result.transform.GetNodeReference(f"LungDIR.{side}") for side in ("fixed", "moving")]
         if result and scans == [form.fixed, form.moving]:
             result.set_landmarks(form.fixed_landmarks, form.moving_landmarks)
@@ -113,7 +126,7 @@ class Panel(slicer.util.VTKObservationMixin):
         self._message = ""
         if self._have_packages():
             self._end_review()
-            steps = self._logic.registrationSteps(Settings.load(self._parameters), self._on_progress)
+            steps = self._logic.registrationSteps(self._form.read(), self._on_progress)
             self._on_progress(_("Starting"), 0)
             self.job.start(steps, self._on_registered)
         self._show_controls()
@@ -144,7 +157,7 @@ class Panel(slicer.util.VTKObservationMixin):
 
     def _on_registered(self, result: ResultNodes) -> None:
         self._message = ""
-        refer(self._parameters, "result", result.transform)
+        refer(self._logic.getParameterNode(), "result", result.transform)
         self._share_landmarks()
         self._monitor.refresh()
 
@@ -161,7 +174,7 @@ class Panel(slicer.util.VTKObservationMixin):
         self._show_controls()
 
     def _show(self, *_event: object) -> None:
-        if not self._user_is_editing:
+        if not self._is_listening:
             return
         self._showing = True
         try:

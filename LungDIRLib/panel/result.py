@@ -98,7 +98,7 @@ class ReviewButtons:
 def _hints() -> dict[str, str]:
     return {
         "overlay": _("Green is {fixed} and magenta is {moving}. Grey is where they agree."),
-        "checkerboard": _("Vessels and edges should run on from one square into the next."),
+        "checkerboard": _("The lighter squares are {moving}. Vessels and edges should run on across them."),
         "difference": _("{moving} minus {fixed}, from -500 HU (black) to 500 HU (white)."),
         "flicker": _("Whatever still jumps is not aligned."),
         "jacobian": _("Red: tissue is larger in {moving} than in {fixed}. Blue: smaller. Green: folded."),

@@ -37,7 +37,8 @@ def show_as_jacobian(node: slicer.vtkMRMLScalarVolumeNode, moving_name: str) -> 
     legend.SetTitleText(f"Volume ratio\nRed: larger in\n{name}\nBlue: smaller\nGreen: folded")
     legend.SetNumberOfLabels(11)
     legend.SetLabelFormat("%.2f")
-    legend.SetSize(0.1, 0.9)
+    legend.SetSize(0.1, 0.68)
+    legend.SetPosition(0.97, 0.1)  # low, since the title grows upwards
     for text in (legend.GetTitleTextProperty(), legend.GetLabelTextProperty()):
         text.SetFontSize(12)
     legend.SetVisibility(True)

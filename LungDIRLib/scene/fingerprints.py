@@ -8,13 +8,11 @@ import slicer
 
 from ..errors import InputError
 from ..geometry import Array, Grid, Volume
-from .placement import Placement, ancestry, lattice
+from .placement import Placement, lattice
 from .reading import local_mask, local_volume
 from .settings import Settings
 
 Fingerprint = dict[str, Any]
-KEEPS_PARENTS = "LungDIR.KeepsParents"
-"""Marks the node under a result that repeats the moving scan's own parent transforms."""
 
 _LINEAR_MM, _BENT_MM = 0.01, 0.5  # Slicer reopens a field as cubic
 _contents: dict[tuple[object, ...], tuple[int, Grid]] = {}
@@ -28,8 +26,8 @@ def fingerprints(settings: Settings) -> dict[str, Fingerprint]:
             found[side] = _of_voxels(scan, None, scan)
         if mask:
             found[f"{side}_mask"] = _of_voxels(mask, segments, scan)
-    if settings.initial and found.get("fixed") and settings.moving:
-        start = initial_placement(settings)
+    if settings.initial and found.get("fixed"):
+        start = Placement([settings.initial, *Placement.of(settings.initial, settings.moving).chain])
         found["initial"] = _fingerprint(0, start.backward(np.array(found["fixed"]["points"])), start)
     return found
 
@@ -39,13 +37,6 @@ def difference(then: Fingerprint, now: Fingerprint) -> str | None:
         return "has been edited"
     moved = np.abs(np.subtract(then["points"], now["points"])).max()
     return None if moved <= then["tolerance_mm"] else "has been moved"
-
-
-def initial_placement(settings: Settings) -> Placement:
-    """The initial transform, without whatever of it has already moved the moving scan."""
-    applied = Placement.of(settings.moving, settings.moving).chain
-    chain = ancestry(settings.initial)
-    return Placement([node for node in chain if node not in applied and not node.GetAttribute(KEEPS_PARENTS)])
 
 
 def _of_voxels(node: slicer.vtkMRMLNode, segments: tuple[str, ...] | None, scan: slicer.vtkMRMLNode) -> Fingerprint:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import slicer
-import vtk
 
 from ..errors import InputError
 from ..geometry import Transform
@@ -14,7 +13,7 @@ from ..progress import Progress
 from ..worker.client import Worker, WorkerError
 from ..worker.messages import Finished, Output, Request, Stage
 from .display import LUNG_WINDOW_HU, show_as, show_as_jacobian
-from .fingerprints import KEEPS_PARENTS, fingerprints, initial_placement
+from .fingerprints import fingerprints
 from .placement import CARRIES, Placement
 from .reading import local_mask, local_volume, placed_mask, placed_scan, sampled_transform
 from .results import ROLE, ResultNodes, put_in_folder
@@ -73,7 +72,7 @@ def _compute(
     yield
     record["inputs"] = fingerprints(settings)  # first, so that any later edit makes the result stale
     if (parents := Placement.of(settings.moving, settings.moving)).chain:
-        nodes["with_parents"] = _copy_of(parents)
+        nodes["with_parents"] = parents.copy()
     yield
     worker.submit((yield from _request(settings)))
     try:
@@ -104,23 +103,11 @@ def _request(settings: Settings) -> Steps[Request]:
             yield
             options[f"{side}_mask"] = yield from placed_mask(local_mask(mask, segments), Placement.of(mask, scan))
     if settings.initial:
-        name = settings.initial.GetName()
-        options["initial"] = yield from sampled_transform(initial_placement(settings), fixed.grid, name)
+        start = Placement.initial(settings.initial, settings.moving)
+        options["initial"] = yield from sampled_transform(start, fixed.grid, settings.initial.GetName())
     if settings.weights:
         options["weights"] = Path(settings.weights)
     return Request(fixed, moving, options, settings.outputs)
-
-
-def _copy_of(parents: Placement) -> slicer.vtkMRMLTransformNode:
-    node, linear = slicer.vtkMRMLTransformNode(), vtk.vtkTransform()
-    if node.IsGeneralTransformLinear(parents.to_world, linear):
-        node.SetMatrixTransformToParent(linear.GetMatrix())
-    else:
-        copy = vtk.vtkGeneralTransform()
-        node.DeepCopyTransform(copy, parents.to_world.GetInverse())
-        node.SetAndObserveTransformFromParent(copy)
-    node.SetAttribute(KEEPS_PARENTS, "1")
-    return node
 
 
 def _add_to_scene(settings: Settings, nodes: Nodes, record: dict[str, Any]) -> ResultNodes:
@@ -141,9 +128,9 @@ def _add_to_scene(settings: Settings, nodes: Nodes, record: dict[str, Any]) -> R
         _link_and_style(result, settings)
         result.refresh()
     except BaseException:
+        hierarchy.RemoveItem(folder)
         for node in set(scene.GetNodes()) - before:
             scene.RemoveNode(node)
-        hierarchy.RemoveItem(folder)
         raise
     return result
 

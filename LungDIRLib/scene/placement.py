@@ -10,6 +10,7 @@ from . import RAS_TO_LPS
 
 CARRIES = "LungDIR.Carries"
 """The reference from a result's transform to the scan that it moves."""
+_REPEATS = "LungDIR.Repeats"
 
 
 def ancestry(transform: slicer.vtkMRMLTransformNode | None) -> list[slicer.vtkMRMLTransformNode]:
@@ -38,6 +39,34 @@ class Placement:
         Results that move `scan` are left out. Users put things under them to look, and they must not count twice.
         """
         return cls([parent for parent in ancestry(node.GetParentTransformNode()) if not carries(parent, scan)])
+
+    @classmethod
+    def initial(cls, transform: slicer.vtkMRMLTransformNode, moving: slicer.vtkMRMLVolumeNode) -> "Placement":
+        """An initial transform, without whatever of it has already moved the moving scan."""
+        applied = cls.of(moving, moving)._originals()
+        return cls([node for node in ancestry(transform) if cls([node])._originals().isdisjoint(applied)])
+
+    def copy(self) -> slicer.vtkMRMLTransformNode:
+        """The whole chain as one new node."""
+        node, linear = slicer.vtkMRMLTransformNode(), vtk.vtkTransform()
+        if node.IsGeneralTransformLinear(self.to_world, linear):
+            node.SetMatrixTransformToParent(linear.GetMatrix())
+        else:
+            from_world = vtk.vtkGeneralTransform()
+            node.DeepCopyTransform(from_world, self.to_world.GetInverse())
+            node.SetAndObserveTransformFromParent(from_world)
+        for original in self._originals():
+            node.AddNodeReferenceID(_REPEATS, original)
+        return node
+
+    def _originals(self) -> set[str]:
+        """The IDs of the chain's nodes, and of those that they are copies of."""
+        repeated = (
+            node.GetNthNodeReferenceID(_REPEATS, n)
+            for node in self.chain
+            for n in range(node.GetNumberOfNodeReferences(_REPEATS))
+        )
+        return {*(node.GetID() for node in self.chain), *repeated}
 
     @property
     def matrix(self) -> Array | None:

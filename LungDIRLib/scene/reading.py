@@ -134,13 +134,10 @@ def sampled_transform(placement: Placement, over: Grid, name: str) -> Steps[Tran
 
 
 def stored_transform(node: slicer.vtkMRMLTransformNode) -> Transform:
-    """Undoes `transform_node`. A reopened field is cubic in Slicer, and this is the linear one that was checked."""
+    """Undoes `transform_node`."""
     if (matrix := Placement([node]).matrix) is not None:
         return Transform.from_matrix(np.linalg.inv(matrix))
-    parts = vtk.vtkCollection()
-    slicer.vtkMRMLTransformNode.FlattenGeneralTransform(parts, node.GetTransformFromParent())
-    field, *rest = (parts.GetItemAsObject(n) for n in range(parts.GetNumberOfItems()))
-    field.Update()
+    field, *rest = transform_parts(node)
     if not field.IsA("vtkOrientedGridTransform") or field.GetInverseFlag() or len(rest) != 1:
         raise InputError(f"{node.GetName()} has been edited.")
     flip, image = RAS_TO_LPS[:3, :3], field.GetDisplacementGrid()
@@ -149,6 +146,16 @@ def stored_transform(node: slicer.vtkMRMLTransformNode) -> Transform:
     grid = Grid.create(image.GetDimensions(), spacing=image.GetSpacing(), origin=origin, direction=direction)
     rigid = RAS_TO_LPS @ slicer.util.arrayFromVTKMatrix(rest[0].GetMatrix()) @ RAS_TO_LPS
     return Transform(rigid, voxels(image) * flip.diagonal().astype(np.float32)[:, None, None, None], grid)
+
+
+def transform_parts(node: slicer.vtkMRMLTransformNode) -> list[vtk.vtkAbstractTransform]:
+    """From the parent, in the order in which they act."""
+    collection = vtk.vtkCollection()
+    slicer.vtkMRMLTransformNode.FlattenGeneralTransform(collection, node.GetTransformFromParent())
+    parts = list(collection)
+    for part in parts:
+        part.Update()
+    return parts
 
 
 def landmarks_from_node(node: slicer.vtkMRMLMarkupsNode, scan: slicer.vtkMRMLVolumeNode) -> Landmarks:

@@ -13,7 +13,7 @@ from ..quality.landmarks import LandmarkErrors, LandmarkPairs, landmark_errors, 
 from ..quality.verdict import Check, Verdict
 from .fingerprints import difference, fingerprints
 from .placement import Placement, ancestry, carries
-from .reading import landmarks_from_node, local_volume, stored_transform
+from .reading import landmarks_from_node, local_volume, stored_transform, transform_parts
 from .settings import Settings, read_json, refer
 from .writing import fill_table
 
@@ -107,10 +107,14 @@ class ResultNodes:
         if (settings.fixed_landmarks or settings.moving_landmarks) and self.stale:
             raise InputError("Landmarks are not measured on a stale result.")
         pairs = paired_landmarks(settings)
-        return pairs and landmark_errors(pairs, self.fixed_to_moving)
+        return landmark_errors(pairs, self.fixed_to_moving) if pairs else None
 
     def refresh(self) -> None:
         """Bring the tables and the STALE mark up to date."""
+        for node in filter(None, (self.transform, self.inverse)):
+            for part in transform_parts(node):
+                if part.IsA("vtkOrientedGridTransform") and not part.GetInverseFlag():
+                    part.SetInterpolationModeToLinear()  # as it was checked; Slicer reopens every field as cubic
         self._fill_tables()
         prefix, (hierarchy, folder) = _STALE if self.stale else "", self._folder()
         for node in self.nodes:
@@ -163,7 +167,7 @@ def paired_landmarks(settings: Settings) -> LandmarkPairs | None:
     fixed, moving = settings.fixed_landmarks, settings.moving_landmarks
     if not (fixed or moving):
         return None
-    if fixed is moving:
+    if fixed and fixed is moving:
         raise InputError(f"{fixed.GetName()} is chosen as both the fixed and the moving landmarks.")
     return pair_landmarks(
         fixed and landmarks_from_node(fixed, settings.fixed),

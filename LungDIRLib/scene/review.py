@@ -16,6 +16,7 @@ from .writing import grid_transform, volume_node
 
 MODES = ("overlay", "checkerboard", "difference", "flicker", "jacobian", "arrows")
 _SQUARE_MM = 40
+_SQUARE_LIFT_HU = 70  # or a good result would show no squares at all
 _DIFFERENCE_HU = 500
 _JACOBIAN_OPACITY = 0.6
 _VIEW_STATE = ("BackgroundVolumeID", "ForegroundVolumeID", "ForegroundOpacity", "Compositing")
@@ -52,6 +53,7 @@ class Review:
             self._add_arrows()
         for view in self._composites():
             _set_view(view, [back.GetID(), front and front.GetID(), opacity, compositing])
+        self._update_legends()
 
     def flick(self) -> None:
         for view in self._composites():
@@ -63,6 +65,12 @@ class Review:
         for view, state in self._views.items():
             layers = [node_id if node_id and self._scene.GetNodeByID(node_id) else None for node_id in state[:2]]
             _set_view(view, [*layers, *state[2:]])
+        self._update_legends()
+
+    def _update_legends(self) -> None:
+        """By themselves they follow only the layers that a user picks in a view's controller."""
+        for legend in slicer.util.getNodesByClass("vtkMRMLColorLegendDisplayNode", self._scene):
+            legend.Modified()
 
     def _composites(self) -> list[slicer.vtkMRMLSliceCompositeNode]:
         return list(slicer.util.getNodesByClass("vtkMRMLSliceCompositeNode", self._scene))
@@ -112,7 +120,7 @@ class Review:
 
     def _remove_scratch(self) -> None:
         while self._scratch:
-            if self._scene.IsNodePresent(node := self._scratch.pop()):
+            if self._scene.IsNodePresent(node := self._scratch.pop(0)):  # volumes first, or views replace their display
                 self._scene.RemoveNode(node)
 
 
@@ -134,5 +142,8 @@ def _mixed(fixed: Volume, other: Volume, mode: str) -> Steps[Volume]:
     for index, layer in enumerate(z % 2):
         yield
         here, there = (volume.array[:, :, index].clip(AIR_HU, 3000).astype(np.int16) for volume in (fixed, other))
-        array[:, :, index] = there - here if mode == "difference" else np.where(squares == layer, here, there)
+        if mode == "difference":
+            array[:, :, index] = there - here
+        else:
+            array[:, :, index] = np.where(squares == layer, here, there + _SQUARE_LIFT_HU)
     return replace(fixed, array=array, name=mode)

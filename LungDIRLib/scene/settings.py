@@ -15,16 +15,18 @@ NODE_FIELDS = ("fixed", "moving", "fixed_mask", "moving_mask", "initial", "fixed
 
 @dataclass(frozen=True)
 class Settings:
-    fixed: slicer.vtkMRMLScalarVolumeNode | None = None
-    moving: slicer.vtkMRMLScalarVolumeNode | None = None
-    fixed_mask: slicer.vtkMRMLNode | None = None
+    """Any node may be None: not chosen yet, or deleted since."""
+
+    fixed: slicer.vtkMRMLScalarVolumeNode = None
+    moving: slicer.vtkMRMLScalarVolumeNode = None
+    fixed_mask: slicer.vtkMRMLNode = None
     """A label map, or a segmentation of which `fixed_segments` are used."""
-    moving_mask: slicer.vtkMRMLNode | None = None
+    moving_mask: slicer.vtkMRMLNode = None
     fixed_segments: tuple[str, ...] = ()
     moving_segments: tuple[str, ...] = ()
-    initial: slicer.vtkMRMLTransformNode | None = None
-    fixed_landmarks: slicer.vtkMRMLMarkupsNode | None = None
-    moving_landmarks: slicer.vtkMRMLMarkupsNode | None = None
+    initial: slicer.vtkMRMLTransformNode = None
+    fixed_landmarks: slicer.vtkMRMLMarkupsNode = None
+    moving_landmarks: slicer.vtkMRMLMarkupsNode = None
     method: str = "auto"
     device: str = "auto"
     weights: str = ""

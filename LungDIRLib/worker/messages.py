@@ -65,7 +65,7 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         order = "F" if value.flags.f_contiguous else "C"
         memory = np.ascontiguousarray(value.T if order == "F" else value)
-        return _array, (pickle.PickleBuffer(memory), value.dtype.str, value.shape, order)
+        return _array, (pickle.PickleBuffer(memory.data), value.dtype.str, value.shape, order)
 
 
 def _array(memory: bytearray, dtype: str, shape: tuple[int, ...], order: Any) -> Array:

@@ -6,36 +6,13 @@ import SimpleITK as sitk
 import slicer
 from helpers import bump_transform, distances, random_grid, random_rigid
 from numpy.testing import assert_allclose
+from standins.nodes import add, add_transform, fiducials, load, read_by_slicer, segmentation, through_slicer
 
 from LungDIRLib import InputError
 from LungDIRLib.geometry import Transform, apply_matrix, rigid_matrix
-from LungDIRLib.io.itk import transform_to_itk, volume_to_itk
+from LungDIRLib.io.itk import transform_to_itk
 from LungDIRLib.io.landmarks import read_landmarks
 from LungDIRLib.scene.writing import transform_node
-
-FLIP = np.array([-1, -1, 1])
-
-
-def read_by_slicer(scene, kind, path):
-    node = scene.AddNewNodeByClass(kind, path.stem)
-    node.AddDefaultStorageNode(str(path))
-    assert node.GetStorageNode().ReadData(node)
-    return node
-
-
-def load(scene, scan, folder):
-    sitk.WriteImage(volume_to_itk(scan), folder / f"{scan.name}.nrrd")
-    return read_by_slicer(scene, "vtkMRMLScalarVolumeNode", folder / f"{scan.name}.nrrd")
-
-
-def fiducials(scene, points):
-    node = scene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode")
-    slicer.util.updateMarkupsControlPointsFromArray(node, points * FLIP)
-    return node
-
-
-def through_slicer(transform, points):
-    return np.array([transform.TransformDoublePoint(point) for point in points * FLIP]) * FLIP
 
 
 def test_two_volume_nodes_give_a_transform_a_jacobian_and_a_table(logic, scene, phantom, scans, tmp_path):
@@ -89,16 +66,64 @@ def test_landmarks_saved_by_slicer_are_read(name, storage, scene, tmp_path):
     assert landmarks.points.tolist() == [[1.5, -2, 3], [4, 5, 6]] and landmarks.labels[1] == 'a, "b"'
 
 
-def test_bad_nodes_are_refused_and_leave_the_scene_alone(logic, scene, scans, tmp_path):
-    fixed, empty = load(scene, scans[0], tmp_path), scene.AddNewNodeByClass("vtkMRMLScalarVolumeNode", "blank")
-    bent = load(scene, scans[1], tmp_path)
-    bent.SetAndObserveTransformNodeID(scene.AddNode(transform_node(bump_transform(random_grid(0), 0))).GetID())
+def test_bad_nodes_are_refused_and_leave_the_scene_alone(logic, scene, scans):
+    fixed, moving = (add(scene, scan) for scan in scans)
+    empty = scene.AddNewNodeByClass("vtkMRMLScalarVolumeNode", "blank")
+    offset = add(scene, replace(scans[1], array=scans[1].array + 1024, name="raw"))
+    contours = segmentation(scene, fixed, nothing=np.zeros(scans[0].grid.shape))
+    mirror, points = add_transform(scene, np.diag([-1.0, 1, 1, 1])), fiducials(scene, np.zeros((2, 3)))
+    fewer = fiducials(scene, np.zeros((1, 3)))
     count = scene.GetNumberOfNodes()
-    for moving, message in (
-        (empty, "blank: the volume is empty"),
-        (None, "volume node is needed"),
-        (bent, "non-linear"),
+    for other, options, message in (
+        (empty, {}, "blank: the volume is empty"),
+        (None, {}, "volume node is needed"),
+        (fixed, {}, "both the fixed and the moving volume"),
+        (offset, {}, "raw: the values are not Hounsfield units"),
+        (moving, {"fixedMask": contours}, "contours: choose the segments"),
+        (moving, {"fixedMask": contours, "fixedSegments": ["nothing"]}, "contours: the mask is empty"),
+        (moving, {"fixedMask": contours, "fixedSegments": ["lung"]}, "no segment with the ID 'lung'"),
+        (moving, {"initial": mirror}, "mirrors"),
+        (moving, {"outputs": ["dose"]}, "Unknown output 'dose'"),
+        (moving, {"device": "abacus"}, "Unknown device"),
+        (moving, {"fixedLandmarks": points, "movingLandmarks": points}, "both the fixed and the moving landmarks"),
+        (moving, {"fixedLandmarks": points, "movingLandmarks": fewer}, "has 2 points and .* has 1"),
     ):
         with pytest.raises(InputError, match=message):
-            logic.register(fixed, moving)
+            logic.register(fixed, other, **options)
     assert scene.GetNumberOfNodes() == count
+
+
+def test_the_worker_gives_what_the_library_gives_in_one_folder(logic, scene, scans, registration):
+    stages = []
+    result = logic.register(*(add(scene, scan) for scan in scans), device="cpu", progress=lambda *s: stages.append(s))
+    assert_allclose(result.fixed_to_moving.displacement, registration.fixed_to_moving.displacement, atol=0.02)
+    assert_allclose(slicer.util.arrayFromVolume(result.jacobian).T, registration.jacobian().array, atol=0.02)
+    assert np.abs(slicer.util.arrayFromVolume(result.warped).T - registration.warped().array).mean() < 0.1
+    assert result.verdict.figures == pytest.approx(registration.verdict.figures, abs=0.01)
+    names, done = zip(*stages, strict=True)
+    assert "Finding the lungs" in names and list(done) == sorted(done) and done[-1] == 1
+
+    hierarchy = scene.GetSubjectHierarchyNode()
+    (folder,) = {hierarchy.GetItemParent(hierarchy.GetItemByDataNode(node)) for node in result.nodes}
+    assert len(result.nodes) == hierarchy.GetNumberOfItemChildren(folder) == 4
+    assert hierarchy.GetItemName(folder) == "LungDIR: phantom-inhale to phantom-exhale"
+
+
+def test_every_output_is_optional(logic, scene, scans):
+    result = logic.register(*(add(scene, scan) for scan in scans), method="rigid", outputs=())
+    assert result.nodes == [result.transform] and result.transform.IsLinear() and not result.stale
+
+
+def test_a_failure_while_adding_nodes_takes_them_out_again(logic, scene, scans, monkeypatch):
+    fixed, moving = (add(scene, scan) for scan in scans)
+    hierarchy = scene.GetSubjectHierarchyNode()
+    before = set(scene.GetNodes()), hierarchy.GetNumberOfItems()
+    monkeypatch.setattr("LungDIRLib.scene.job.show_as_jacobian", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        logic.register(fixed, moving, method="rigid")
+    assert (set(scene.GetNodes()), hierarchy.GetNumberOfItems()) == before
+
+
+def test_the_self_test_passes(module, scene):
+    module.LungDIRTest().runTest()
+    assert [result.verdict.passed for result in module.ResultNodes.all_in(scene)] == [True]

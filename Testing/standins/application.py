@@ -68,7 +68,11 @@ def install(settings_folder):
     _module("slicer.ScriptedLoadableModule", **{base.__name__: base for base in bases})
     _module("slicer.i18n", tr=lambda text: text, translate=QCoreApplication.translate)
     signals, samples = App(), {}
-    register = lambda *, sampleName, **source: samples.update({sampleName: source})  # noqa: E731
+
+    def register(*, category, sampleName, uris, fileNames, thumbnailFileName, customDownloader):
+        assert len(uris) == len(fileNames) and Path(thumbnailFileName).is_file()
+        samples[sampleName] = customDownloader
+
     _module("SampleData", SampleDataLogic=types.SimpleNamespace(registerCustomSampleDataSource=register), added=samples)
     slicer.modules = types.SimpleNamespace()
     slicer.app = types.SimpleNamespace(

@@ -5,7 +5,7 @@ import tempfile
 from PIL import Image, ImageDraw, ImageFont
 
 from . import application
-from .views import SliceView
+from .views import RenderedView
 
 IMAGES = application.CHECKOUT / "docs" / "images"
 TILES = {
@@ -26,7 +26,7 @@ def picture(window, height):
 
 def main(folder):
     application.install(folder)
-    view = SliceView(application.new_scene(folder), (500, 360), width_mm=460)
+    view = RenderedView(application.new_scene(folder))
     window = application.Window(application.load_module())
     ui = window.ui
     window.widget.logic.loadPhantom()

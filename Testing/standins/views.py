@@ -30,40 +30,43 @@ class SliceView:
         blend.Update()
         return _pixels(blend.GetOutputDataObject(0))
 
-    def render(self):
-        """With legends and arrows. Needs OSMesa."""
-        mapper, actor, renderer, window = (
-            vtk.vtkImageMapper(),
-            vtk.vtkActor2D(),
-            vtk.vtkRenderer(),
-            vtk.vtkRenderWindow(),
-        )
-        mapper.SetInputConnection(self.logic.GetImageDataConnection())
-        mapper.SetColorWindow(255)
-        mapper.SetColorLevel(127.5)
-        actor.SetMapper(mapper)
+
+class RenderedView(SliceView):
+    """With legends and arrows. Needs OSMesa, and must be made before the nodes that it is to show."""
+
+    def __init__(self, scene, size=(500, 360), width_mm=460):
+        super().__init__(scene, size, width_mm=width_mm)
+        self.mapper, actor, renderer = vtk.vtkImageMapper(), vtk.vtkActor2D(), vtk.vtkRenderer()
+        self.mapper.SetColorWindow(255)
+        self.mapper.SetColorLevel(127.5)
+        actor.SetMapper(self.mapper)
         renderer.AddViewProp(actor)
-        window.SetOffScreenRendering(True)
-        window.SetSize(*self.size)
-        window.AddRenderer(renderer)
-        interactor = vtk.vtkGenericRenderWindowInteractor()
-        interactor.SetRenderWindow(window)
+        self.window, self.interactor = vtk.vtkRenderWindow(), vtk.vtkGenericRenderWindowInteractor()
+        self.window.SetOffScreenRendering(True)
+        self.window.SetSize(*size)
+        self.window.AddRenderer(renderer)
+        self.interactor.SetRenderWindow(self.window)
         factory = slicer.vtkMRMLSliceViewDisplayableManagerFactory.GetInstance()
-        factory.SetMRMLApplicationLogic(self.logic.GetMRMLApplicationLogic())
+        factory.SetMRMLApplicationLogic(scene.application)
         for name in _MANAGERS:
             if not factory.IsDisplayableManagerRegistered(name):
                 factory.RegisterDisplayableManager(name)
-        group = factory.InstantiateDisplayableManagers(renderer)
-        group.SetMRMLDisplayableNode(self.node)
-        self.node.Modified()
-        window.Render()
+        self.managers = factory.InstantiateDisplayableManagers(renderer)
+        self.managers.SetMRMLDisplayableNode(self.node)
+
+    def render(self):
+        self.mapper.SetInputConnection(self.logic.GetImageDataConnection())
+        self.window.Render()
         grabber = vtk.vtkWindowToImageFilter()
-        grabber.SetInput(window)
+        grabber.SetInput(self.window)
         grabber.Update()
-        group.SetMRMLDisplayableNode(None)
         return _pixels(grabber.GetOutput())
+
+    def close(self):
+        self.managers.SetMRMLDisplayableNode(None)
 
 
 def _pixels(image):
     width, height, _ = image.GetDimensions()
-    return vtk_to_numpy(image.GetPointData().GetScalars()).reshape(height, width, -1)[::-1, :, :3].copy()
+    pixels = vtk_to_numpy(image.GetPointData().GetScalars()).reshape(height, width, -1)[::-1]
+    return pixels[..., :3] * pixels[..., 3:].all(-1, keepdims=True)  # black where it is transparent

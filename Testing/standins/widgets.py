@@ -63,10 +63,11 @@ class qMRMLNodeComboBox(QWidget):
             node.AddObserver("ModifiedEvent", self.relist)
         wanted = self.attributes.items()
         listed = [n for n in typed if not n.GetHideFromEditors() and all(n.GetAttribute(k) == v for k, v in wanted)]
-        self.nodes = [None, *listed]
+        row, self.nodes = self.nodes.index(self.current), [None, *listed]
         self.box.clear()
         self.box.addItems([self.noneDisplay, *(node.GetName() for node in listed)])
-        self.setCurrentNode(self.current)
+        # Like any combo box, it moves on to a neighbour when its item goes.
+        self.setCurrentNode(self.current if self.current in self.nodes else self.nodes[min(row, len(listed))])
 
     def currentNode(self):
         return self.current
@@ -123,8 +124,8 @@ class ctkCollapsibleButton(QWidget):
 
     def __init__(self, parent):
         super().__init__(parent)
-        self.header = QToolButton(self, checkable=True, toolButtonStyle=Qt.ToolButtonTextBesideIcon)
-        self.header.toggled.connect(self.fold)
+        self.header = QToolButton(self, toolButtonStyle=Qt.ToolButtonTextBesideIcon)
+        self.header.clicked.connect(lambda: self.fold(not self.collapsed))
         self.setContentsMargins(0, self._HEADER, 0, 0)
         self.fold(False)
 
@@ -136,7 +137,7 @@ class ctkCollapsibleButton(QWidget):
         self.header.setGeometry(0, 0, self.width(), self._HEADER)
 
     text = Property(str, lambda self: self.header.text(), lambda self, text: self.header.setText(text))
-    collapsed = Property(bool, lambda self: self.header.isChecked(), lambda self, on: self.header.setChecked(on))
+    collapsed = Property(bool, lambda self: self.header.arrowType() == Qt.RightArrow, fold)
 
 
 class ctkPathLineEdit(QWidget):

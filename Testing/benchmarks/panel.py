@@ -1,0 +1,63 @@
+"""Time the Slicer panel on breathing-large, under the tests' stand-in for Qt.
+
+From Testing/: python -m benchmarks.panel [ROUNDS]. LUNGDIR_TEST_DATA names the data.
+"""
+
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from standins import application
+from standins.nodes import read_by_slicer
+
+import LungDIRLib
+from LungDIRLib.scene.results import ResultNodes
+
+from .cases import Case
+
+
+def seconds(action):
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def main(folder, rounds):
+    case = Case(Path(os.environ["LUNGDIR_TEST_DATA"]) / "cases" / "breathing-large")
+    application.install(folder)
+    scene = application.new_scene(folder)
+    window = application.Window(application.load_module())
+    ui, images = window.ui, case.images()
+    for selector, path in zip((ui.fixedSelector, ui.movingSelector), case.paths(), strict=True):
+        window.choose(selector, read_by_slicer(scene, "vtkMRMLScalarVolumeNode", path))
+
+    library, panel = [], []
+    for _ in range(1 + rounds):  # in turn, so that both meet the same machine; the first round warms them
+        library.append(seconds(lambda: LungDIRLib.register(*images)))
+        panel.append(seconds(window.register))
+        window.settle()
+    assert [len(result.nodes) for result in ResultNodes.all_in(scene)] == [4] * (1 + rounds), ui.statusLabel.text
+    library, panel = median(library[1:]), median(panel[1:])
+    print(f"LungDIRLib.register, on images in memory: {library:.2f} s (median of {rounds})")
+    print(f"Click to nodes, with all outputs: {panel:.2f} s, or {panel / library:.2f} times as long")
+    print(f"Longest hold of the event loop while registering: {window.longest_hold_s:.3f} s")
+
+    window.longest_hold_s = 0
+    window.click(ui.beforeButton)
+    for mode in ("overlay", "checkerboard", "difference", "flicker", "jacobian", "arrows"):
+        window.click(getattr(ui, f"{mode}Button"))
+        window.settle()
+    print(f"Longest hold while reviewing, without drawing: {window.longest_hold_s:.3f} s")
+
+    window.click(ui.registerButton)
+    window.wait_until(lambda: ui.progressBar.value > 25)
+    print(f"Cancel, until the worker is gone: {seconds(lambda: window.click(ui.cancelButton)):.3f} s")
+    window.widget.cleanup()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(scratch, int(sys.argv[1]) if sys.argv[1:] else 5)

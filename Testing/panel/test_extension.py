@@ -1,0 +1,127 @@
+"""Loading, installing and packaging."""
+
+import ast
+import json
+import shutil
+import subprocess
+import sys
+import types
+
+import pytest
+import slicer
+from standins.application import CHECKOUT
+from standins.nodes import add
+
+from LungDIRLib.scene import packages
+
+RUN_FROM = """
+import sys
+from pathlib import Path
+
+testing, folder, root = sys.argv[1:]
+sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr(finder).lower()]
+sys.path[:0] = [testing, folder]
+from standins import application
+
+application.install(".")
+application.new_scene(".")
+module = application.load_module(folder)
+assert Path(module.LungDIRLib.__file__).parents[1] == Path(root)
+window = application.Window(module)
+module.LungDIRTest().runTest()
+window.settle()
+assert window.ui.resultSection.visible
+assert "torch" not in sys.modules
+window.widget.cleanup()
+"""
+
+
+def run(*command, cwd):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
+    return done.stdout
+
+
+def files_in(folder):
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    copy = tmp_path / "Slicer LungDIR ü"
+    for folder in ("LungDIR", "LungDIRLib", "Resources"):
+        shutil.copytree(CHECKOUT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+    shutil.copy(CHECKOUT / "CMakeLists.txt", copy)
+    return copy
+
+
+def test_a_checkout_runs_without_torch_in_slicers_process(checkout, tmp_path):
+    said = run(sys.executable, "-I", "-c", RUN_FROM, CHECKOUT / "Testing", checkout / "LungDIR", checkout, cwd=tmp_path)
+    assert "Test passed" in said
+
+
+@pytest.mark.skipif(not (shutil.which("cmake") and shutil.which("make") and shutil.which("c++")), reason="needs CMake")
+def test_cmake_installs_every_file_and_the_installed_layout_runs(checkout, tmp_path):
+    (checkout / "LungDIRLib" / "geometry" / "more.safetensors").touch()
+    shipped = {name.removeprefix("LungDIR/") for name in files_in(checkout)} - {"CMakeLists.txt"}
+    (checkout / "LungDIRLib" / "__pycache__").mkdir()
+    (checkout / "LungDIRLib" / "__pycache__" / "api.pyc").touch()
+    build, modules = tmp_path / "build", tmp_path / "installed" / "qt-scripted-modules"
+    run("cmake", "-S", checkout, "-B", build, f"-DSlicer_DIR={CHECKOUT / 'Testing' / 'standins'}", cwd=tmp_path)
+    run("cmake", "--install", build, "--prefix", modules.parent, cwd=tmp_path)
+    assert files_in(modules) == shipped
+    assert "py_LungDIR.py" in run("ctest", "-N", cwd=build)
+
+    extension = dict(line.split("=", 1) for line in (build / "extension.txt").read_text("utf-8").splitlines())
+    entry = json.loads((CHECKOUT / f"{extension['NAME']}.json").read_text())
+    assert entry["build_dependencies"] == [extension["DEPENDS"]] and entry["scm_url"] == extension["HOMEPAGE"]
+    for picture in (extension["ICONURL"], extension["SCREENSHOTURLS"]):
+        assert (CHECKOUT / picture.removeprefix(f"{entry['scm_url']}/")).is_file()
+
+    shutil.rmtree(checkout)
+    said = run(sys.executable, "-I", "-c", RUN_FROM, CHECKOUT / "Testing", modules, modules, cwd=tmp_path)
+    assert "Test passed" in said
+
+
+def test_dropping_the_folder_on_slicer_would_find_one_module():
+    assert not (CHECKOUT / "__init__.py").exists()
+    (file,) = (CHECKOUT / "LungDIR").glob("*.py")
+    classes = {node.name: node for node in ast.parse(file.read_text("ascii")).body if isinstance(node, ast.ClassDef)}
+    assert [base.id for base in classes[file.stem].bases] == ["ScriptedLoadableModule"]
+
+
+def test_sample_data_loads_the_phantom_into_the_panel(module, window):
+    description = types.SimpleNamespace()
+    module.LungDIR(description)
+    assert description.categories == ["Registration"] and description.icon.availableSizes()
+    slicer.app.start()
+    sys.modules["SampleData"].added["BreathingPhantom"](None)
+    assert window.ui.fixedSelector.currentNode().GetName() == "phantom-exhale" and window.ui.registerButton.enabled
+    assert window.ui.movingLandmarksSelector.currentNode().GetNumberOfControlPoints() == 20
+
+
+@pytest.mark.parametrize(
+    ("torch", "private"), [((2, 13), ["safetensors"]), ((2, 2), ["safetensors", "numpy==1.26.4", "scipy==1.13.1"])]
+)
+def test_packages_are_installed_only_on_consent_and_apart(torch, private, window, scene, scans, monkeypatch):
+    installed, answers, pip = {"numpy": (2, 4)}, [True, False], []
+
+    def install_torch(askConfirmation=False, forceComputationBackend=None, torchVersionRequirement=None):
+        installed["torch"] = torch
+
+    extension = types.SimpleNamespace(PyTorchUtilsLogic=lambda: types.SimpleNamespace(installTorch=install_torch))
+    monkeypatch.setitem(sys.modules, "PyTorchUtils", extension)
+    monkeypatch.setattr(packages, "_version", lambda name: installed.get(name, ()))
+    monkeypatch.setattr(slicer.util, "confirmOkCancelDisplay", lambda text: answers.pop())
+    monkeypatch.setattr(slicer.util, "pip_install", pip.append)
+    nodes = [add(scene, scan) for scan in scans]
+    window.choose(window.ui.fixedSelector, nodes[0])
+    window.choose(window.ui.movingSelector, nodes[1])
+    window.widget.enter()
+    with pytest.raises(RuntimeError, match="installPackages"):
+        window.widget.logic.register(*nodes)
+    window.register()
+    assert "Nothing was installed" in window.ui.statusLabel.text and not pip and "torch" not in installed
+    window.register()
+    assert pip == [["--target", str(packages.private_folder()), "--upgrade", "--no-deps", *private]]
+    assert str(packages.private_folder()) not in sys.path

@@ -1,0 +1,168 @@
+"""The real .ui and panel, driven by clicks."""
+
+import os
+import signal
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import slicer
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QLabel
+from standins.nodes import add, add_transform, save_and_reopen, segmentation
+from standins.pythonqt import real
+
+from LungDIRLib.methods import METHODS
+from LungDIRLib.scene import packages
+from LungDIRLib.scene.results import ResultNodes
+from LungDIRLib.scene.settings import Settings
+
+
+@pytest.fixture
+def pair(window, scene, scans):
+    nodes = [add(scene, scan) for scan in scans]
+    window.choose(window.ui.fixedSelector, nodes[0])
+    window.choose(window.ui.movingSelector, nodes[1])
+    return nodes
+
+
+def start(window):
+    window.click(window.ui.registerButton)
+    window.wait_until(lambda: window.ui.progressBar.value > 0)
+    return packages.shared_worker().pid
+
+
+def is_gone(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return True
+    return False
+
+
+def test_register_is_disabled_with_the_reason_until_the_inputs_make_sense(window, scene, scans):
+    ui = window.ui
+
+    def reason():
+        assert ui.registerButton.enabled != ui.statusLabel.visible
+        return ui.statusLabel.text
+
+    fixed, moving = (add(scene, scan) for scan in scans)
+    assert reason() == "Choose a fixed and a moving CT."
+    assert ui.optionsSection.collapsed and not ui.resultSection.visible and ui.methodBox.count == len(METHODS)
+    window.choose(ui.fixedSelector, fixed)
+    window.choose(ui.movingSelector, fixed)
+    assert "same volume" in reason()
+    window.choose(ui.movingSelector, scene.AddNewNodeByClass("vtkMRMLScalarVolumeNode", "<h1>blank</h1>"))
+    assert reason().startswith("<h1>blank</h1>: the volume is empty")
+    window.choose(ui.movingSelector, moving)
+    assert reason() == ""
+    ui.weightsEdit.currentPath = "absent.safetensors"
+    assert "absent.safetensors does not exist" in reason()
+    ui.weightsEdit.currentPath = ""
+    window.choose(ui.fixedMaskSelector, segmentation(scene, fixed, lung=scans[0].array < -500))
+    assert "select the lung segments of contours" in reason()
+    window.choose(ui.fixedMaskSelector, None)
+    scene.RemoveNode(moving)
+    assert reason() == "Choose a fixed and a moving CT."
+
+
+def test_labels_that_show_names_never_take_them_for_markup(window):
+    labels = [label for label in window.frame.findChildren(QLabel) if label.objectName().endswith("Label")]
+    assert len(labels) == 5 and all(label.textFormat() == Qt.PlainText for label in labels)
+
+
+def test_settings_and_result_survive_saving_and_reopening(window, scene, scans, pair, tmp_path):
+    ui = window.ui
+    right = np.indices(scans[0].grid.shape)[0] < 67
+    lungs = (scans[0].array < -500) & (scans[0].array > -940)
+    contours = segmentation(scene, pair[0], right=lungs & right, bone=scans[0].array > 300, left=lungs & ~right)
+    ui.optionsSection.collapsed = False
+    window.choose(ui.fixedMaskSelector, contours)
+    window.choose(ui.initialSelector, add_transform(scene, np.eye(4)))
+    for row in (0, 2):
+        window.click_row(real(ui.fixedSegments).list, row, Qt.ControlModifier)
+    ui.methodBox.currentText = "rigid"
+    window.click(ui.warpedCheck)
+    window.register()
+    verdict = ui.verdictLabel.text
+    assert verdict.startswith("Passed all") and not ui.progressRow.visible and ui.registerButton.enabled
+    window.click(ui.overlayButton)
+    window.settle()
+
+    save_and_reopen(scene, tmp_path)
+    window.settle()
+
+    (result,) = ResultNodes.all_in(scene)
+    assert result.warped is None and result.jacobian.GetDisplayNode().GetColorNode().GetName() == "LungDIR Jacobian"
+    legend = slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(result.jacobian)
+    assert legend.GetTitleText().splitlines()[-1] == "Green: folded"
+    assert result.settings == Settings.load(window.widget.logic.getParameterNode())
+    assert ui.resultSelector.currentNode() is result.transform and ui.verdictLabel.text == verdict
+    assert ui.movingSelector.currentNode().GetName() == "phantom-inhale" and ui.initialSelector.currentNode()
+    assert ui.fixedSegments.selectedSegmentIDs() == ("right", "left") and ui.methodBox.currentText == "rigid"
+    assert not ui.warpedCheck.checked and not slicer.util.getNodes("Review*")
+
+    emptied = np.zeros_like(lungs.T, np.uint8)
+    slicer.util.updateSegmentBinaryLabelmapFromArray(emptied, result.settings.fixed_mask, "left", result.settings.fixed)
+    window.settle()
+    assert "contours has been edited" in ui.verdictLabel.text
+
+
+def test_a_failed_result_says_so_in_the_panel_and_in_every_name(window, scene, pair):
+    window.choose(window.ui.initialSelector, add_transform(scene, np.eye(4) + 30 * np.eye(4, k=3)))
+    window.ui.methodBox.currentText = "rigid"
+    window.register()
+    assert window.ui.verdictLabel.text.startswith("FAILED") and "lungs do not overlap" in window.ui.verdictLabel.text
+    assert all(node.GetName().startswith("FAILED") for node in ResultNodes.all_in(scene)[0].nodes)
+
+
+def test_bad_input_is_explained_and_the_worker_stays_warm(window, scene, scans, pair):
+    window.choose(window.ui.movingSelector, add(scene, replace(scans[1], array=scans[1].array + 1024)))
+    pid = packages.shared_worker().pid
+    window.register()
+    assert "phantom-inhale: the values are not Hounsfield units" in window.ui.statusLabel.text
+    assert pid and packages.shared_worker().pid == pid and not ResultNodes.all_in(scene)
+
+
+def test_cancel_acts_within_a_second_and_leaves_nothing(window, scene, pair):
+    before = set(scene.GetNodes())
+    pid, began = start(window), time.monotonic()
+    assert not window.ui.registerButton.enabled and window.ui.statusLabel.text
+    window.click(window.ui.cancelButton)
+    assert is_gone(pid) and time.monotonic() - began < 1
+    window.settle()
+    assert window.ui.statusLabel.text == "Cancelled." and window.ui.registerButton.enabled
+    assert set(scene.GetNodes()) == before
+
+
+def test_a_crash_is_reported_and_the_next_click_works(window, scene, pair):
+    before = set(scene.GetNodes())
+    os.kill(start(window), signal.SIGTERM)
+    window.settle()
+    assert "ended unexpectedly" in window.ui.statusLabel.text and set(scene.GetNodes()) == before
+    window.ui.methodBox.currentText = "rigid"
+    window.register()
+    assert window.ui.verdictLabel.text.startswith("Passed")
+
+
+@pytest.mark.parametrize("event", ["input deleted", "scene closed", "module unloaded"])
+def test_losing_the_inputs_stops_the_work(event, window, scene, pair):
+    pid = start(window)
+    {
+        "input deleted": lambda: scene.RemoveNode(pair[1]),
+        "scene closed": scene.Clear,
+        "module unloaded": window.widget.cleanup,
+    }[event]()
+    left = set(scene.GetNodes())
+    window.settle()
+    assert is_gone(pid) and set(scene.GetNodes()) == left
+    if event != "module unloaded":
+        assert not window.ui.progressRow.visible and window.ui.movingSelector.currentNode() is None
+    assert ("phantom-inhale is no longer in the scene" in window.ui.statusLabel.text) == (event == "input deleted")
+
+
+def test_settings_from_a_newer_version_are_refused_by_name(window):
+    window.widget.logic.getParameterNode().SetAttribute("LungDIR.FormatVersion", "2")
+    assert "saved by a newer LungDIR" in window.ui.statusLabel.text

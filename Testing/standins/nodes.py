@@ -1,0 +1,82 @@
+"""Making real nodes, and asking Slicer itself where things are."""
+
+import numpy as np
+import SimpleITK as sitk
+import slicer
+import vtk
+
+from LungDIRLib.geometry import Transform
+from LungDIRLib.io.itk import volume_to_itk
+from LungDIRLib.scene.writing import transform_node, volume_node
+
+FLIP = np.array([-1, -1, 1])
+
+
+def read_by_slicer(scene, kind, path):
+    node = scene.AddNewNodeByClass(kind, path.stem)
+    node.AddDefaultStorageNode(str(path))
+    assert node.GetStorageNode().ReadData(node)
+    return node
+
+
+def load(scene, scan, folder):
+    sitk.WriteImage(volume_to_itk(scan), folder / f"{scan.name}.nrrd")
+    return read_by_slicer(scene, "vtkMRMLScalarVolumeNode", folder / f"{scan.name}.nrrd")
+
+
+def add(scene, volume):
+    node = volume_node(volume)
+    node.SetName(volume.name)
+    return scene.AddNode(node)
+
+
+def add_transform(scene, from_parent):
+    """From a library transform or a matrix."""
+    node = transform_node(from_parent if isinstance(from_parent, Transform) else Transform.from_matrix(from_parent))
+    node.SetName(scene.GenerateUniqueName("parent"))
+    return scene.AddNode(node)
+
+
+def put_under(parent, *nodes):
+    for node in nodes:
+        node.SetAndObserveTransformNodeID(parent and parent.GetID())
+
+
+def fiducials(scene, points, labels=()):
+    node = scene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode")
+    slicer.util.updateMarkupsControlPointsFromArray(node, points * FLIP)
+    for number, label in enumerate(labels):
+        node.SetNthControlPointLabel(number, label)
+    return node
+
+
+def segmentation(scene, reference, **masks):
+    """Arrays indexed [x, y, z] on the reference volume's grid. The keywords are the segments' IDs."""
+    node = scene.AddNewNodeByClass("vtkMRMLSegmentationNode", "contours")
+    node.SetReferenceImageGeometryParameterFromVolumeNode(reference)
+    for name, mask in masks.items():
+        node.GetSegmentation().AddEmptySegment(name, name)
+        slicer.util.updateSegmentBinaryLabelmapFromArray(mask.T.astype(np.uint8), node, name, reference)
+    return node
+
+
+def through_slicer(transform, points):
+    return np.array([transform.TransformDoublePoint(point) for point in points * FLIP]) * FLIP
+
+
+def shown_at(node, points):
+    """Where Slicer shows these points of a node."""
+    to_world = vtk.vtkGeneralTransform()
+    slicer.vtkMRMLTransformNode.GetTransformBetweenNodes(node.GetParentTransformNode(), None, to_world)
+    return through_slicer(to_world, points)
+
+
+def column(table, name):
+    values = table.GetTable().GetColumnByName(name)
+    return [values.GetValue(row) for row in range(table.GetNumberOfRows())]
+
+
+def save_and_reopen(scene, folder):
+    assert scene.WriteToMRB(str(folder / "Szene ü.mrb"))
+    scene.Clear()
+    assert scene.ReadFromMRB(str(folder / "Szene ü.mrb"), True)
