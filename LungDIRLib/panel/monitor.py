@@ -9,7 +9,7 @@ import slicer
 import vtk
 
 from ..errors import InputError
-from ..scene.results import ResultNodes, forget_fields
+from ..scene.results import ResultNodes
 from ..scene.settings import NODE_FIELDS
 
 _SETTLE_MS = 100
@@ -49,9 +49,7 @@ class Monitor:
             node.RemoveObserver(tag)
         self._refreshing = True
         try:
-            if not (results := ResultNodes.all_in(self._scene)):
-                forget_fields()
-            for result in results:
+            for result in ResultNodes.all_in(self._scene):
                 with suppress(InputError):  # from a newer LungDIR; the panel says so
                     self._follow(result)
         finally:

@@ -57,7 +57,12 @@ def statistics(errors: Array) -> dict[str, float]:
 
 
 def landmark_errors(pairs: LandmarkPairs, fixed_to_moving: Transform) -> LandmarkErrors:
-    landed = (pairs.fixed, apply_matrix(fixed_to_moving.rigid, pairs.fixed), fixed_to_moving.map_points(pairs.fixed))
+    return landing_errors(pairs, fixed_to_moving.rigid, fixed_to_moving.map_points(pairs.fixed))
+
+
+def landing_errors(pairs: LandmarkPairs, rigid: Array, mapped: Array) -> LandmarkErrors:
+    """For a transform with this rigid part, which has taken the fixed points to `mapped`."""
+    landed = (pairs.fixed, apply_matrix(rigid, pairs.fixed), mapped)
     return LandmarkErrors(pairs, *(points - pairs.moving for points in landed))
 
 

@@ -83,12 +83,11 @@ def _compute(
             elif isinstance(message, Output):
                 value = message.value
                 nodes[message.role] = transform_node(value) if isinstance(value, Transform) else volume_node(value)
-                if message.role == "transform" and isinstance(value, Transform):
-                    record["landed"] = value.map_points(record["inputs"]["fixed"]["points"]).round(3).tolist()
             yield
     finally:
         if worker.busy:
             worker.stop()
+    record["landed"] = Placement([nodes["transform"]]).backward(record["inputs"]["fixed"]["points"]).round(3).tolist()
     checks = [asdict(check) for check in message.verdict.checks]
     record |= {"checks": checks, "device": message.device, "seconds": message.seconds, "warnings": message.warnings}
     yield
@@ -128,6 +127,7 @@ def _add_to_scene(settings: Settings, nodes: Nodes, record: dict[str, Any]) -> R
         _link_and_style(result, settings)
         result.refresh()
     except BaseException:
+        hierarchy.RemoveItemChildren(folder)
         hierarchy.RemoveItem(folder)
         for node in set(scene.GetNodes()) - before:
             scene.RemoveNode(node)

@@ -133,21 +133,6 @@ def sampled_transform(placement: Placement, over: Grid, name: str) -> Steps[Tran
     return Transform(np.eye(4), np.ascontiguousarray(shifts.T, np.float32).reshape(3, *grid.shape), grid)
 
 
-def stored_transform(node: slicer.vtkMRMLTransformNode) -> Transform:
-    """Undoes `transform_node`."""
-    if (matrix := Placement([node]).matrix) is not None:
-        return Transform.from_matrix(np.linalg.inv(matrix))
-    field, *rest = transform_parts(node)
-    if not field.IsA("vtkOrientedGridTransform") or field.GetInverseFlag() or len(rest) != 1:
-        raise InputError(f"{node.GetName()} has been edited.")
-    flip, image = RAS_TO_LPS[:3, :3], field.GetDisplacementGrid()
-    direction = flip @ slicer.util.arrayFromVTKMatrix(field.GetGridDirectionMatrix())[:3, :3]
-    origin = flip @ image.GetOrigin()
-    grid = Grid.create(image.GetDimensions(), spacing=image.GetSpacing(), origin=origin, direction=direction)
-    rigid = RAS_TO_LPS @ slicer.util.arrayFromVTKMatrix(rest[0].GetMatrix()) @ RAS_TO_LPS
-    return Transform(rigid, voxels(image) * flip.diagonal().astype(np.float32)[:, None, None, None], grid)
-
-
 def transform_parts(node: slicer.vtkMRMLTransformNode) -> list[vtk.vtkAbstractTransform]:
     """From the parent, in the order in which they act."""
     collection = vtk.vtkCollection()

@@ -1,19 +1,19 @@
 """A registration's nodes in the scene. All that is known of it hangs on its transform node, and is saved with that."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import slicer
 
 from ..errors import InputError
-from ..geometry import Transform, Volume
-from ..quality.landmarks import LandmarkErrors, LandmarkPairs, landmark_errors, pair_landmarks, statistics
+from ..geometry import Array, Volume
+from ..quality.landmarks import LandmarkErrors, LandmarkPairs, landing_errors, pair_landmarks, statistics
 from ..quality.verdict import Check, Verdict
+from . import RAS_TO_LPS
 from .fingerprints import difference, fingerprints
-from .placement import Placement, ancestry, carries
-from .reading import landmarks_from_node, local_volume, stored_transform, transform_parts
+from .placement import CARRIES, Placement, ancestry, carries
+from .reading import landmarks_from_node, local_volume, transform_parts
 from .settings import Settings, read_json, refer
 from .writing import fill_table
 
@@ -42,8 +42,12 @@ class ResultNodes:
 
     @classmethod
     def all_in(cls, scene: slicer.vtkMRMLScene) -> list["ResultNodes"]:
-        transforms = slicer.util.getNodesByClass("vtkMRMLTransformNode", scene)
-        return [cls(node) for node in transforms if node.GetAttribute(ROLE) == "transform"]
+        """Without users' clones of a transform, which come with its record."""
+        found: dict[tuple[str, str], ResultNodes] = {}
+        for node in slicer.util.getNodesByClass("vtkMRMLTransformNode", scene):
+            if node.GetAttribute(ROLE) == "transform":
+                found.setdefault((node.GetAttribute("LungDIR.Record"), node.GetNodeReferenceID(CARRIES)), cls(node))
+        return list(found.values())
 
     @property
     def nodes(self) -> list[slicer.vtkMRMLNode]:
@@ -61,9 +65,10 @@ class ResultNodes:
     def verdict(self) -> Verdict:
         return Verdict(tuple(Check(**check) for check in self.record["checks"]))
 
-    @property
-    def fixed_to_moving(self) -> Transform:
-        return _stored(self.transform, self.transform.GetTransformFromParent().GetMTime())
+    def fixed_to_moving(self, points: Array) -> Array:
+        """Points (n, 3) in LPS millimetres."""
+        self._keep_linear()
+        return Placement([self.transform]).backward(points)
 
     @property
     def stale(self) -> list[str]:
@@ -75,10 +80,7 @@ class ResultNodes:
         for field, now in fingerprints(settings).items():
             if change := difference(record["inputs"][field], now):
                 reasons.append(f"{getattr(settings, field).GetName()} {change}.")
-        try:
-            landed = self.fixed_to_moving.map_points(record["inputs"]["fixed"]["points"])
-        except InputError:
-            landed = np.array(np.inf)
+        landed = self.fixed_to_moving(record["inputs"]["fixed"]["points"])
         if not np.abs(landed - record["landed"]).max() < 0.01:
             reasons.append("The transform has been edited or inverted.")
         return reasons
@@ -106,15 +108,14 @@ class ResultNodes:
         settings = self.settings
         if (settings.fixed_landmarks or settings.moving_landmarks) and self.stale:
             raise InputError("Landmarks are not measured on a stale result.")
-        pairs = paired_landmarks(settings)
-        return landmark_errors(pairs, self.fixed_to_moving) if pairs else None
+        if (pairs := paired_landmarks(settings)) is None:
+            return None
+        rigid = slicer.util.arrayFromVTKMatrix(transform_parts(self.transform)[-1].GetMatrix())
+        return landing_errors(pairs, RAS_TO_LPS @ rigid @ RAS_TO_LPS, self.fixed_to_moving(pairs.fixed))
 
     def refresh(self) -> None:
         """Bring the tables and the STALE mark up to date."""
-        for node in filter(None, (self.transform, self.inverse)):
-            for part in transform_parts(node):
-                if part.IsA("vtkOrientedGridTransform") and not part.GetInverseFlag():
-                    part.SetInterpolationModeToLinear()  # as it was checked; Slicer reopens every field as cubic
+        self._keep_linear()
         self._fill_tables()
         prefix, (hierarchy, folder) = _STALE if self.stale else "", self._folder()
         for node in self.nodes:
@@ -132,6 +133,13 @@ class ResultNodes:
             refer(self.transform, role, scene.AddNode(node))
         hierarchy, folder = self._folder()
         put_in_folder(node, folder or hierarchy.GetSceneItemID())
+
+    def _keep_linear(self) -> None:
+        """The fields were checked as linear between nodes, and Slicer reopens them as cubic."""
+        for node in filter(None, (self.transform, self.inverse)):
+            for part in transform_parts(node):
+                if part.IsA("vtkOrientedGridTransform") and not part.GetInverseFlag():
+                    part.SetInterpolationModeToLinear()
 
     def _folder(self) -> tuple[slicer.vtkMRMLSubjectHierarchyNode, int]:
         """The item is 0 once the user has moved the transform out of its folder."""
@@ -181,28 +189,15 @@ def scan_extent(node: slicer.vtkMRMLScalarVolumeNode) -> Volume:
     return Volume(np.empty(0), Placement.of(node, node).grid(local_volume(node).grid), node.GetName())
 
 
-@lru_cache(maxsize=2)
-def _stored(node: slicer.vtkMRMLTransformNode, revision: int) -> Transform:
-    return stored_transform(node)
-
-
-def forget_fields() -> None:
-    """Let go of the copies that keep the tables quick."""
-    _stored.cache_clear()
-
-
 def _rows(tre: LandmarkErrors) -> dict[str, Any]:
     before = {f"before_{axis}_mm": values for axis, values in zip("xyz", tre.before.T, strict=True)}
     marks = ["outlier" if far else "" for far in tre.outliers()]
-    return {"label": tre.pairs.labels, **tre.columns(), **before, "note": marks, "paired_by": _paired_by(tre, marks)}
-
-
-def _paired_by(tre: LandmarkErrors, rows: list[str]) -> list[str]:
-    return [tre.pairs.paired_by] * len(rows)
+    pairing = [tre.pairs.paired_by] * len(marks)
+    return {"label": tre.pairs.labels, **tre.columns(), **before, "note": marks, "paired_by": pairing}
 
 
 def _summary(tre: LandmarkErrors) -> dict[str, Any]:
     stages = ["before", "after_rigid", "after"]
     figures = [statistics(getattr(tre, stage)) for stage in stages]
     columns = {name: np.array([row[name] for row in figures]) for name in figures[0]}
-    return {"stage": stages, **columns, "paired_by": _paired_by(tre, stages)}
+    return {"stage": stages, **columns}

@@ -9,10 +9,10 @@ from ..geometry import Array, Volume, apply_matrix
 from . import RAS_TO_LPS
 from .display import GREY, LUNG_WINDOW_HU, show_as
 from .placement import Placement
-from .reading import AIR_HU, local_volume, placed_scan, resampled
+from .reading import AIR_HU, local_volume, placed_scan, resampled, transform_parts
 from .results import ResultNodes
 from .steps import Steps
-from .writing import grid_transform, volume_node
+from .writing import volume_node
 
 MODES = ("overlay", "checkerboard", "difference", "flicker", "jacobian", "arrows")
 _SQUARE_MM = 40
@@ -98,11 +98,13 @@ class Review:
     def _add_arrows(self) -> None:
         """Without the rigid part, which can be so long that it hides the breath."""
         node = slicer.vtkMRMLTransformNode()
-        node.SetAndObserveTransformToParent(grid_transform(self.result.fixed_to_moving))
+        for field in transform_parts(self.result.transform)[:-1]:  # none in a rigid result
+            node.SetAndObserveTransformToParent(field)
         display = self._keep(slicer.vtkMRMLTransformDisplayNode(), "Review arrows display")
         display.SetGlyphSpacingMm(15)
         display.SetGlyphDisplayRangeMinMm(0.5)
         colours = display.GetColorMap()
+        self._scratch.append(display.GetColorNode())
         colours.RemoveAllPoints()
         colours.AddRGBPoint(0, 1, 1, 0)
         colours.AddRGBPoint(20, 1, 0.25, 0)

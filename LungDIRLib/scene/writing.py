@@ -1,5 +1,6 @@
 """To nodes, which the caller adds to a scene once all of them are made."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -29,13 +30,12 @@ def transform_node(transform: Transform) -> slicer.vtkMRMLTransformNode:
     linear = vtk.vtkTransform()
     linear.SetMatrix(rigid)
     chain.Concatenate(linear)
-    chain.Concatenate(grid_transform(transform))  # VTK applies the last one first
+    chain.Concatenate(_grid_transform(transform))  # VTK applies the last one first
     node.SetAndObserveTransformFromParent(chain)
     return node
 
 
-def grid_transform(transform: Transform) -> slicer.vtkOrientedGridTransform:
-    """The displacement alone."""
+def _grid_transform(transform: Transform) -> slicer.vtkOrientedGridTransform:
     flip, grid = RAS_TO_LPS[:3, :3], transform.grid
     vectors = vtk_image(transform.displacement)
     voxels(vectors)[0] *= -1
@@ -55,7 +55,8 @@ def vtk_image(channels: Array) -> vtk.vtkImageData:
     image.SetDimensions(channels.shape[1:])
     image.AllocateScalars(get_vtk_array_type(channels.dtype), len(channels))
     for target, channel in zip(voxels(image), channels, strict=True):
-        target[...] = channel  # several times faster than reordering all channels at once
+        for y in range(channel.shape[1]):  # a plane fits the cache, which makes reordering several times faster
+            target[:, y] = channel[:, y]
     return image
 
 
@@ -65,7 +66,12 @@ def voxels(image: vtk.vtkImageData) -> Array:
 
 
 def fill_table(node: slicer.vtkMRMLTableNode, columns: Mapping[str, Array | Sequence[str]], description: str) -> None:
+    content = [np.asarray(values).tolist() for values in columns.values()]
+    checksum = str(zlib.crc32(repr([description, content]).encode()))
+    if node.GetAttribute("LungDIR.Checksum") == checksum:  # or a saved table would count as changed again
+        return
     with slicer.util.NodeModify(node):
+        node.SetAttribute("LungDIR.Checksum", checksum)
         node.RemoveAllColumns()
         for name, values in columns.items():
             if isinstance(values, np.ndarray):

@@ -70,7 +70,10 @@ class Worker:
             )
         self.busy = not isinstance(message, Finished | Failed)
         if isinstance(message, Failed):
-            raise (InputError if message.input_at_fault else WorkerError)(message.message)
+            if message.input_at_fault:
+                raise InputError(message.message)
+            self.stop()  # a GPU may stay unusable for the rest of a process's life
+            raise WorkerError(message.message)
         return message
 
     def stop(self) -> None:

@@ -34,12 +34,13 @@ def main(folder, rounds):
     for selector, path in zip((ui.fixedSelector, ui.movingSelector), case.paths(), strict=True):
         window.choose(selector, read_by_slicer(scene, "vtkMRMLScalarVolumeNode", path))
 
+    window.register()  # before the library is imported here, so that the hold includes any import on the first click
     library, panel = [], []
-    for _ in range(1 + rounds):  # in turn, so that both meet the same machine; the first round warms them
+    for _ in range(1 + rounds):  # in turn, so that both meet the same machine; the first round warms the library
         library.append(seconds(lambda: LungDIRLib.register(*images)))
         panel.append(seconds(window.register))
         window.settle()
-    assert [len(result.nodes) for result in ResultNodes.all_in(scene)] == [4] * (1 + rounds), ui.statusLabel.text
+    assert [len(result.nodes) for result in ResultNodes.all_in(scene)] == [4] * (2 + rounds), ui.statusLabel.text
     library, panel = median(library[1:]), median(panel[1:])
     print(f"LungDIRLib.register, on images in memory: {library:.2f} s (median of {rounds})")
     print(f"Click to nodes, with all outputs: {panel:.2f} s, or {panel / library:.2f} times as long")

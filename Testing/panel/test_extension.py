@@ -28,6 +28,7 @@ application.new_scene(".")
 module = application.load_module(folder)
 assert Path(module.LungDIRLib.__file__).parents[1] == Path(root)
 window = application.Window(module)
+assert "scipy" not in sys.modules, "the panel would be slow to draw"
 module.LungDIRTest().runTest()
 window.settle()
 assert window.ui.resultSection.visible

@@ -12,6 +12,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLabel
 from standins.nodes import add, add_transform, save_and_reopen, segmentation
 from standins.pythonqt import real
+from standins.views import SliceView
 
 from LungDIRLib.methods import METHODS
 from LungDIRLib.scene import packages
@@ -88,6 +89,8 @@ def test_settings_and_result_survive_saving_and_reopening(window, scene, scans, 
     window.register()
     verdict = ui.verdictLabel.text
     assert verdict.startswith("Passed all") and not ui.progressRow.visible and ui.registerButton.enabled
+    view = SliceView(scene)
+    view.composite.SetBackgroundVolumeID(pair[0].GetID())
     window.click(ui.overlayButton)
     window.settle()
 
@@ -102,6 +105,7 @@ def test_settings_and_result_survive_saving_and_reopening(window, scene, scans, 
     assert ui.resultSelector.currentNode() is result.transform and ui.verdictLabel.text == verdict
     assert ui.movingSelector.currentNode().GetName() == "phantom-inhale" and ui.initialSelector.currentNode()
     assert ui.fixedSegments.selectedSegmentIDs() == ("right", "left") and ui.methodBox.currentText == "rigid"
+    assert view.composite.GetBackgroundVolumeID() == result.settings.fixed.GetID()
     assert not ui.warpedCheck.checked and not slicer.util.getNodes("Review*")
 
     emptied = np.zeros_like(lungs.T, np.uint8)
@@ -161,6 +165,16 @@ def test_losing_the_inputs_stops_the_work(event, window, scene, pair):
     if event != "module unloaded":
         assert not window.ui.progressRow.visible and window.ui.movingSelector.currentNode() is None
     assert ("phantom-inhale is no longer in the scene" in window.ui.statusLabel.text) == (event == "input deleted")
+
+
+def test_the_chosen_weights_and_device_reach_the_worker(window, pair, tmp_path, monkeypatch):
+    sent, weights = [], tmp_path / "mine.safetensors"
+    weights.touch()
+    monkeypatch.setattr(packages.shared_worker(), "submit", sent.append)
+    window.ui.weightsEdit.currentPath, window.ui.deviceBox.currentText = str(weights), "cpu"
+    window.click(window.ui.registerButton)
+    window.wait_until(lambda: sent)
+    assert sent[0].options == {"method": "auto", "device": "cpu", "weights": weights}
 
 
 def test_settings_from_a_newer_version_are_refused_by_name(window):

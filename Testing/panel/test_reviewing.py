@@ -67,6 +67,10 @@ def test_a_result_is_stale_while_an_input_differs(window, scene, scans):
     fixed, moving = result.settings.fixed, result.settings.moving
     shift, origin = add_transform(scene, rigid_matrix((0, 0, 0), (0, 0, 0.2))), fixed.GetOrigin()
 
+    clone = scene.AddNewNodeByClass("vtkMRMLTransformNode")
+    clone.Copy(result.transform)
+    clone.Inverse()  # which is no change to the result
+
     def paint(hu):
         slicer.util.arrayFromVolume(moving)[50, 50, 50] += hu
         slicer.util.arrayFromVolumeModified(moving)

@@ -23,6 +23,7 @@ def test_two_volume_nodes_give_a_transform_a_jacobian_and_a_table(logic, scene, 
     moving.SetAndObserveTransformNodeID(parent.GetID())
     points = phantom.landmarks()["vessel"]
     truth = apply_matrix(lift @ turn, phantom.exhale_to_inhale(points))
+    breath = distances(points, phantom.exhale_to_inhale(points))
 
     nodes = logic.register(
         fixed, moving, fixedLandmarks=fiducials(scene, points), movingLandmarks=fiducials(scene, truth)
@@ -33,6 +34,7 @@ def test_two_volume_nodes_give_a_transform_a_jacobian_and_a_table(logic, scene, 
     assert distances(through_slicer(nodes.transform.GetTransformToParent(), truth), points).mean() < 0.4
     assert distances(through_slicer(nodes.inverse.GetTransformFromParent(), truth), points).mean() < 0.4
     assert_allclose(slicer.util.arrayFromTableColumn(nodes.tre_table, "after_mm"), errors, atol=0.01)
+    assert_allclose(slicer.util.arrayFromTableColumn(nodes.tre_table, "after_rigid_mm"), breath, atol=1.5)
     jacobian, lung = slicer.util.arrayFromVolume(nodes.jacobian), np.abs(slicer.util.arrayFromVolume(fixed) + 820) < 40
     assert 1.08 < jacobian[lung].mean() < 1.2
     assert nodes.jacobian.GetOrigin() == pytest.approx(fixed.GetOrigin())
@@ -96,7 +98,8 @@ def test_bad_nodes_are_refused_and_leave_the_scene_alone(logic, scene, scans):
 def test_the_worker_gives_what_the_library_gives_in_one_folder(logic, scene, scans, registration):
     stages = []
     result = logic.register(*(add(scene, scan) for scan in scans), device="cpu", progress=lambda *s: stages.append(s))
-    assert_allclose(result.fixed_to_moving.displacement, registration.fixed_to_moving.displacement, atol=0.02)
+    points = np.random.default_rng(0).uniform(-150, 150, (2000, 3))
+    assert_allclose(result.fixed_to_moving(points), registration.fixed_to_moving.map_points(points), atol=0.02)
     assert_allclose(slicer.util.arrayFromVolume(result.jacobian).T, registration.jacobian().array, atol=0.02)
     assert np.abs(slicer.util.arrayFromVolume(result.warped).T - registration.warped().array).mean() < 0.1
     assert result.verdict.figures == pytest.approx(registration.verdict.figures, abs=0.01)

@@ -64,7 +64,7 @@ def test_slicer_agrees_with_the_library_in_both_directions_and_after_reopening(l
             ]
             print(f"reopened={reopened} {name}: {np.round(worst, 3)} mm")
             assert max(worst) < 0.1, name
-            assert distances(result.fixed_to_moving.map_points(here), there).max() < 0.02
+            assert distances(result.fixed_to_moving(here), there).max() < 0.02
 
 
 def test_non_linear_parents_are_honoured_and_inputs_are_left_alone(logic, scene, phantom, scans, tmp_path):
@@ -122,10 +122,10 @@ def test_an_initial_transform_that_is_also_the_parent_counts_once(logic, scene, 
     fixed, moving = add(scene, scans[0]), add(scene, replace(scans[1], grid=scans[1].grid.moved(TURN)))
     initial, probe = add_transform(scene, TURN), np.array([[10.0, 20, 30]])
     apart = logic.register(fixed, moving, initial=initial, method="rigid", outputs=())
-    assert apart.fixed_to_moving.map_points(probe) == pytest.approx(apply_matrix(TURN, probe))
+    assert apart.fixed_to_moving(probe) == pytest.approx(apply_matrix(TURN, probe))
     put_under(initial, moving)
     aligned = logic.register(fixed, moving, initial=initial, method="rigid", outputs=())
-    assert aligned.verdict.passed and aligned.fixed_to_moving.map_points(probe) == pytest.approx(probe)
+    assert aligned.verdict.passed and aligned.fixed_to_moving(probe) == pytest.approx(probe)
 
     put_under(aligned.transform, moving)  # which loses its parent
     assert aligned.stale[0] == "phantom-inhale has been moved."
@@ -134,7 +134,7 @@ def test_an_initial_transform_that_is_also_the_parent_counts_once(logic, scene, 
     assert not aligned.stale
     assert shown_at(moving, apply_matrix(TURN, probe)) == pytest.approx(probe)
     again = logic.register(fixed, moving, initial=initial, method="rigid", outputs=())
-    assert again.fixed_to_moving.map_points(probe) == pytest.approx(probe)
+    assert again.fixed_to_moving(probe) == pytest.approx(probe)
 
 
 @pytest.mark.parametrize("bent", [False, True])
@@ -155,7 +155,7 @@ def test_surfaces_are_read_without_converting_the_users_node(scene):
     sphere.Update()
     contours = scene.AddNewNodeByClass("vtkMRMLSegmentationNode")
     contours.SetSourceRepresentationToClosedSurface()
-    contours.AddSegmentFromClosedSurfaceRepresentation(sphere.GetOutput())
+    contours.AddSegmentFromClosedSurfaceRepresentation(sphere.GetOutput(), "lung")
     mask = local_mask(contours, contours.GetSegmentation().GetSegmentIDs())
     assert mask.array.sum() * mask.grid.voxel_ml == pytest.approx(113, rel=0.03)
     assert distances(mask.grid.to_patient(np.argwhere(mask.array).mean(0)), (-10, -20, 30)) < 0.5

@@ -14,6 +14,13 @@ from PySide6 import QtCore, QtGui, QtWidgets
 
 from . import widgets
 
+
+def _report(kind, context, message):
+    if "propagateSizeHints" not in message:  # the offscreen platform says this at every change of layout
+        print(message)
+
+
+QtCore.qInstallMessageHandler(_report)
 application = QtWidgets.QApplication.instance() or QtWidgets.QApplication([])
 application.setStyle("Fusion")
 
