@@ -33,7 +33,7 @@ class LandmarkTables:
 
     def show(self, result: ResultNodes | None) -> None:
         ui, self._tre = self._ui, None
-        note = _("Optional: choose matching points in both scans, before or after registering.")
+        note = _("Optional: matching points in the two scans chosen above, to measure their registration.")
         try:
             tre = result.landmark_errors() if result else None
         except InputError as error:

@@ -10,6 +10,7 @@ import vtk
 
 from ..errors import InputError
 from ..scene.results import ResultNodes
+from ..scene.review import restore_views
 from ..scene.settings import NODE_FIELDS
 
 _SETTLE_MS = 100
@@ -38,6 +39,7 @@ class Monitor:
         for event in (scene.NodeAddedEvent, scene.NodeRemovedEvent):
             scene.AddObserver(event, self._changed)
         scene.AddObserver(scene.EndBatchProcessEvent, self.refresh)  # at once, for scripts that open a scene
+        scene.AddObserver(scene.EndImportEvent, lambda *_event: restore_views(scene))
         self._changed()
 
     def refresh(self, *_event: object) -> None:

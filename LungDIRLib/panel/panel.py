@@ -41,7 +41,7 @@ class Panel(slicer.util.VTKObservationMixin):
         ui.cancelButton.connect("clicked()", self._on_cancel)
 
         self.addObserver(scene, scene.StartCloseEvent, self._on_scene_closing)
-        self.addObserver(scene, scene.StartSaveEvent, self._end_review)  # its nodes are not saved
+        self.addObserver(scene, scene.StartImportEvent, self._end_review)
         # Selectors change by themselves when nodes come and go, so these run before or after their own observers.
         self.addObserver(scene, scene.NodeAboutToBeRemovedEvent, self._on_node_leaving, priority=100)
         self.addObserver(scene, scene.StartBatchProcessEvent, self._detach, priority=100)
@@ -114,11 +114,15 @@ class Panel(slicer.util.VTKObservationMixin):
             refer(self._parameters, "result", transform)
             self._share_landmarks()
 
-    def _share_landmarks(self) -> None:
+    def _result_of_chosen_scans(self) -> ResultNodes | None:
         """The lists in the form belong to the scans in the form, and measure only a result of those."""
         form, result = self._form.read(), self._result
         scans = result and [result.transform.GetNodeReference(f"LungDIR.{side}") for side in ("fixed", "moving")]
-        if result and scans == [form.fixed, form.moving]:
+        return result if scans == [form.fixed, form.moving] else None
+
+    def _share_landmarks(self) -> None:
+        if result := self._result_of_chosen_scans():
+            form = self._form.read()
             result.set_landmarks(form.fixed_landmarks, form.moving_landmarks)
         self._show()
 
@@ -202,4 +206,4 @@ class Panel(slicer.util.VTKObservationMixin):
         if result:
             show_verdict(ui, result, self._icons)
         self.review.offer(result if result and not result.stale else None)
-        self._tables.show(result)
+        self._tables.show(result and self._result_of_chosen_scans())

@@ -127,10 +127,11 @@ def _add_to_scene(settings: Settings, nodes: Nodes, record: dict[str, Any]) -> R
         _link_and_style(result, settings)
         result.refresh()
     except BaseException:
-        hierarchy.RemoveItemChildren(folder)
-        hierarchy.RemoveItem(folder)
         for node in set(scene.GetNodes()) - before:
+            if item := hierarchy.GetItemByDataNode(node):
+                hierarchy.RemoveItem(item, False, False)
             scene.RemoveNode(node)
+        hierarchy.RemoveItem(folder)
         raise
     return result
 

@@ -11,6 +11,7 @@ from .display import GREY, LUNG_WINDOW_HU, show_as
 from .placement import Placement
 from .reading import AIR_HU, local_volume, placed_scan, resampled, transform_parts
 from .results import ResultNodes
+from .settings import read_json, write_json
 from .steps import Steps
 from .writing import volume_node
 
@@ -19,7 +20,6 @@ _SQUARE_MM = 40
 _SQUARE_LIFT_HU = 70  # or a good result would show no squares at all
 _DIFFERENCE_HU = 500
 _JACOBIAN_OPACITY = 0.6
-_VIEW_STATE = ("BackgroundVolumeID", "ForegroundVolumeID", "ForegroundOpacity", "Compositing")
 
 
 class Review:
@@ -30,7 +30,6 @@ class Review:
         self._scene = result.transform.GetScene()
         self._volumes: dict[str, Volume] = {}
         self._scratch: list[slicer.vtkMRMLNode] = []
-        self._views = {view: [getattr(view, f"Get{name}")() for name in _VIEW_STATE] for view in self._composites()}
 
     def show(self, mode: str, *, before: bool = False) -> Steps[None]:
         """`before` compares the fixed scan with the moving scan as it lay, and otherwise as registered."""
@@ -51,29 +50,17 @@ class Review:
             front, opacity = self.result.jacobian, _JACOBIAN_OPACITY
         elif mode == "arrows":
             self._add_arrows()
-        for view in self._composites():
-            _set_view(view, [back.GetID(), front and front.GetID(), opacity, compositing])
-        self._update_legends()
+        for view in _composites(self._scene):
+            _remember(view)
+            _set_view(view, back, front, opacity, compositing)
 
     def flick(self) -> None:
-        for view in self._composites():
+        for view in _composites(self._scene):
             view.SetForegroundOpacity(1 - round(view.GetForegroundOpacity()))
 
     def close(self) -> None:
-        """Give the views back as they were."""
         self._remove_scratch()
-        for view, state in self._views.items():
-            layers = [node_id if node_id and self._scene.GetNodeByID(node_id) else None for node_id in state[:2]]
-            _set_view(view, [*layers, *state[2:]])
-        self._update_legends()
-
-    def _update_legends(self) -> None:
-        """By themselves they follow only the layers that a user picks in a view's controller."""
-        for legend in slicer.util.getNodesByClass("vtkMRMLColorLegendDisplayNode", self._scene):
-            legend.Modified()
-
-    def _composites(self) -> list[slicer.vtkMRMLSliceCompositeNode]:
-        return list(slicer.util.getNodesByClass("vtkMRMLSliceCompositeNode", self._scene))
+        restore_views(self._scene)
 
     def _fixed(self) -> Steps[Volume]:
         if "fixed" not in self._volumes:
@@ -131,10 +118,39 @@ def jump_views(scene: slicer.vtkMRMLScene, point: Array) -> None:
         view.JumpSliceByCentering(*apply_matrix(RAS_TO_LPS, point))
 
 
-def _set_view(view: slicer.vtkMRMLSliceCompositeNode, state: list[object]) -> None:
+def restore_views(scene: slicer.vtkMRMLScene) -> None:
+    """To what they showed before a review. Also for a scene that was saved during one, without its scratch nodes."""
+    for view in _composites(scene):
+        if blend := read_json(view, "Blend"):
+            _set_view(view, view.GetNodeReference("LungDIR.back"), view.GetNodeReference("LungDIR.front"), **blend)
+            view.RemoveAttribute("LungDIR.Blend")
+
+
+def _remember(view: slicer.vtkMRMLSliceCompositeNode) -> None:
+    if not read_json(view, "Blend"):
+        view.SetNodeReferenceID("LungDIR.back", view.GetBackgroundVolumeID())
+        view.SetNodeReferenceID("LungDIR.front", view.GetForegroundVolumeID())
+        write_json(view, "Blend", {"opacity": view.GetForegroundOpacity(), "compositing": view.GetCompositing()})
+
+
+def _composites(scene: slicer.vtkMRMLScene) -> list[slicer.vtkMRMLSliceCompositeNode]:
+    return list(slicer.util.getNodesByClass("vtkMRMLSliceCompositeNode", scene))
+
+
+def _set_view(
+    view: slicer.vtkMRMLSliceCompositeNode,
+    back: slicer.vtkMRMLVolumeNode | None,
+    front: slicer.vtkMRMLVolumeNode | None,
+    opacity: float,
+    compositing: int,
+) -> None:
     with slicer.util.NodeModify(view):
-        for name, value in zip(_VIEW_STATE, state, strict=True):
-            getattr(view, f"Set{name}")(value)
+        view.SetBackgroundVolumeID(back and back.GetID())
+        view.SetForegroundVolumeID(front and front.GetID())
+        view.SetForegroundOpacity(opacity)
+        view.SetCompositing(compositing)
+    for legend in slicer.util.getNodesByClass("vtkMRMLColorLegendDisplayNode", view.GetScene()):
+        legend.Modified()  # by themselves, legends follow only the layers that a user picks in a view's controller
 
 
 def _mixed(fixed: Volume, other: Volume, mode: str) -> Steps[Volume]:

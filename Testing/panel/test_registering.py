@@ -106,6 +106,7 @@ def test_settings_and_result_survive_saving_and_reopening(window, scene, scans, 
     assert ui.movingSelector.currentNode().GetName() == "phantom-inhale" and ui.initialSelector.currentNode()
     assert ui.fixedSegments.selectedSegmentIDs() == ("right", "left") and ui.methodBox.currentText == "rigid"
     assert view.composite.GetBackgroundVolumeID() == result.settings.fixed.GetID()
+    assert view.composite.GetCompositing() == view.composite.Alpha
     assert not ui.warpedCheck.checked and not slicer.util.getNodes("Review*")
 
     emptied = np.zeros_like(lungs.T, np.uint8)

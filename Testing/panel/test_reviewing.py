@@ -61,6 +61,10 @@ def test_the_table_follows_landmarks_placed_after_registering(window, scene, sca
     window.settle()
     assert "8 pairs, by order" in ui.landmarksLabel.text and ResultNodes.all_in(scene) == [result]
 
+    window.choose(ui.movingSelector, add(scene, scans[1]))  # the table must not seem to be about this scan
+    window.choose(ui.movingLandmarksSelector, None)
+    assert not ui.pointsTable.visible and result.settings.moving_landmarks is moving
+
 
 def test_a_result_is_stale_while_an_input_differs(window, scene, scans):
     ui, result = window.ui, register(window, scene, scans)

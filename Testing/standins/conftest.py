@@ -1,0 +1,1 @@
+collect_ignore_glob = ["*"]  # no tests here, and importing these needs Qt
