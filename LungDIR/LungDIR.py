@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import qt
 import slicer
 from slicer.i18n import tr as _
 from slicer.i18n import translate
@@ -22,7 +21,6 @@ if not Path(__file__).with_name("LungDIRLib").is_dir():
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import LungDIRLib
-from LungDIRLib.panel.monitor import monitor_of
 from LungDIRLib.progress import Progress, silent
 from LungDIRLib.quality.landmarks import statistics
 from LungDIRLib.scene import packages
@@ -37,6 +35,8 @@ ICON = str(RESOURCES / "Icons" / "LungDIR.png")
 
 class LungDIR(ScriptedLoadableModule):
     def __init__(self, parent: Any) -> None:
+        import qt  # here, so that the logic can be used where there is no Qt
+
         super().__init__(parent)
         parent.title = "LungDIR"
         parent.categories = [translate("qSlicerAbstractCoreModule", "Registration")]
@@ -52,6 +52,8 @@ class LungDIR(ScriptedLoadableModule):
 
 def startUp() -> None:
     import SampleData
+
+    from LungDIRLib.panel.monitor import monitor_of
 
     monitor_of(slicer.mrmlScene)
     SampleData.SampleDataLogic.registerCustomSampleDataSource(

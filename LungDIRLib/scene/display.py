@@ -32,7 +32,7 @@ def show_as(node: slicer.vtkMRMLScalarVolumeNode, window: tuple[float, float], c
 
 def show_as_jacobian(node: slicer.vtkMRMLScalarVolumeNode, moving_name: str) -> None:
     show_as(node, _JACOBIAN_RANGE, _jacobian_colours(node.GetScene()).GetID())
-    legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(node)
+    legend = slicer.vtkMRMLColorLegendDisplayNode()
     name = textwrap.fill(moving_name, 18, max_lines=2, placeholder="...")
     legend.SetTitleText(f"Volume ratio\nRed: larger in\n{name}\nBlue: smaller\nGreen: folded")
     legend.SetNumberOfLabels(11)
@@ -41,6 +41,8 @@ def show_as_jacobian(node: slicer.vtkMRMLScalarVolumeNode, moving_name: str) -> 
     legend.SetPosition(0.97, 0.1)  # low, since the title grows upwards
     for text in (legend.GetTitleTextProperty(), legend.GetLabelTextProperty()):
         text.SetFontSize(12)
+    node.GetScene().AddNode(legend).SetAndObservePrimaryDisplayNode(node.GetDisplayNode())
+    node.AddAndObserveDisplayNodeID(legend.GetID())
     legend.SetVisibility(True)
 
 

@@ -20,8 +20,7 @@ def shared_worker() -> Worker:
 
 def private_folder() -> Path:
     """Only the worker looks here."""
-    version = f"python{sys.version_info.major}.{sys.version_info.minor}"
-    return Path(slicer.app.slicerUserSettingsFilePath).parent / "LungDIR" / version
+    return Path.home() / ".lungdir" / f"python{sys.version_info.major}.{sys.version_info.minor}"
 
 
 def torch_is_missing() -> bool:

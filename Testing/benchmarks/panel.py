@@ -27,7 +27,7 @@ def seconds(action):
 
 def main(folder, rounds):
     case = Case(Path(os.environ["LUNGDIR_TEST_DATA"]) / "cases" / "breathing-large")
-    application.install(folder)
+    application.install()
     scene = application.new_scene(folder)
     window = application.Window(application.load_module())
     ui, images = window.ui, case.images()

@@ -23,7 +23,7 @@ sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr
 sys.path[:0] = [testing, folder]
 from standins import application
 
-application.install(".")
+application.install()
 application.new_scene(".")
 module = application.load_module(folder)
 assert Path(module.LungDIRLib.__file__).parents[1] == Path(root)
@@ -95,6 +95,7 @@ def test_sample_data_loads_the_phantom_into_the_panel(module, window):
     description = types.SimpleNamespace()
     module.LungDIR(description)
     assert description.categories == ["Registration"] and description.icon.availableSizes()
+    sys.modules["SampleData"].added.clear()
     slicer.app.start()
     sys.modules["SampleData"].added["BreathingPhantom"](None)
     assert window.ui.fixedSelector.currentNode().GetName() == "phantom-exhale" and window.ui.registerButton.enabled

@@ -112,6 +112,17 @@ def test_the_worker_gives_what_the_library_gives_in_one_folder(logic, scene, sca
     assert hierarchy.GetItemName(folder) == "LungDIR: phantom-inhale to phantom-exhale"
 
 
+def test_a_label_map_reaches_the_worker_where_its_parent_puts_it(logic, scene, scans):
+    fixed, moving = (add(scene, scan) for scan in scans)
+    mask = scene.AddNewNodeByClass("vtkMRMLLabelMapVolumeNode", "lungs")
+    mask.CopyOrientation(moving)
+    slicer.util.updateVolumeFromArray(mask, (np.abs(scans[1].array.T + 800) < 150).astype(np.uint8))
+    assert logic.register(fixed, moving, movingMask=mask, method="rigid", outputs=()).verdict.passed
+    mask.SetAndObserveTransformNodeID(add_transform(scene, rigid_matrix((0, 0, 0), (0, 0, 600))).GetID())
+    with pytest.raises(InputError, match="lungs: the mask covers 0 mL of phantom-inhale"):
+        logic.register(fixed, moving, movingMask=mask)
+
+
 def test_every_output_is_optional(logic, scene, scans):
     result = logic.register(*(add(scene, scan) for scan in scans), method="rigid", outputs=())
     assert result.nodes == [result.transform] and result.transform.IsLinear() and not result.stale

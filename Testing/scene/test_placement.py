@@ -114,6 +114,9 @@ def test_a_result_is_never_applied_twice(logic, scene, phantom, scans):
         assert distances(through_slicer(again.transform.GetTransformFromParent(), points), truth).mean() < 0.4
         assert column(again.tre_table, "before_mm") == table[0]
 
+    kept = logic.register(fixed, moving, initial=first.transform, method="rigid", outputs=())
+    assert distances(kept.fixed_to_moving(points), first.fixed_to_moving(points)).mean() < 0.2
+
     put_under(again.transform, first.transform, first.warped)
     assert ["twice" in caution for caution in first.cautions] == [True, True]
 

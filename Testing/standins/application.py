@@ -56,7 +56,7 @@ def _module(name, **content):
     return module
 
 
-def install(settings_folder):
+def install():
     """Once for each process."""
     sys.modules["qt"] = qt
     bases = (
@@ -79,7 +79,6 @@ def install(settings_folder):
         connect=Proxy(signals).connect,
         start=signals.startupCompleted.emit,
         layoutManager=lambda: None,
-        slicerUserSettingsFilePath=str(Path(settings_folder) / "Slicer.ini"),
     )
 
 

@@ -10,9 +10,9 @@ from . import application
 
 
 @pytest.fixture(scope="session")
-def module(tmp_path_factory):
+def module():
     """LungDIR.py, loaded from the checkout."""
-    application.install(tmp_path_factory.mktemp("settings"))
+    application.install()
     module = application.load_module()
     yield module
     module.packages.shared_worker().stop()
@@ -23,7 +23,7 @@ def scene(module, tmp_path, monkeypatch):
     escaped = []  # Qt and VTK hand exceptions from slots and observers to this hook
     monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: escaped.append(error))
     scene = application.new_scene(tmp_path)
-    module.monitor_of(scene)  # as at the application's start
+    module.startUp()
     yield scene
     scene.Clear()
     if escaped:

@@ -25,7 +25,7 @@ def picture(window, height):
 
 
 def main(folder):
-    application.install(folder)
+    application.install()
     view = RenderedView(application.new_scene(folder))
     window = application.Window(application.load_module())
     ui = window.ui
