@@ -5,10 +5,9 @@ import torch
 from torch import Tensor
 
 from ..fields.separable import blur, gaussian, interpolate
-from ..geometry import Grid
+from ..geometry import AIR_HU, Grid
 from . import shapes
 
-AIR_HU = -1000.0
 SMALLEST_LUNG_ML = 100
 _LARGEST_MASS_ML = 150
 _NARROWEST_THORAX_MM = 160

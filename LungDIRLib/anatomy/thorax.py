@@ -9,9 +9,8 @@ from torch import Tensor
 from ..errors import InputError
 from ..fields.sampling import grid_points, sample
 from ..fields.separable import interpolate, resample_volume, shrink
-from ..geometry import Array, Grid, Volume
+from ..geometry import AIR_HU, Array, Grid, Volume
 from . import cavity, lungs, shapes
-from .lungs import AIR_HU
 
 _METAL_HU = 1200.0  # denser voxels are clamped, so that metal weighs no more than bone
 _VOXEL_MM = (2.0, 3.0)  # thin slices are averaged up to the first; thick ones interpolated down to the second

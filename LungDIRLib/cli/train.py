@@ -42,6 +42,7 @@ def add_to(add_parser: AddParser) -> None:
         metavar="N",
         help="pairs in an epoch (default: all real pairs, or 100 simulated)",
     )
+    add("--patch", type=_positive, nargs=3, metavar=("X", "Y", "Z"), help="mm of each simulated pair to train on")
     add("--learning-rate", type=float, metavar="R")
     add("--validation-patients", type=_positive, metavar="N", help="default: a seventh, those with landmarks first")
     add(
@@ -101,7 +102,7 @@ def run_mjcnn(options: argparse.Namespace) -> int:
             architecture=replace(recipe.architecture, **layers),
             preprocessing=replace(recipe.preprocessing, **sizes),
             **_given(first_scale_epochs=first, later_scale_epochs=later, joint_epochs=joint),
-            **_given(learning_rate=options.learning_rate),
+            **_given(learning_rate=options.learning_rate, patch_mm=options.patch and tuple(options.patch)),
         )
     except ValueError as error:
         raise InputError(

@@ -7,6 +7,16 @@ There is one frame, LPS patient millimetres, and one axis order: shapes, indices
 from .grid import Array, Grid, apply_matrix
 from .landmarks import Landmarks
 from .transform import Transform, best_rigid_fit, rigid_matrix
-from .volume import Volume
+from .volume import AIR_HU, Volume
 
-__all__ = ["Array", "Grid", "Landmarks", "Transform", "Volume", "apply_matrix", "best_rigid_fit", "rigid_matrix"]
+__all__ = [
+    "AIR_HU",
+    "Array",
+    "Grid",
+    "Landmarks",
+    "Transform",
+    "Volume",
+    "apply_matrix",
+    "best_rigid_fit",
+    "rigid_matrix",
+]

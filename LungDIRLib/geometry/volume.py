@@ -10,6 +10,8 @@ import numpy as np
 
 from .grid import Array, Grid
 
+AIR_HU = -1000
+
 
 @dataclass(frozen=True, eq=False)
 class Volume:

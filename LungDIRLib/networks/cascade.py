@@ -26,13 +26,21 @@ class Architecture:
     initial_width: int = 8
     residual_width: int = 16
     cost_volume: bool = False
-    """Also show each model the local correlation and its slope along each axis."""
+    """Also show each model the lung's own texture, its local correlation, and that one's slope along each axis."""
     light: bool = False
     """Warp each scale's own copy of the source, squeeze the expansion path, and stride at the finest scale."""
 
+    passes: int = 1
+    """How often each scale but the finest runs when predicting. Training always runs it once."""
+
     def __post_init__(self) -> None:
         widths = (self.initial_width, self.residual_width)
-        if self.scales not in (2, 3, 4) or self.base_model not in BASE_MODELS or not all(1 <= w <= 256 for w in widths):
+        if (
+            self.scales not in (2, 3, 4)
+            or not 1 <= self.passes <= 8
+            or self.base_model not in BASE_MODELS
+            or not all(1 <= w <= 256 for w in widths)
+        ):
             raise ValueError(f"no such architecture: {self}")
 
     @property
@@ -62,25 +70,30 @@ class Cascade(nn.Module):
 
         Each scale sees the original source, warped by the field so far, and adds its residual to that field.
         """
-        factors, light = self.architecture.factors, self.architecture.light
+        architecture, factors = self.architecture, self.architecture.factors
         padding = [amount for count in reversed(target.shape) for amount in (0, -count % factors[0])]
-        pyramid = {1: F.pad(torch.stack([target, source])[None], padding, mode="replicate")[0]}
+        pair = F.pad(torch.stack([target, source])[None], padding, mode="replicate")[0]
+        pyramid = {1: torch.stack([pair, _lung_detail(pair)], 1) if architecture.cost_volume else pair[:, None]}
         for factor in factors[-2::-1]:
             pyramid[factor] = _halved(pyramid[factor // 2])
         fields: list[Tensor] = []
+        field = None
         for factor, model in zip(factors[:scales], self.models, strict=False):
-            here, warped = pyramid[factor]
-            held_at = factor if light else 1
-            field = _resized(fields[-1], pyramid[held_at][0]) if fields else None
-            if field is not None:
-                warped = warp_by(pyramid[held_at][1], field / held_at)
-                while warped.shape != here.shape:
-                    warped = _halved(warped)
-            channels = _cost_volume(here, warped.detach()) if self.architecture.cost_volume else [here, warped]
-            with torch.autocast(target.device.type, torch.bfloat16, enabled=bfloat16):
-                residual = model(torch.stack(channels, -1).movedim(-1, 0)[None])[0]
-            residual = _resized(residual.float().contiguous() * factor, pyramid[held_at][0])
-            fields.append(residual if field is None else field + residual)
+            held_at = factor if architecture.light else 1
+            (here, there), original = pyramid[factor], pyramid[held_at][1]
+            for _ in range(architecture.passes if factor > 1 and not torch.is_grad_enabled() else 1):
+                if field is not None:
+                    field = _resized(field.detach() if architecture.cost_volume else field, original[0])
+                    there = warp_by(original, field / held_at)
+                    while there.shape != here.shape:
+                        there = _halved(there)
+                channels = _cost_volume(here, there) if architecture.cost_volume else [here[0], there[0]]
+                with torch.autocast(target.device.type, torch.bfloat16, enabled=bfloat16):
+                    residual = model(torch.stack(channels, -1).movedim(-1, 0)[None])[0]
+                residual = _resized(residual.float().contiguous() * factor, original[0])
+                field = residual if field is None else field + residual
+            assert field is not None
+            fields.append(field)
         return fields
 
     def at_full_size(self, field: Tensor, like: Tensor) -> Tensor:
@@ -91,7 +104,7 @@ class Cascade(nn.Module):
 
 def warp_by(image: Tensor, field: Tensor) -> Tensor:
     """image(x + field(x)), all in voxels."""
-    grid = Grid.create(image.shape, spacing=1)
+    grid = Grid.create(field.shape[1:], spacing=1)
     return sample(image, grid, grid_points(grid, image.device).add_(field))
 
 
@@ -106,18 +119,26 @@ def _resized(field: Tensor, like: Tensor) -> Tensor:
     return field if field.shape[1:] == like.shape else F.interpolate(field[None], like.shape, mode="trilinear")[0]
 
 
-@lru_cache(maxsize=16)
-def _window(shape: tuple[int, ...], device: torch.device) -> Filter:
+@lru_cache(maxsize=32)
+def _window(shape: tuple[int, ...], sigma: float, device: torch.device) -> Filter:
     grid = Grid.create(shape, spacing=1)
-    return gaussian(grid, grid, 1.5, device)
+    return gaussian(grid, grid, sigma, device)
+
+
+def _lung_detail(images: Tensor) -> Tensor:
+    """Vessels without the pleura, whose edge is far stronger and says nothing of sliding. Images run from 0 to 1."""
+    small = _halved(images)
+    near, wide = (_window(tuple(small.shape[1:]), sigma, images.device) for sigma in (0.7, 3))
+    core = (0.5 - near(small)).mul_(10).clamp_(0, 1)
+    mean = wide(core * small).div_(wide(core).add_(1e-4))
+    return (images - _resized(mean, images[0])).mul_(_resized(core, images[0]))
 
 
 def _cost_volume(target: Tensor, warped: Tensor) -> list[Tensor]:
-    """Both images, their local texture, its product, and how the match changes with a shift along each axis."""
-    window, textures = _window(tuple(target.shape), target.device), []
-    for image in (target, warped):
-        detail = image - window(image)
-        textures.append(detail.mul_(window(detail.square()).add_(0.02**2).rsqrt_()))
-    here, there = textures
-    slopes = gradient(here + there, Grid.create(target.shape, spacing=1)).mul_(here - there)
-    return [2 * target - 1, 2 * warped - 1, here, there, here * there, *slopes]
+    """Both images, their textures, the textures' product, and how the match changes with a shift along each axis."""
+    window, textures = _window(tuple(target.shape[1:]), 1.5, target.device), []
+    for detail in (target[1], warped[1]):
+        textures.append(window(detail.square()).add_(0.01**2).rsqrt_().mul_(detail))
+    here, there = (texture.add(image, alpha=2) for texture, image in zip(textures, (target[0], warped[0]), strict=True))
+    slopes = gradient(here + there, Grid.create(here.shape, spacing=1)).mul_(here - there)
+    return [2 * target[0] - 1, 2 * warped[0] - 1, *textures, textures[0] * textures[1], *slopes]

@@ -36,6 +36,12 @@ class LandmarkErrors:
             columns |= {f"{prefix}_{axis}_mm": values for axis, values in zip("xyz", vectors.T, strict=True)}
         return columns
 
+    def outliers(self) -> Array:
+        """Which pairs miss by over 3 mm, and by three robust standard deviations more than the median pair."""
+        lengths = np.linalg.norm(self.after, axis=1)
+        typical = np.median(lengths)
+        return np.asarray(lengths > max(3.0, typical + 3 * 1.4826 * np.median(np.abs(lengths - typical))))
+
 
 def statistics(errors: Array) -> dict[str, float]:
     """Of the lengths of error vectors."""
@@ -51,7 +57,12 @@ def statistics(errors: Array) -> dict[str, float]:
 
 
 def landmark_errors(pairs: LandmarkPairs, fixed_to_moving: Transform) -> LandmarkErrors:
-    landed = (pairs.fixed, apply_matrix(fixed_to_moving.rigid, pairs.fixed), fixed_to_moving.map_points(pairs.fixed))
+    return landing_errors(pairs, fixed_to_moving.rigid, fixed_to_moving.map_points(pairs.fixed))
+
+
+def landing_errors(pairs: LandmarkPairs, rigid: Array, mapped: Array) -> LandmarkErrors:
+    """For a transform with this rigid part, which has taken the fixed points to `mapped`."""
+    landed = (pairs.fixed, apply_matrix(rigid, pairs.fixed), mapped)
     return LandmarkErrors(pairs, *(points - pairs.moving for points in landed))
 
 

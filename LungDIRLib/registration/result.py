@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import torch
 
-from ..anatomy.lungs import AIR_HU
 from ..fields.jacobian import jacobian_map
 from ..fields.sampling import warp
-from ..geometry import Transform, Volume
+from ..geometry import AIR_HU, Transform, Volume
 from ..quality.verdict import Verdict
 
 

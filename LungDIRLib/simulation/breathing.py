@@ -72,7 +72,8 @@ class Breather:
         to_anatomy = rigid_matrix(rng.normal(0, 0.06, 3), (low + high) / 2) @ np.diag([*scale, 1])
         half = (high - low) / 2 / np.abs(scale)
         grid = self._grid_around(-half - [10, 10, 10 + max(0, -amplitude_mm)], half + 10)
-        grid = grid.moved(rigid_matrix((0, 0, 0), rng.normal(0, (5, 4, 12))))
+        slack = np.maximum(half - grid.spacing * grid.shape / 2, 0)  # a patch may lie anywhere in the lungs
+        grid = grid.moved(rigid_matrix((0, 0, 0), rng.uniform(-1, 1, 3) * (slack + np.array([8, 8, 20]))))
         coarse = grid.resized(_MOTION_VOXEL_MM)
         coarse_fields = self._motion(anatomy, to_anatomy, half, coarse, amplitude_mm, rng)
         expansion = determinant(coarse_fields[0], coarse).clamp(0.4, 2.5) ** rng.uniform(0.3, 1)

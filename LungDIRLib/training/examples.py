@@ -57,17 +57,22 @@ def _split(patients: list[_Item], held_out: int | None, where: Path) -> tuple[li
 
 
 def simulated_dataset(
-    scans: Path, motion: Path, preprocessing: Preprocessing, held_out: int | None, device: torch.device
+    scans: Path,
+    motion: Path,
+    preprocessing: Preprocessing,
+    patch_mm: Sequence[int],
+    held_out: int | None,
+    device: torch.device,
 ) -> Dataset:
+    """With voxels of a set size, training sees patches of `patch_mm`. Validation sees whole lungs."""
     patterns = read_motion(motion)
     anatomies = [Anatomy.of(find_thorax(volume, device)) for volume in read_single_scans(scans)]
     training, validation = _split(anatomies, held_out, scans)
 
-    def grid_around(low: Array, high: Array) -> Grid:
+    def patch_around(low: Array, high: Array) -> Grid:
         if preprocessing.voxel_mm is None:
             return preprocessing.grid(low, high)
-        half = np.array([144, 104, 144])  # one size for all, which a GPU is quickest at; it cuts the largest lungs
-        return preprocessing.grid((low + high) / 2 - half, (low + high) / 2 + half)
+        return preprocessing.grid((low + high - patch_mm) / 2, (low + high + patch_mm) / 2)
 
     def example(breather: Breather, choices: list[Anatomy], rng: np.random.Generator, *, measured: bool) -> Example:
         pair = breather(choices[rng.integers(len(choices))], rng)
@@ -80,8 +85,8 @@ def simulated_dataset(
             landmarks = points, points + pair.field.cpu().numpy()[(slice(None), *voxels.T)].T
         return Example(pair.grid, target, source, weight, truth, landmarks)
 
-    trainer = Breather([p for n, p in enumerate(patterns, 1) if n % 7] or patterns, grid_around, device)
-    validator = Breather(patterns[6::7] or patterns, grid_around, device)
+    trainer = Breather([p for n, p in enumerate(patterns, 1) if n % 7] or patterns, patch_around, device)
+    validator = Breather(patterns[6::7] or patterns, preprocessing.grid, device)
     return Dataset(
         lambda seed, number: example(trainer, training, np.random.default_rng([1, seed, number]), measured=False),
         _SIMULATED_EPOCH,

@@ -46,7 +46,7 @@ def train_mjcnn(
             if motion is None:
                 dataset = real_dataset(data, recipe.preprocessing, held_out, chosen, extremes_only=recipe.extremes_only)
             else:
-                dataset = simulated_dataset(data, motion, recipe.preprocessing, held_out, chosen)
+                dataset = simulated_dataset(data, motion, recipe.preprocessing, recipe.patch_mm, held_out, chosen)
         if mixed_precision is None:
             mixed_precision = chosen.type == "cuda" and torch.cuda.get_device_capability(chosen)[0] >= 8
         torch.manual_seed(seed)

@@ -35,17 +35,18 @@ class Recipe:
     supervised: bool = False
     """Learn from the true field where there is one."""
     extremes_only: bool = True
+    patch_mm: tuple[int, ...] = (288, 208, 288)
 
 
 PRESETS = {
     "paper": Recipe(Architecture(), Preprocessing()),
     "lungdir": Recipe(
-        Architecture(scales=4, initial_width=16, residual_width=16, cost_volume=True, light=True),
+        Architecture(scales=4, initial_width=16, residual_width=16, cost_volume=True, light=True, passes=2),
         Preprocessing(top=1, voxel_mm=2, lungs_only=True),
         first_scale_epochs=5,
         later_scale_epochs=5,
         joint_epochs=200,
-        learning_rate=1e-3,
+        learning_rate=6e-4,
         anneal=True,
         smoothness=1.0,
         local=True,
@@ -82,7 +83,7 @@ def phases(cascade: Cascade, recipe: Recipe, data: Dataset, seed: int, *, bfloat
         phase(f"scale {n + 1}", model, recipe.later_scale_epochs if n else recipe.first_scale_epochs, [0] * n + [1])
         for n, model in enumerate(cascade.models)
     ]
-    # A cost volume passes no gradient back, so there each scale answers for its own field in full.
+    # With cost volumes no gradient passes between scales, so each answers for its own field in full.
     scales = recipe.architecture.scales
     weights = [1 / scales] * scales if recipe.architecture.cost_volume else _SCALE_WEIGHTS[scales]
     return [*sequential, phase("joint", cascade, recipe.joint_epochs, weights)]
