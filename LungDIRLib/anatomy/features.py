@@ -18,7 +18,7 @@ from .thorax import Thorax
 COARSE_ABOVE_MM = 4.5
 _BLUR_VOXELS = 0.6
 _LUNG_FLOOR_HU, _SOFT_FLOOR_HU, _WALL_FLOOR_HU = 20, 12, 25  # fainter texture than this is not amplified
-_SOFT_WEIGHT, _LUNG_OUTLINE_WEIGHT = 1.8, 2.0
+_SOFT_WEIGHT, _LUNG_OUTLINE_WEIGHT = 1.5, 2.0
 
 
 @dataclass(frozen=True, eq=False)

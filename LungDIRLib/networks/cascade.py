@@ -81,6 +81,9 @@ class Cascade(nn.Module):
         for factor, model in zip(factors[:scales], self.models, strict=False):
             held_at = factor if architecture.light else 1
             (here, there), original = pyramid[factor], pyramid[held_at][1]
+            strided = architecture.light and factor == 1
+            # On a CPU, bfloat16 convolutions over a few voxels give garbage gradients; and small scales gain nothing.
+            large = min(here.shape[1:]) >= (64 if strided or architecture.base_model == "unet" else 32)
             for _ in range(architecture.passes if factor > 1 and not torch.is_grad_enabled() else 1):
                 if field is not None:
                     field = _resized(field.detach() if architecture.cost_volume else field, original[0])
@@ -88,7 +91,7 @@ class Cascade(nn.Module):
                     while there.shape != here.shape:
                         there = _halved(there)
                 channels = _cost_volume(here, there) if architecture.cost_volume else [here[0], there[0]]
-                with torch.autocast(target.device.type, torch.bfloat16, enabled=bfloat16):
+                with torch.autocast(target.device.type, torch.bfloat16, enabled=bfloat16 and large):
                     residual = model(torch.stack(channels, -1).movedim(-1, 0)[None])[0]
                 residual = _resized(residual.float().contiguous() * factor, original[0])
                 field = residual if field is None else field + residual

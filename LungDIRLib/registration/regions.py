@@ -21,7 +21,7 @@ _CAVITY_LEVELS = (
     Level(voxel_mm=8, cell_mm=16, steps=8, stiffness=0.3),
     Level(voxel_mm=5, cell_mm=10, steps=6, stiffness=0.3),
     Level(voxel_mm=3.2, cell_mm=6.4, steps=5, stiffness=0.25),
-    Level(voxel_mm=2, cell_mm=6, steps=6, stiffness=0.17),
+    Level(voxel_mm=2, cell_mm=6, steps=6, stiffness=0.2),
 )
 _WALL_LEVELS = (
     Level(voxel_mm=12, cell_mm=30, steps=8, stiffness=0.6),

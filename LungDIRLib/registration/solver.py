@@ -16,7 +16,7 @@ _CG_ROUNDS = 10
 _OVER_RELAXATION = 1.25  # the pooled Hessian overstates the curvature; from 1.6 the steps oscillate
 _EXPECTED_MISMATCH = 0.3
 _SMALL_STRAIN = 0.1  # below this the penalty is quadratic, and above it total variation
-_FREE_STRAIN_IN_LUNG = 0.7
+_FREE_STRAIN_IN_LUNG = 0.8
 _STIFFNESS_OUTSIDE = 0.3
 _SQUEEZED = 0.4  # control cells with a smaller Jacobian stiffen, which keeps deep breaths from folding
 

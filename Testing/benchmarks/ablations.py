@@ -3,12 +3,15 @@
 From the repository's root: python -m Testing.benchmarks.ablations SCANS MOTION OUTPUT [EPOCHS]
 """
 
-import csv
 import subprocess
 import sys
 from pathlib import Path
 
-SHARED = ["--preset", "paper", "--shape", "64", "48", "64", "--learning-rate", "0.001", "--epoch-size", "100"]
+import torch
+
+from LungDIRLib.networks.weights import load_model
+
+SHARED = ["--preset", "paper", "--shape", "40", "32", "40", "--learning-rate", "0.001", "--epoch-size", "100"]
 # Scales, base model, and the share of the epochs that goes to joint training.
 VARIANTS = {
     "3 scales, sequential then joint": (3, "two-step", 0.5),
@@ -19,21 +22,18 @@ VARIANTS = {
 }
 
 
-def main(scans, motion, output, epochs="24"):
-    runs = {}
-    for number, (name, (scales, base_model, share)) in enumerate(VARIANTS.items()):
-        each = int(int(epochs) * (1 - share) / scales)
-        folder = Path(output, str(number))
-        options = ["--scales", scales, "--base-model", base_model, "--epochs", each, each, int(epochs) - scales * each]
-        options += ["--widths", 16, 16] if base_model == "unet" else []
-        line = [sys.executable, "-m", "LungDIRLib.training.mjcnn", scans, "--motion", motion, "-o", folder, *options]
-        runs[name] = folder, subprocess.Popen([*map(str, line), *SHARED], stdout=subprocess.DEVNULL)
+def main(scans, motion, output, epochs="12"):
     print("| Variant | Mean error on validation pairs, mm |\n| --- | --- |")
-    for name, (folder, process) in runs.items():
-        if process.wait():
-            sys.exit(f"{name} failed")
-        rows = list(csv.DictReader((folder / "curves.csv").read_text().splitlines()))
-        print(f"| {name} | {min(float(row['validation']) for row in rows if row['phase'] == rows[-1]['phase']):.2f} |")
+    for number, (name, (scales, base_model, share)) in enumerate(VARIANTS.items()):
+        each, folder = int(int(epochs) * (1 - share) / scales), Path(output, str(number))
+        options = ["--scales", scales, "--base-model", base_model, "--epochs", each, each, int(epochs) - scales * each]
+        options += ["--widths", 8 if base_model == "unet" else 4, 8]
+        line = [sys.executable, "-m", "LungDIRLib.training.mjcnn", scans, "--motion", motion, "-o", folder, *options]
+        subprocess.run([*map(str, line), *SHARED], stdout=subprocess.DEVNULL, check=True)
+        print(
+            f"| {name} | {load_model(folder / 'mjcnn.safetensors', torch.device('cpu')).provenance['validation']:.2f} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -121,3 +121,10 @@ def test_the_network_works_through_a_change_of_frame(phantom, scans):
         scans[0], replace(scans[1], grid=scans[1].grid.moved(matrix)), method="mjcnn"
     ).fixed_to_moving
     assert group_errors(phantom, replace(result, rigid=np.linalg.inv(matrix) @ result.rigid))["vessel"] < 1.2
+
+
+def test_mixed_precision_gives_sound_gradients_on_tiny_scales():
+    cascade = Cascade(Architecture(4, initial_width=16, cost_volume=True, light=True))
+    for _ in range(8):
+        cascade(*torch.rand(2, 80, 64, 80), 1, bfloat16=True)[0].mean().backward()
+    assert all(parameter.grad.abs().max() < 1e3 for parameter in cascade.models[0].parameters())

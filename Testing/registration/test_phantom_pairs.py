@@ -154,3 +154,17 @@ def test_a_gpu_gives_the_same_transform(phantom, scans, registration):
         < 0.05
     )
     assert np.abs(result.warped().array - registration.warped().array).mean() < 1
+
+
+@pytest.mark.parametrize("method", ["auto", "mjcnn"])
+def test_every_tensor_is_made_on_the_chosen_device(method, scans, registration):
+    """A tensor that lands on the default device by oversight would break a GPU run, and breaks this one."""
+    with torch.device("meta"):
+        result = register_volumes(*scans, method=method, device="cpu")
+        assert result.jacobian().array.shape == result.warped().array.shape
+    assert result.verdict.figures["lung_dice"] > 0.95
+
+
+def test_halves_of_the_chest_with_nothing_in_common_fail(scans):
+    upper, lower = scans[0].cropped(np.s_[:, :, 68:]), scans[1].cropped(np.s_[:, :, :62])
+    assert not register_volumes(upper, lower).verdict.passed
