@@ -40,7 +40,7 @@ def add_to(add_parser: AddParser) -> None:
         "--epoch-size",
         type=_positive,
         metavar="N",
-        help="pairs in an epoch (default: all real pairs, or 100 simulated)",
+        help="pairs in an epoch (default: all real pairs, or 300 simulated)",
     )
     add("--patch", type=_positive, nargs=3, metavar=("X", "Y", "Z"), help="mm of each simulated pair to train on")
     add("--learning-rate", type=float, metavar="R")

@@ -22,7 +22,7 @@ from ..simulation.breathing import Anatomy, Breather
 from ..simulation.motion import read_motion
 from .patients import Scan, read_patients, read_single_scans
 
-_SIMULATED_EPOCH, _SIMULATED_VALIDATION = 100, 12
+_SIMULATED_EPOCH, _SIMULATED_VALIDATION = 300, 12
 _Item = TypeVar("_Item")
 
 

@@ -35,18 +35,18 @@ class Recipe:
     supervised: bool = False
     """Learn from the true field where there is one."""
     extremes_only: bool = True
-    patch_mm: tuple[int, ...] = (288, 208, 288)
+    patch_mm: tuple[int, ...] = (200, 160, 200)
 
 
 PRESETS = {
     "paper": Recipe(Architecture(), Preprocessing()),
     "lungdir": Recipe(
         Architecture(scales=4, initial_width=16, residual_width=16, cost_volume=True, light=True, passes=2),
-        Preprocessing(top=1, voxel_mm=2, lungs_only=True),
+        Preprocessing(top=1, voxel_mm=2.5, lungs_only=True),
         first_scale_epochs=5,
         later_scale_epochs=5,
-        joint_epochs=200,
-        learning_rate=6e-4,
+        joint_epochs=60,
+        learning_rate=5e-4,
         anneal=True,
         smoothness=1.0,
         local=True,
