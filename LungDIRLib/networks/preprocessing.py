@@ -15,6 +15,7 @@ from ..fields.separable import as_float, interpolate
 from ..geometry import Array, Grid, apply_matrix
 
 _MARGIN_MM = 10
+_DENSEST_LUNG_HU = -750
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +69,21 @@ class Preprocessing:
             image = torch.maximum(image, as_float(~shapes.dilate(lungs, 2)))
         return image.mul_(self.top)
 
+    def _levelled(self, scan: LungScan) -> Tensor:
+        """Scatter lifts cone-beam lung by hundreds of HU, where a `lungs_only` network would take it for solid."""
+        if not self.lungs_only:
+            return scan.hu
+        typical = float(scan.hu[::3, ::3, ::3][scan.lungs[::3, ::3, ::3]].median())
+        return scan.hu - max(0, typical - _DENSEST_LUNG_HU)
+
     def pair(self, fixed: LungScan, moving: LungScan, rigid: Array) -> tuple[Tensor, Tensor, Grid]:
         """Target and rigidly aligned source, on a grid that holds the lungs of both as far as the fixed scan goes."""
         corners = np.vstack([fixed.lung_box.corners, apply_matrix(np.linalg.inv(rigid), moving.lung_box.corners)])
         grid = self.grid(*fixed.grid.cropped(fixed.grid.box_around(corners)).bounds)
-        here, there = (torch.stack([self.scaled(scan.hu, scan.lungs), as_float(scan.seen)]) for scan in (fixed, moving))
+        here, there = (
+            torch.stack([self.scaled(self._levelled(scan), scan.lungs), as_float(scan.seen)])
+            for scan in (fixed, moving)
+        )
         target, target_seen = interpolate(here, fixed.grid, grid)
         # Sampling through a turn is slow, and needless for a 4D CT.
         if (landing := grid.moved(rigid)).upright:

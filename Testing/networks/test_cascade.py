@@ -23,7 +23,7 @@ def test_any_size_gives_a_field_of_that_size_and_every_scale_learns(scales, opti
     target, source = torch.rand(2, 21, 17, 35)
     fields = [cascade.at_full_size(field, target) for field in cascade(target, source)]
     assert [field.shape for field in fields] == [(3, 21, 17, 35)] * scales
-    (warp_by(source, fields[-1]) - target).square().sum().backward()
+    sum((warp_by(source, field) - target).square().sum() for field in fields).backward()
     assert all(model.head.weight.grad.abs().sum() > 0 for model in cascade.models)
 
 
@@ -128,3 +128,8 @@ def test_mixed_precision_gives_sound_gradients_on_tiny_scales():
     for _ in range(8):
         cascade(*torch.rand(2, 80, 64, 80), 1, bfloat16=True)[0].mean().backward()
     assert all(parameter.grad.abs().max() < 1e3 for parameter in cascade.models[0].parameters())
+
+
+def test_the_network_follows_lung_that_cone_beam_scatter_has_lifted(phantom, scans):
+    result = register_volumes(replace(scans[0], array=scans[0].array * 0.7), scans[1], method="mjcnn")
+    assert group_errors(phantom, result.fixed_to_moving)["vessel"] < 1.2
