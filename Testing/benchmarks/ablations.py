@@ -30,10 +30,8 @@ def main(scans, motion, output, epochs="12"):
         options += ["--widths", 8 if base_model == "unet" else 4, 8]
         line = [sys.executable, "-m", "LungDIRLib.training.mjcnn", scans, "--motion", motion, "-o", folder, *options]
         subprocess.run([*map(str, line), *SHARED], stdout=subprocess.DEVNULL, check=True)
-        print(
-            f"| {name} | {load_model(folder / 'mjcnn.safetensors', torch.device('cpu')).provenance['validation']:.2f} |",
-            flush=True,
-        )
+        model = load_model(folder / "mjcnn.safetensors", torch.device("cpu"))
+        print(f"| {name} | {model.provenance['validation']:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
