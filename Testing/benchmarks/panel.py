@@ -6,7 +6,6 @@ From Testing/: python -m benchmarks.panel [ROUNDS]. LUNGDIR_TEST_DATA names the 
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
@@ -17,12 +16,7 @@ import LungDIRLib
 from LungDIRLib.scene.results import ResultNodes
 
 from .cases import Case
-
-
-def seconds(action):
-    began = time.perf_counter()
-    action()
-    return time.perf_counter() - began
+from .peers import timed
 
 
 def main(folder, rounds):
@@ -37,8 +31,8 @@ def main(folder, rounds):
     window.register()  # before the library is imported here, so that the hold includes any import on the first click
     library, panel = [], []
     for _ in range(1 + rounds):  # in turn, so that both meet the same machine; the first round warms the library
-        library.append(seconds(lambda: LungDIRLib.register(*images)))
-        panel.append(seconds(window.register))
+        library.append(timed(lambda: LungDIRLib.register(*images))[1])
+        panel.append(timed(window.register)[1])
         window.settle()
     assert [len(result.nodes) for result in ResultNodes.all_in(scene)] == [4] * (2 + rounds), ui.statusLabel.text
     library, panel = median(library[1:]), median(panel[1:])
@@ -55,7 +49,7 @@ def main(folder, rounds):
 
     window.click(ui.registerButton)
     window.wait_until(lambda: ui.progressBar.value > 25)
-    print(f"Cancel, until the worker is gone: {seconds(lambda: window.click(ui.cancelButton)):.3f} s")
+    print(f"Cancel, until the worker is gone: {timed(lambda: window.click(ui.cancelButton))[1]:.3f} s")
     window.widget.cleanup()
 
 
