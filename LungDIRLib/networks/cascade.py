@@ -64,11 +64,12 @@ class Cascade(nn.Module):
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(
-        self, target: Tensor, source: Tensor, scales: int | None = None, *, bfloat16: bool = False
+        self, target: Tensor, source: Tensor, scales: int | None = None, *, once: bool = False, bfloat16: bool = False
     ) -> list[Tensor]:
         """The field after each of the first `scales` scales; `at_full_size` brings one to the input's size.
 
         Each scale sees the original source, warped by the field so far, and adds its residual to that field.
+        `once` leaves out the architecture's repeated passes.
         """
         architecture, factors = self.architecture, self.architecture.factors
         padding = [amount for count in reversed(target.shape) for amount in (0, -count % factors[0])]
@@ -76,6 +77,7 @@ class Cascade(nn.Module):
         pyramid = {1: torch.stack([pair, _lung_detail(pair)], 1) if architecture.cost_volume else pair[:, None]}
         for factor in factors[-2::-1]:
             pyramid[factor] = _halved(pyramid[factor // 2])
+        passes = 1 if once or torch.is_grad_enabled() else architecture.passes
         fields: list[Tensor] = []
         field = None
         for factor, model in zip(factors[:scales], self.models, strict=False):
@@ -84,7 +86,7 @@ class Cascade(nn.Module):
             strided = architecture.light and factor == 1
             # On a CPU, bfloat16 convolutions over a few voxels give garbage gradients; and small scales gain nothing.
             large = min(here.shape[1:]) >= (64 if strided or architecture.base_model == "unet" else 32)
-            for _ in range(architecture.passes if factor > 1 and not torch.is_grad_enabled() else 1):
+            for _ in range(passes if factor > 1 else 1):
                 if field is not None:
                     field = _resized(field.detach() if architecture.cost_volume else field, original[0])
                     there = warp_by(original, field / held_at)
