@@ -2,13 +2,15 @@
 
 import argparse
 import gc
+import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
 
 from .. import __version__
 from ..errors import InputError
-from . import demo, evaluate, register, train
 from .printing import BAD_INPUT
 
 _INTERRUPTED = 130
@@ -31,8 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"lungdir {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (demo, register, evaluate, train):
-        module.add_to(commands.add_parser)
+    for found in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        if add_to := getattr(import_module(f".{found.name}", __package__), "add_to", None):
+            add_to(commands.add_parser)
     options = parser.parse_args(arguments)
     try:
         return int(options.run(options))

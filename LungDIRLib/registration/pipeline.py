@@ -79,8 +79,7 @@ def register_volumes(
     else:
         verdict = (check_lungs if method == "mjcnn" else check_transform)(pair, transform, inverse)
     progress("Registered", 1)
-    lungs, seconds = Volume(pair.fixed.lungs.cpu().numpy(), pair.fixed.grid, "the lungs"), time.perf_counter() - began
-    return Registration(fixed, moving, transform, inverse, lungs, verdict, method, chosen, seconds)
+    return Registration(fixed, moving, transform, inverse, verdict, method, chosen, time.perf_counter() - began, pair)
 
 
 def _split(initial: Transform, fixed: Thorax) -> tuple[Array, Spline | None]:

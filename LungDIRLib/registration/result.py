@@ -7,6 +7,7 @@ import torch
 from ..fields.jacobian import jacobian_map
 from ..fields.sampling import warp
 from ..geometry import AIR_HU, Transform, Volume
+from ..quality.pair import Pair
 from ..quality.verdict import Verdict
 
 
@@ -16,12 +17,19 @@ class Registration:
     moving: Volume
     fixed_to_moving: Transform
     moving_to_fixed: Transform
-    fixed_lungs: Volume
-    """The lung mask that was used, on the working grid."""
     verdict: Verdict
     method: str
     device: torch.device
     seconds: float
+    pair: Pair
+    """The working copies of both scans, with their masks."""
+    spread: Volume | None = None
+    """How far the network's answers scatter under dropout, in millimetres on the fixed image. It is not an error."""
+
+    @property
+    def fixed_lungs(self) -> Volume:
+        """The lung mask that was used, on the working grid."""
+        return Volume(self.pair.fixed.lungs.cpu().numpy(), self.pair.fixed.grid, "the lungs")
 
     def warped(self) -> Volume:
         """The moving image on the fixed image's grid; air where it does not reach."""
