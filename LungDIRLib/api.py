@@ -12,8 +12,9 @@ import SimpleITK as sitk
 
 from .errors import InputError
 from .geometry import Array, Landmarks, Transform, Volume
+from .identity import require_one_patient
 from .io.folders import staged
-from .io.images import read_transform, read_volume
+from .io.images import read_transform_between, read_volume
 from .io.itk import transform_from_itk, transform_to_itk, volume_from_itk, volume_to_itk
 from .io.landmarks import read_landmarks
 from .io.results import RESULT_FILES, require_room, summarise, write_result
@@ -83,16 +84,19 @@ def register(
     weights: PathLike | None = None,
     fixed_landmarks: Array | PathLike | None = None,
     moving_landmarks: Array | PathLike | None = None,
+    same_patient: bool = False,
     progress: Progress | None = None,
 ) -> Result:
     """Register two chest CTs. Bad input raises `InputError`; a bad result does not, so look at `result.verdict`.
 
     Masks replace the automatic lung masks. `initial`, from fixed to moving, replaces the automatic pre-alignment, and
     "none" keeps the scans where their headers put them. Landmarks, (n, 3) in LPS millimetres, only measure.
+    `same_patient` confirms that DICOM scans with differing patient IDs show one person.
     """
     progress = progress or silent
     progress("Reading", 0)
     scans = _volume(fixed, "the fixed image"), _volume(moving, "the moving image")
+    patient = require_one_patient(((scan.name, scan.dicom.get("PatientID", "")) for scan in scans), same_patient)
     lists = _landmarks(fixed_landmarks, "the fixed landmarks"), _landmarks(moving_landmarks, "the moving landmarks")
     pairs = pair_landmarks(*lists, scans)
     registration = register_volumes(
@@ -100,7 +104,7 @@ def register(
         method=method,
         fixed_mask=None if fixed_mask is None else _volume(fixed_mask, "the fixed mask"),
         moving_mask=None if moving_mask is None else _volume(moving_mask, "the moving mask"),
-        initial=_initial(initial, scans[0]),
+        initial=_initial(initial, *scans),
         weights=None if weights is None else Path(weights),
         device=device,
         progress=progress,
@@ -110,7 +114,7 @@ def register(
     return Result(
         registration,
         None if pairs is None else landmark_errors(pairs, registration.fixed_to_moving),
-        {name: _describe(value) for name, value in options.items()},
+        {name: _describe(value) for name, value in options.items()} | {"patient": patient},
         tuple(Path(value).absolute() for value in given if isinstance(value, str | os.PathLike)),
     )
 
@@ -136,11 +140,11 @@ def _landmarks(given: Array | PathLike | None, name: str) -> Landmarks | None:
     return Landmarks(points, ("",) * len(points), name)
 
 
-def _initial(initial: sitk.Transform | PathLike | None, fixed: Volume) -> Transform | None:
+def _initial(initial: sitk.Transform | PathLike | None, fixed: Volume, moving: Volume) -> Transform | None:
     if initial is None:
         return None
     if isinstance(initial, sitk.Transform):
         return transform_from_itk(initial, fixed.grid, "the initial transform")
     if initial == "none":
         return Transform.from_matrix(np.eye(4))
-    return transform_from_itk(read_transform(Path(initial)), fixed.grid, os.fspath(initial))
+    return read_transform_between(Path(initial), fixed, moving)

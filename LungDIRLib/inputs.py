@@ -9,15 +9,22 @@ MOST_VOXELS = 2**30
 _SIDE_MM = (20, 2500)
 
 
-def require_plausible_grid(grid: Grid, name: str) -> None:
+def require_valid_grid(grid: Grid, name: str) -> None:
     """Needs only a header."""
-    size = " x ".join(map(str, grid.shape))
-    if min(grid.shape) < 2:
-        raise InputError(f"{name}: the image is 2D or empty ({size} voxels), and a 3D volume is needed.")
     if np.prod(grid.shape, dtype=float) > MOST_VOXELS:
-        raise InputError(f"{name}: {size} voxels is more than the limit of {MOST_VOXELS:,}.")
+        raise InputError(
+            f"{name}: {' x '.join(map(str, grid.shape))} voxels is more than the limit of {MOST_VOXELS:,}."
+        )
     if not np.isfinite(grid.affine).all() or grid.voxel_ml <= 1e-4 * np.prod(grid.spacing):
         raise InputError(f"{name}: the spacing, origin or direction in its header is not valid.")
+
+
+def require_plausible_grid(grid: Grid, name: str) -> None:
+    """For a scan."""
+    if min(grid.shape) < 2:
+        size = " x ".join(map(str, grid.shape))
+        raise InputError(f"{name}: the image is 2D or empty ({size} voxels), and a 3D volume is needed.")
+    require_valid_grid(grid, name)
     sides = grid.spacing * grid.shape
     if sides.min() < _SIDE_MM[0] or sides.max() > _SIDE_MM[1]:
         raise InputError(

@@ -1,7 +1,9 @@
 import os
+import zipfile
 from pathlib import Path
 
 import numpy as np
+import pydicom
 import pytest
 import SimpleITK as sitk
 import torch
@@ -60,3 +62,13 @@ def motion_file(phantom, tmp_path_factory):
     inhaled, path = phantom.exhale_to_inhale(points), tmp_path_factory.mktemp("motion") / "motion.npz"
     np.savez(path, a=np.c_[points, inhaled + 30], b=np.c_[inhaled, points] * [1, -1, 1, 1, -1, 1])
     return path
+
+
+@pytest.fixture(scope="session")
+def lung1(data, tmp_path_factory):
+    """A real planning CT with its RT objects: the folder under "CT", and each file under its modality."""
+    folder = tmp_path_factory.mktemp("lung1")
+    zipfile.ZipFile(data / "dicom" / "lung1-003.zip").extractall(folder)
+    return {pydicom.dcmread(path, specific_tags=["Modality"]).Modality: path for path in folder.iterdir()} | {
+        "CT": folder
+    }

@@ -34,11 +34,17 @@ def add_to(add_parser: AddParser) -> None:
     parser.add_argument(
         "--initial",
         metavar="F|none",
-        help="an ITK transform from FIXED to MOVING, in place of the automatic pre-alignment; none: trust the headers",
+        help="an ITK transform from FIXED to MOVING or a DICOM REG, in place of the automatic pre-alignment; "
+        "none: trust the headers",
     )
+    add_patient_option(parser)
     add_weights_option(parser)
     add_device_option(parser)
     parser.set_defaults(run=run)
+
+
+def add_patient_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--same-patient", action="store_true", help="confirm that differing patient IDs are one person")
 
 
 def add_weights_option(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +62,13 @@ def run(options: argparse.Namespace) -> int:
     files = {name: getattr(options, name) for name in _FILE_OPTIONS}
     require_room(options.output, [Path(file) for file in files.values() if file])
     with progress_bar() as progress:
-        result = register(**files, method=options.method, device=options.device, progress=part_of(progress, 0, 0.8))
+        result = register(
+            **files,
+            method=options.method,
+            device=options.device,
+            same_patient=options.same_patient,
+            progress=part_of(progress, 0, 0.8),
+        )
         progress("Writing", 0.8)
         result.save(options.output)
     return print_result(result, options.output)

@@ -4,10 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..geometry import Grid, Transform
+from ..geometry import Grid, Transform, rigid_matrix
+from .fading import fade_out
 from .jacobian import cross, dot
 from .sampling import grid_points, sample, turn
 from .separable import interpolate
+from .unfolding import unfold
 
 _TOLERANCE_MM = 0.02
 _PROBE_MM = 0.05
@@ -26,6 +28,19 @@ def invert(transform: Transform, device: torch.device) -> Transform:
     for axis in (1, 2, 3):
         inverse.movedim(axis, 0)[[0, -1]] = 0
     return Transform(np.linalg.inv(rigid), turn(rigid, inverse).cpu().numpy(), grid.moved(rigid))
+
+
+def invert_foreign(transform: Transform) -> Transform:
+    """Another system's field, which may lie on any grid, fold, and end abruptly."""
+    device = torch.device("cpu")
+    if transform.is_rigid:
+        return invert(transform, device)
+    grid = Grid.filling(*transform.grid.bounds, transform.grid.spacing.clip(2.5).min())
+    field = sample(torch.from_numpy(transform.displacement), transform.grid, grid_points(grid, device))
+    shift = field.mean((1, 2, 3), keepdim=True)  # a large one would need as large a margin to fade in
+    field, grid = fade_out(field - shift, grid)
+    rigid = transform.rigid @ rigid_matrix((0, 0, 0), shift.flatten().numpy())
+    return invert(Transform(rigid, unfold(field, grid).numpy(), grid), device)
 
 
 def _solve(field: Tensor, grid: Grid, targets: Tensor, guess: Tensor) -> Tensor:

@@ -6,14 +6,22 @@ There is one frame, LPS patient millimetres, and one axis order: shapes, indices
 
 from .grid import Array, Grid, apply_matrix
 from .landmarks import Landmarks
+from .scan import Scan
+from .structure import Contoured, Label, Marker, Structure
 from .transform import Transform, best_rigid_fit, rigid_matrix
-from .volume import AIR_HU, Volume
+from .volume import AIR_HU, Header, Volume
 
 __all__ = [
     "AIR_HU",
     "Array",
+    "Contoured",
     "Grid",
+    "Header",
+    "Label",
     "Landmarks",
+    "Marker",
+    "Scan",
+    "Structure",
     "Transform",
     "Volume",
     "apply_matrix",

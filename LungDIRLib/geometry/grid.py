@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import product
+from itertools import permutations, product
 from typing import Any
 
 import numpy as np
@@ -92,7 +92,38 @@ class Grid:
 
     def transposed(self) -> Grid:
         """The grid of `array.T`."""
-        return Grid(self.shape[::-1], self.affine[:, [2, 1, 0, 3]])
+        return self.permuted([2, 1, 0])
+
+    def permuted(self, axes: list[int]) -> Grid:
+        return Grid(tuple(self.shape[axis] for axis in axes), self.affine[:, [*axes, 3]])
+
+    @property
+    def slicewise_axes(self) -> list[int]:
+        """The order of axes that puts the slices last: the coarsest axis, or of equals the most head to foot."""
+        across = int(np.argmax(self.spacing * (1 + 0.5 * np.abs(self.direction[2]))))
+        return [*(axis for axis in range(3) if axis != across), across]
+
+    def slicewise(self) -> Grid:
+        return self.permuted(self.slicewise_axes)
+
+    def reorientation(self) -> tuple[list[int], tuple[slice, ...]]:
+        """The order of axes, and then the flips, that bring them as near to +L, +P and +S as they can be."""
+        direction = self.direction
+        order = list(max(permutations(range(3)), key=lambda axes: np.abs(direction[:, axes].diagonal()).sum()))
+        return order, tuple(slice(None, None, -1 if along < 0 else 1) for along in direction[:, order].diagonal())
+
+    def reoriented(self) -> Grid:
+        order, flips = self.reorientation()
+        return self.permuted(order).cropped(flips)
+
+    def padded(self, voxels: ArrayLike) -> Grid:
+        """With this many more voxels at both ends of each axis."""
+        margin = np.broadcast_to(voxels, 3)
+        origin = self.to_patient(-margin)
+        return Grid.create(self.shape + 2 * margin, spacing=self.spacing, origin=origin, direction=self.direction)
+
+    def same_as(self, other: Grid) -> bool:
+        return self.shape == other.shape and bool(np.abs(self.corners - other.corners).max() < 0.01)
 
     def moved(self, matrix: Array) -> Grid:
         return Grid(self.shape, matrix @ self.affine)

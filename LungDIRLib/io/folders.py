@@ -1,7 +1,7 @@
 """Writing a set of files whole or not at all, and never over what is not ours."""
 
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,12 +15,12 @@ def protect_inputs(outputs: Iterable[Path], inputs: Collection[Path]) -> None:
 
 
 @contextmanager
-def staged(folder: Path, names: Iterable[str]) -> Iterator[Path]:
+def staged(folder: Path, names: Sequence[str]) -> Iterator[Path]:
     """Yields a hidden folder inside `folder`. On success its files replace all of `names`; on failure nothing is left.
 
     The last name marks a complete set, so it is the first to go and the last to arrive.
     """
-    names, created = list(names), [path for path in (folder, *folder.parents) if not path.exists()]
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as temporary:
@@ -29,7 +29,9 @@ def staged(folder: Path, names: Iterable[str]) -> Iterator[Path]:
                 (folder / name).unlink(missing_ok=True)
             for name in names:
                 if Path(temporary, name).exists():
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
                     Path(temporary, name).replace(folder / name)
+            created += sorted({folder / up for name in names for up in Path(name).parents[:-1]}, reverse=True)
     except OSError as error:
         raise InputError(f"{folder}: cannot be written. {error.strerror or error}") from error
     finally:

@@ -2,42 +2,75 @@
 
 import gzip
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
 from ..errors import InputError
-from ..geometry import Volume
-from ..inputs import require_plausible_grid
-from .itk import grid_of, reading, volume_from_itk
+from ..geometry import Scan, Transform, Volume
+from ..inputs import require_plausible_grid, require_valid_grid
+from .dicom import CHOICE, is_dicom
+from .itk import grid_of, reading, transform_from_itk, volume_from_itk, volume_to_itk, writing
 
+_IMAGE_SUFFIXES = (".nrrd", ".nii", ".nii.gz", ".mha")
 _TRANSFORM_SUFFIXES = (".h5", ".hdf5", ".tfm", ".txt", ".mat")
 
 
-def read_volume(path: Path) -> Volume:
-    """Any image file that SimpleITK reads, or a folder that holds one DICOM CT series."""
-    if path.is_dir():
-        from .dicom import read_ct_series
+def read_volume(path: Path, *, is_scan: bool = True) -> Volume:
+    """Any image file that SimpleITK reads, a folder with one DICOM CT series, or `FOLDER::SERIES`.
 
-        return read_ct_series(path)
-    _require_file(path)
+    What is not a scan may be as small as a nodule.
+    """
+    if path.is_dir() or (CHOICE in str(path) and not path.exists()):
+        from .dicom.series import choose_series
+
+        return choose_series(path).read()
+    require_file(path)
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     with reading(path, "an image"):
         reader.ReadImageInformation()
         if reader.GetSize()[2:] == (1,) and reader.HasMetaDataKey("0008|0018"):
             raise InputError(f"{path}: this is one 2D slice of a DICOM series. Give the folder that holds them all.")
-        require_plausible_grid(grid_of(reader, str(path)), str(path))
+        (require_plausible_grid if is_scan else require_valid_grid)(grid_of(reader, str(path)), str(path))
         volume = volume_from_itk(reader.Execute(), str(path))
     if path.name.lower().endswith((".nii", ".nii.gz")):
         _require_sound_nifti(path, reader, volume)
-    return volume
+    return replace(volume, path=str(path.absolute()))
+
+
+def require_image_name(path: Path) -> Path:
+    """Only formats that keep the geometry, in one file."""
+    if not path.name.endswith(_IMAGE_SUFFIXES):
+        raise InputError(f"{path}: an image is written as {', '.join(_IMAGE_SUFFIXES)}.")
+    return path
+
+
+def write_volume(path: Path, volume: Volume, *, compress: bool = False) -> None:
+    skewed = not np.allclose(volume.grid.direction.T @ volume.grid.direction, np.eye(3), atol=1e-4)
+    if skewed and ".nii" in path.suffixes:
+        raise InputError(
+            f"{path.name}: the scan was made with a tilted gantry, which NIfTI cannot hold. Write a .nrrd."
+        )
+    with writing():
+        sitk.WriteImage(volume_to_itk(volume), str(path), useCompression=compress, compressionLevel=1)
+
+
+def read_transform_between(path: Path, fixed: Volume, moving: Volume) -> Transform:
+    """From fixed to moving. An ITK file must run that way; a DICOM REG says which way it runs."""
+    require_file(path)
+    if is_dicom(path):
+        from .dicom.registration import read_registration
+
+        return read_registration(path, Scan.of(fixed), Scan.of(moving))
+    return transform_from_itk(read_transform(path), fixed.grid, str(path))
 
 
 def read_transform(path: Path) -> sitk.Transform:
     """An ITK transform file, or an image of displacement vectors."""
-    _require_file(path)
+    require_file(path)
     with reading(path, "a transform"):
         if path.suffix.lower() in _TRANSFORM_SUFFIXES:
             return sitk.ReadTransform(str(path))
@@ -47,7 +80,7 @@ def read_transform(path: Path) -> sitk.Transform:
         return sitk.DisplacementFieldTransform(sitk.Cast(field, sitk.sitkVectorFloat64))
 
 
-def _require_file(path: Path) -> None:
+def require_file(path: Path) -> None:
     if not path.is_file():
         raise InputError(f"{path}: there is no such file.")
 

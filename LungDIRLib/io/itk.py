@@ -8,9 +8,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from ..errors import InputError
-from ..geometry import Grid, Transform, Volume, apply_matrix, best_rigid_fit
-
-_SAMPLING_MM = 3
+from ..geometry import Array, Grid, Transform, Volume
+from .affine import SAMPLING_MM, affine_transform
 
 
 @contextmanager
@@ -21,6 +20,14 @@ def reading(name: object, what: str) -> Iterator[None]:
     except RuntimeError as error:
         cause = re.sub(r"^.*ERROR: (\w+\(0x\w+\): )?", "", str(error), flags=re.DOTALL)
         raise InputError(f"{name}: cannot be read as {what}. {' '.join(cause.split())}") from error
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # how ITK reports a full disk
+        raise OSError(str(error).strip().splitlines()[-1]) from error
 
 
 def grid_of(image: sitk.Image | sitk.ImageFileReader, name: str) -> Grid:
@@ -44,10 +51,10 @@ def volume_from_itk(image: sitk.Image, name: str) -> Volume:
 
 
 def volume_to_itk(volume: Volume) -> sitk.Image:
-    return _placed(sitk.GetImageFromArray(volume.array.T, isVector=False), volume.grid)
+    return placed(sitk.GetImageFromArray(volume.array.T, isVector=False), volume.grid)
 
 
-def _placed(image: sitk.Image, grid: Grid) -> sitk.Image:
+def placed(image: sitk.Image, grid: Grid) -> sitk.Image:
     image.SetOrigin(grid.origin.tolist())
     image.SetSpacing(grid.spacing.tolist())
     image.SetDirection(grid.direction.ravel().tolist())
@@ -59,8 +66,29 @@ def transform_to_itk(transform: Transform) -> sitk.Transform:
     if transform.is_rigid:
         return rigid
     vectors = sitk.GetImageFromArray(np.ascontiguousarray(transform.displacement.T), isVector=True)
-    field = sitk.DisplacementFieldTransform(_placed(sitk.Cast(vectors, sitk.sitkVectorFloat64), transform.grid))
+    field = sitk.DisplacementFieldTransform(placed(sitk.Cast(vectors, sitk.sitkVectorFloat64), transform.grid))
     return sitk.CompositeTransform([rigid, field])  # ITK applies the last one first
+
+
+def own_transform_from_itk(transform: sitk.Transform) -> Transform:
+    """Exactly undoes `transform_to_itk`."""
+    parts = sitk.CompositeTransform(transform)
+    parts.FlattenTransform()
+    rigid = _matrix_of(parts.GetNthTransform(0))
+    if parts.GetNumberOfTransforms() == 1:
+        return Transform.from_matrix(rigid)
+    field = sitk.DisplacementFieldTransform(parts.GetNthTransform(1)).GetDisplacementField()
+    grid = Grid.create(
+        field.GetSize(), spacing=field.GetSpacing(), origin=field.GetOrigin(), direction=field.GetDirection()
+    )
+    return Transform(rigid, np.ascontiguousarray(sitk.GetArrayViewFromImage(field).T, np.float32), grid)
+
+
+def _matrix_of(linear: sitk.Transform) -> Array:
+    origin, *axes = (np.array(linear.TransformPoint(point)) for point in np.eye(4, 3, -1).tolist())
+    matrix = np.eye(4)
+    matrix[:3] = np.column_stack([*(axis - origin for axis in axes), origin])
+    return matrix
 
 
 def transform_from_itk(transform: sitk.Transform, over: Grid, name: str) -> Transform:
@@ -68,15 +96,8 @@ def transform_from_itk(transform: sitk.Transform, over: Grid, name: str) -> Tran
     if transform.GetDimension() != 3:
         raise InputError(f"{name}: the transform is {transform.GetDimension()}D, and a 3D one is needed.")
     if transform.IsLinear():
-        origin, *axes = (np.array(transform.TransformPoint(point)) for point in np.eye(4, 3, -1).tolist())
-        matrix = np.eye(4)
-        matrix[:3] = np.column_stack([*(axis - origin for axis in axes), origin])
-        if not np.linalg.det(matrix) > 0:
-            raise InputError(f"{name}: the transform mirrors or flattens the patient, or is not finite.")
-        if np.allclose(matrix[:3, :3].T @ matrix[:3, :3], np.eye(3), atol=1e-3):  # files round their matrices
-            corners = over.corners
-            return Transform.from_matrix(best_rigid_fit(corners, apply_matrix(matrix, corners)))
-    grid = Grid.filling(*over.bounds, _SAMPLING_MM)
+        return affine_transform(_matrix_of(transform), over, name)
+    grid = Grid.filling(*over.bounds, SAMPLING_MM)
     field = sitk.TransformToDisplacementField(
         transform, sitk.sitkVectorFloat32, grid.shape, grid.origin.tolist(), grid.spacing.tolist()
     )

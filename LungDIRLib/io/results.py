@@ -11,14 +11,14 @@ import SimpleITK as sitk
 
 from .. import __version__
 from ..errors import InputError
-from ..geometry import Volume
 from ..quality.landmarks import LandmarkErrors, statistics
 from ..registration.result import Registration
 from .folders import protect_inputs
 from .itk import transform_to_itk, volume_to_itk
+from .scans import describe_scan
 
 FORMAT, FORMAT_VERSION = "lungdir-result", 1
-RESULT_FILES = ("transform.h5", "inverse.h5", "warped.nrrd", "jacobian.nrrd", "tre.csv", "summary.json")
+RESULT_FILES = ("transform.h5", "inverse.h5", "warped.nrrd", "jacobian.nrrd", "regions.nrrd", "tre.csv", "summary.json")
 
 
 def require_room(folder: Path, inputs: Collection[Path], names: Collection[str] = RESULT_FILES) -> None:
@@ -47,6 +47,7 @@ def write_result(
         sitk.WriteTransform(transform_to_itk(registration.moving_to_fixed), str(folder / "inverse.h5"))
         sitk.WriteImage(volume_to_itk(registration.warped()), str(folder / "warped.nrrd"))
         sitk.WriteImage(volume_to_itk(registration.jacobian()), str(folder / "jacobian.nrrd"))
+        sitk.WriteImage(volume_to_itk(registration.regions()), str(folder / "regions.nrrd"), useCompression=True)
     except RuntimeError as error:  # how ITK reports a full disk
         raise OSError(str(error).strip().splitlines()[-1]) from error
     if tre is not None:
@@ -77,8 +78,8 @@ def summarise(
         "format_version": FORMAT_VERSION,
         "lungdir_version": __version__,
         "direction": "transform.h5 takes points from fixed to moving, in LPS millimetres; inverse.h5 takes them back",
-        "fixed": _describe(registration.fixed),
-        "moving": _describe(registration.moving),
+        "fixed": describe_scan(registration.fixed),
+        "moving": describe_scan(registration.moving),
         "settings": {"method": registration.method, "device": str(registration.device), **settings},
         "seconds": round(registration.seconds, 2),
         "rigid_matrix": registration.fixed_to_moving.rigid.tolist(),
@@ -98,13 +99,3 @@ def summarise(
             "after_rigid": statistics(tre.after_rigid),
         }
     return summary
-
-
-def _describe(scan: Volume) -> dict[str, Any]:
-    grid = scan.grid
-    geometry = {"spacing_mm": grid.spacing, "origin_mm": grid.origin, "direction": grid.direction.ravel()}
-    return {
-        "name": scan.name,
-        "grid": {"size": grid.shape} | {name: values.tolist() for name, values in geometry.items()},
-        "dicom": dict(scan.uids),
-    }

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import InputError
-from ..geometry import Array, Landmarks, Transform, Volume, apply_matrix
+from ..geometry import Array, Landmarks, Scan, Transform, Volume, apply_matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +72,8 @@ def pair_landmarks(fixed: Landmarks | None, moving: Landmarks | None, scans: Seq
         return None
     if fixed is None or moving is None:
         raise InputError("Landmarks come in pairs: give them for both the fixed and the moving image.")
-    _require_within(fixed, scans[0])
-    _require_within(moving, scans[1])
+    require_within(fixed, scans[0])
+    require_within(moving, scans[1])
     count = len(fixed.labels)
     if count != len(moving.labels):
         raise InputError(
@@ -92,7 +92,7 @@ def pair_landmarks(fixed: Landmarks | None, moving: Landmarks | None, scans: Seq
     return LandmarkPairs(labels, fixed.points, moving.points, "order")
 
 
-def _require_within(landmarks: Landmarks, scan: Volume) -> None:
+def require_within(landmarks: Landmarks, scan: Volume | Scan) -> None:
     if not len(landmarks.points):
         raise InputError(f"{landmarks.name}: the list holds no points.")
     outside = int((~scan.grid.contains(landmarks.points)).sum())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from ..fields.jacobian import jacobian_map
-from ..fields.sampling import warp
+from ..fields.sampling import mapped_points, warp
 from ..geometry import AIR_HU, Transform, Volume
 from ..quality.pair import Pair
 from ..quality.verdict import Verdict
@@ -30,6 +30,13 @@ class Registration:
     def fixed_lungs(self) -> Volume:
         """The lung mask that was used, on the working grid."""
         return Volume(self.pair.fixed.lungs.cpu().numpy(), self.pair.fixed.grid, "the lungs")
+
+    def regions(self) -> Volume:
+        """A coarse map on the fixed image: 0 where a scan saw nothing, 1 where both did, and 2 in their lungs."""
+        grid = self.pair.outlines.grid
+        overlay = self.pair.outlines(mapped_points(self.fixed_to_moving, grid, self.device))
+        lungs = (overlay.lungs + overlay.masses).amax(0) > 0.3
+        return Volume(((overlay.seen.amin(0) > 0.3) * (1 + lungs.byte())).cpu().numpy(), grid, "the regions")
 
     def warped(self) -> Volume:
         """The moving image on the fixed image's grid; air where it does not reach."""

@@ -70,7 +70,7 @@ def test_other_faults_are_named(tmp_path):
     (tmp_path / "chest5").write_bytes((tmp_path / "chest5").read_bytes()[:-200])
     with pytest.raises(InputError, match="chest5"):
         read_volume(tmp_path)
-    with pytest.raises(InputError, match=r"2 CT series: 'chest' \(12 slices\); 'other'"):
+    with pytest.raises(InputError, match=r"2 CT series: .*'chest' \(12 slices\).*'other'.*::"):
         read_volume(write_series(tmp_path, description="other"))
 
 
@@ -78,6 +78,8 @@ def test_a_real_series_reads_as_in_itk(data, tmp_path):
     zipfile.ZipFile(data / "dicom" / "lung1-003.zip").extractall(tmp_path)
     volume = read_volume(tmp_path)
     folder = next(path for path in tmp_path.rglob("*") if path.is_file()).parent
-    image = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder), volume.uids["SeriesInstanceUID"]))
+    image = sitk.ReadImage(
+        sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder), volume.dicom["SeriesInstanceUID"])
+    )
     assert (volume.array == sitk.GetArrayViewFromImage(image).T).all()
     assert_allclose([volume.grid.origin, volume.grid.spacing], [image.GetOrigin(), image.GetSpacing()], atol=1e-4)

@@ -1,0 +1,90 @@
+"""Polygons in slices to shares of pixels, and back. A ring is (n, 2) pixel indices, and closes by itself."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from .grid import Array
+from .structure import FULL, INSIDE
+
+_LINES_PER_ROW = 5
+
+
+def fill_rings(rings: Sequence[Array], slices: Sequence[int], shape: Sequence[int]) -> Array:
+    """The share of each pixel within an odd number of its slice's rings, which must lie a pixel inside the shape."""
+    starts, ends = np.concatenate(rings), np.concatenate([np.roll(ring, -1, 0) for ring in rings])
+    first_rows = np.repeat(np.asarray(slices) * shape[1], list(map(len, rings)))
+    size = int(np.prod(shape))
+
+    line, x, sign = _crossings(starts, ends, first_rows, _LINES_PER_ROW)
+    column, beyond = np.divmod(x + 0.5, 1)
+    place = line // _LINES_PER_ROW * shape[0] + column.astype(int)
+    step = sign * FULL / _LINES_PER_ROW
+    share = _running_sum(np.r_[place, place + 1], np.r_[step * (1 - beyond), step * beyond], size)
+
+    # Other programs go by a pixel's centre. To agree with them also keeps slivers.
+    line, x, sign = _crossings(starts, ends, first_rows, 1)
+    centres = _running_sum(line * shape[0] + np.ceil(x).astype(int), sign * INSIDE, size)
+    return np.asarray(share.clip(centres, centres + (INSIDE - 1)).reshape(shape, order="F"))
+
+
+def _crossings(starts: Array, ends: Array, first_rows: Array, lines_per_row: int) -> tuple[Array, Array, Array]:
+    """Where edges cross each scan line, in order along it, and whether that is on the way in (1) or out (-1)."""
+    from_line, to_line = ((points[:, 1] + 0.5) * lines_per_row - 0.5 for points in (starts, ends))
+    first = np.ceil(np.minimum(from_line, to_line)).astype(int)
+    counts = np.ceil(np.maximum(from_line, to_line)).astype(int) - first
+    edge = np.repeat(np.arange(len(counts)), counts)
+    line = first[edge] + np.arange(len(edge)) - (counts.cumsum() - counts)[edge]
+    x = starts[edge, 0] + (line - from_line[edge]) / (to_line - from_line)[edge] * (ends - starts)[edge, 0]
+    line += first_rows[edge] * lines_per_row
+    order = np.argsort(line * (x.max(initial=0) + 1) + x)
+    return line[order], x[order], 1 - 2 * (np.arange(len(order)) % 2)
+
+
+def _running_sum(places: Array, steps: Array, size: int) -> Array:
+    order = np.argsort(places, kind="stable")
+    values = np.r_[0, steps[order].cumsum()].round().clip(0, FULL).astype(np.uint8)
+    return np.repeat(values, np.diff(np.r_[0, places[order], size]))
+
+
+def trace_rings(share: Array) -> list[Array]:
+    """One ring for each island of a slice. Holes hang on it by a channel of no width, which every reader honours."""
+    from contourpy import contour_generator
+
+    used = [np.flatnonzero(share.max(axis)) for axis in (1, 0)]
+    if not len(used[0]):
+        return []
+    box = tuple(slice(span[0], span[-1] + 1) for span in used)
+    # Kept off the level, so that rounding a file's coordinates cannot put a pixel's centre on the other side.
+    levels = np.arange(FULL + 1) - FULL / 2
+    levels = np.copysign(np.abs(levels).clip(3), levels)
+    tracer = contour_generator(z=levels[np.pad(share[box].T, 1)], fill_type="OuterOffset")
+    rings = []
+    for points, offsets in zip(*tracer.filled(0, FULL), strict=True):
+        outer, *holes = (_corners(points[start : stop - 1]) for start, stop in pairwise(offsets))
+        rings.append(_with_holes(outer, holes) + np.array([used[0][0] - 1, used[1][0] - 1]))
+    return rings
+
+
+def _corners(ring: Array) -> Array:
+    """Without the points that lie on a straight stretch."""
+    before, after = ring - np.roll(ring, 1, 0), np.roll(ring, -1, 0) - ring
+    return np.asarray(ring[np.abs(before[:, 0] * after[:, 1] - before[:, 1] * after[:, 0]) > 1e-9])
+
+
+def _with_holes(ring: Array, holes: list[Array]) -> Array:
+    # From the left, so that each channel ends on what is already joined, and crosses no hole.
+    for hole in sorted(holes, key=lambda hole: hole[:, 0].min()):
+        entry = int(hole[:, 0].argmin())
+        away = np.where(ring[:, 0] <= hole[entry, 0], np.square(ring - hole[entry]).sum(1), np.inf)
+        ring = np.concatenate([_opened(ring, int(away.argmin()), 0.21), _opened(hole, entry, 0.34)])
+    return ring
+
+
+def _opened(ring: Array, corner: int, along: float) -> Array:
+    """From a point just past a corner round to that point. A channel between corners would run over pixel centres."""
+    ring = np.roll(ring, -corner - 1, 0)
+    edge = ring[0] - ring[-1]
+    door = ring[-1:] + along * edge / max(1, np.linalg.norm(edge))
+    return np.concatenate([door, ring, door])

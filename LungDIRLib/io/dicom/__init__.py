@@ -1,0 +1,21 @@
+"""DICOM: CT series and their phases, structure sets and registrations. Importing this does not import pydicom."""
+
+from pathlib import Path
+
+CHOICE = "::"
+"""Between a folder and the number, description, phase or UID of one series in it."""
+
+_BARE_BEGINNINGS = (
+    b"\x08\x00\x00\x00",
+    b"\x08\x00\x05\x00",
+    b"\x08\x00\x08\x00",
+    b"\x08\x00\x12\x00",
+    b"\x08\x00\x16\x00",
+)
+
+
+def is_dicom(path: Path) -> bool:
+    """Some planning systems write no preamble, and begin with the first attribute."""
+    with path.open("rb") as file:
+        start = file.read(132)
+    return start[128:] == b"DICM" or start.startswith(_BARE_BEGINNINGS)

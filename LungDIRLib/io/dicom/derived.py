@@ -1,0 +1,134 @@
+"""What every DICOM object of ours has: new UIDs, and the patient, study and frame of the scan that it lies on."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydicom import Dataset, FileMetaDataset
+from pydicom.config import IGNORE
+from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import DataElement
+from pydicom.uid import CTImageStorage, ImplicitVRLittleEndian, generate_uid
+
+from ... import __version__
+from ...errors import InputError
+from ...geometry import Grid, Header, Scan
+from . import attributes
+
+_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
+
+
+def item(**values: Any) -> Dataset:
+    dataset = Dataset()
+    for keyword, value in values.items():
+        setattr(dataset, keyword, value)
+    return dataset
+
+
+def decimals(values: Iterable[float]) -> list[str]:
+    """Short enough for a decimal string's 16 characters."""
+    return [f"{value:.9g}" for value in values]
+
+
+def short(text: str, length: int = 64) -> str:
+    """A user's text as one DICOM value, which a backslash would split. Validators count bytes."""
+    return " ".join(text.replace("\\", "/").split()).encode()[:length].decode(errors="ignore")
+
+
+def copy_attributes(header: Header, keywords: Iterable[str], dataset: Dataset) -> None:
+    """As they are: a planning system matches them to the letter, valid or not."""
+    for keyword in keywords:
+        dataset.add(DataElement(keyword, dictionary_VR(keyword), header.get(keyword) or None, validation_mode=IGNORE))
+
+
+def new_object(sop_class: str, modality: str, scan: Scan, description: str) -> Dataset:
+    """The first instance of a new series. `scan` must be `identified`."""
+    now = datetime.now()
+    dataset = item(
+        SpecificCharacterSet="ISO_IR 192",
+        SOPClassUID=sop_class,
+        SOPInstanceUID=generate_uid(None),
+        InstanceCreationDate=f"{now:%Y%m%d}",
+        InstanceCreationTime=f"{now:%H%M%S}",
+        InstanceNumber=1,
+        Modality=modality,
+        SeriesInstanceUID=generate_uid(None),
+        SeriesNumber=900,
+        SeriesDescription=short(description),
+        Manufacturer="LungDIR",
+        ManufacturerModelName="LungDIR",
+        DeviceSerialNumber="none",
+        SoftwareVersions=f"LungDIR {__version__}",
+    )
+    stated = filter(scan.dicom.get, attributes.OPTIONAL)
+    copy_attributes(scan.dicom, (*attributes.PATIENT, *attributes.STUDY, *attributes.FRAME, *stated), dataset)
+    return dataset
+
+
+def slice_references(scan: Scan) -> list[Dataset]:
+    sop_class = scan.dicom.get("SOPClassUID", CTImageStorage)
+    return [
+        item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=uid) for uid in scan.dicom["SOPInstanceUIDs"]
+    ]
+
+
+def save(dataset: Dataset, path: Path) -> None:
+    """Implicit VR, which every planning system takes, and which has room for long contours."""
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
+    dataset.save_as(path, enforce_file_format=True)
+
+
+def is_dicom_scan(scan: Scan) -> bool:
+    return all(map(scan.dicom.get, (*_UIDS, "SOPInstanceUIDs")))
+
+
+def identified(scan: Scan, relatives: Sequence[Scan] = (), frame_of: Scan | None = None) -> Scan:
+    """A DICOM scan as it is. Any other as it will be exported, in axial slices, with its relatives' patient.
+
+    The UIDs follow from the voxels, so that objects exported at different times refer to one and the same CT.
+    """
+    if not scan.digest:
+        raise InputError(
+            f"{scan.name}: the result does not record this scan's patient. Say where the scan is (--fixed-image, "
+            "--moving-image)."
+        )
+    if is_dicom_scan(scan):
+        return scan
+    kin = next((other for other in (scan, *relatives) if other.dicom.get("PatientID")), None)
+    eldest = (*relatives, scan)[0].digest
+    patient = {key: kin.dicom.get(key, "") for key in attributes.PATIENT} if kin else {}
+    patient = patient or {"PatientID": f"LungDIR-{eldest[:8]}", "PatientName": f"LungDIR^{eldest[:8]}"}
+
+    def uid(*parts: object) -> str:
+        return str(generate_uid(entropy_srcs=[patient["PatientID"], eldest, *map(str, parts)]))
+
+    grid = axial_grid(scan)
+    own = scan.digest, grid.affine.round(3).tolist(), frame_of and frame_of.dicom["FrameOfReferenceUID"]
+    dicom = patient | {
+        "StudyInstanceUID": uid("study"),
+        "StudyID": "LungDIR",
+        "FrameOfReferenceUID": uid("frame", own),
+        "PatientPosition": "HFS",
+        "SeriesInstanceUID": uid("series", own),
+        "SOPInstanceUIDs": [uid("slice", own, number) for number in range(grid.shape[2])],
+    }
+    if frame_of is not None:
+        dicom |= {key: frame_of.dicom.get(key, "") for key in (*attributes.STUDY, *attributes.FRAME)}
+    return replace(scan, grid=grid, dicom=dicom)
+
+
+def axial_grid(scan: Scan) -> Grid:
+    """The same voxels, ordered as DICOM slices that are as nearly axial as they can be."""
+    grid = scan.grid.reoriented()
+    if abs(grid.direction[:, 0] @ grid.direction[:, 1]) > 1e-3:
+        raise InputError(f"{scan.name}: its rows and columns are not at right angles, which DICOM cannot hold.")
+    return grid
+
+
+def slice_indices(scan: Scan) -> np.ndarray:
+    """Where on the grid's third axis each of the scan's own slices lies. Uneven slices lie between whole numbers."""
+    return np.array(scan.dicom.get("SliceIndices", range(scan.grid.shape[2])), float)

@@ -1,0 +1,47 @@
+"""Opening DICOM files."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import pydicom
+from pydicom import Dataset
+
+from ...errors import InputError
+from . import is_dicom
+
+
+@contextmanager
+def understanding(path: object) -> Iterator[None]:
+    """pydicom parses an attribute when it is first used, and has no one exception for a damaged or missing one."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{path}: the DICOM file is damaged or incomplete. {error}") from error
+
+
+def read_header(path: Path, keywords: Sequence[str] | None = None) -> Dataset:
+    with understanding(path):
+        tags = None if keywords is None else ["SOPClassUID", *keywords]
+        return pydicom.dcmread(path, stop_before_pixels=True, specific_tags=tags, force=True)
+
+
+def headers_in(folder: Path, keywords: Sequence[str]) -> Iterator[Dataset]:
+    """Of every DICOM file at any depth."""
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and is_dicom(path):
+            yield read_header(path, keywords)
+
+
+def class_of(header: Dataset) -> str:
+    return str(header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID", ""))
+
+
+def text(header: Dataset, keyword: str) -> str:
+    """Empty if it is missing. Several values are joined by backslashes, as in the file."""
+    value = header.get(keyword)
+    if isinstance(value, pydicom.multival.MultiValue):
+        return "\\".join(map(str, value))
+    return "" if value is None else str(value).strip()

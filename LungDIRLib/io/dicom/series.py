@@ -1,0 +1,176 @@
+"""Reading a DICOM CT series, with every slice where its own header puts it."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+from pydicom import Dataset
+from pydicom.uid import CTImageStorage, EnhancedCTImageStorage
+
+from ...errors import InputError
+from ...geometry import Array, Grid, Scan, Volume
+from ...inputs import require_plausible_grid
+from ..itk import reading
+from . import CHOICE, attributes, labels
+from .files import class_of, headers_in, text, understanding
+
+_GEOMETRY = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "Rows", "Columns")
+_TAGS = [*attributes.KEPT, *_GEOMETRY, *labels.SOURCES, "SOPInstanceUID", "ImageType"]
+_SAME_PLACE_MM = 0.05
+_LONGEST_GAP_MM = 15
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One stack of slices, of which only the headers have been read."""
+
+    folder: Path
+    headers: list[Dataset]
+    choice: str = ""
+    """What picks it from its folder; empty if it is alone there."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.folder}{CHOICE}{self.choice}" if self.choice else str(self.folder)
+
+    @property
+    def names(self) -> list[str]:
+        """All that a user may call it."""
+        phases = (labels.common_label(self.headers, source) for source in labels.SOURCES)
+        stated = (text(self.headers[0], key) for key in ("SeriesNumber", "SeriesDescription", "SeriesInstanceUID"))
+        return [*(label.name for label in phases if label), *filter(None, stated), str(self.headers[0].SOPInstanceUID)]
+
+    def __str__(self) -> str:
+        return f"{self.choice}: {text(self.headers[0], 'SeriesDescription')!r} ({len(self.headers)} slices)"
+
+    def scan(self) -> Scan:
+        return self._placed()[0]
+
+    def read(self) -> Volume:
+        """A tilted series keeps its sheared grid. Unevenly spaced slices are interpolated to an even spacing."""
+        scan, headers, heights, even_heights = self._placed()
+        slices = _interpolated([_pixels(header) for header in headers], heights, even_heights)
+        return Volume(slices.T, scan.grid, scan.name, scan.dicom, scan.path)
+
+    def _placed(self) -> tuple[Scan, list[Dataset], Array, Array]:
+        first = self.headers[0]
+        for keyword in _GEOMETRY[1:]:
+            if np.ptp(np.array([header.get(keyword) for header in self.headers], float), axis=0).max() > 1e-3:
+                raise InputError(f"{self.name}: the slices differ in {keyword}, and so form no single volume.")
+        across, down = np.array(first.ImageOrientationPatient, float).reshape(2, 3)
+        normal = np.cross(across, down)
+        headers = sorted(self.headers, key=lambda header: float(np.array(header.ImagePositionPatient, float) @ normal))
+        corners = np.array([header.ImagePositionPatient for header in headers], float)
+        heights = (corners - corners[0]) @ normal
+        even_heights = _even_heights(heights, self.name)
+        stacking = (corners[-1] - corners[0]) / heights[-1]
+        if np.abs(corners[0] + heights[:, None] * stacking - corners).max() > 0.25:
+            raise InputError(f"{self.name}: the slices are shifted against each other, and form no straight stack.")
+
+        affine = np.eye(4)
+        row_step, column_step = map(float, first.PixelSpacing)  # between rows first, as DICOM has it
+        affine[:3] = np.column_stack([across * column_step, down * row_step, stacking * even_heights[1], corners[0]])
+        grid = Grid((first.Columns, first.Rows, len(even_heights)), affine)
+        require_plausible_grid(grid, self.name)
+        with understanding(first.filename):
+            dicom: dict[str, Any] = {keyword: text(first, keyword) for keyword in attributes.KEPT}
+        dicom["SOPInstanceUIDs"] = [str(header.SOPInstanceUID) for header in headers]
+        dicom["SliceIndices"] = (heights / even_heights[1]).round(5).tolist()
+        path = Series(self.folder.absolute(), headers, self.choice).name
+        return Scan(self.name, grid, dicom, path), headers, heights, even_heights
+
+
+def find_series(folder: Path) -> list[Series]:
+    """Every CT stack under a folder. A series that holds several phases counts as one stack for each."""
+    found: dict[str, dict[str, Dataset]] = defaultdict(dict)
+    for header in filter(_is_slice, headers_in(folder, _TAGS)):
+        found[header.SeriesInstanceUID][header.SOPInstanceUID] = header  # a copied file is the same slice
+    stacks = [stack for slices in found.values() for stack in _phases_of(list(slices.values())) if len(stack) > 1]
+    if not stacks:
+        raise InputError(f"{folder}: the folder holds no DICOM CT series of two or more slices.")
+    if len(stacks) == 1:
+        return [Series(folder, stacks[0])]
+    names = [Series(folder, stack).names for stack in stacks]
+    return [
+        Series(folder, stack, next(n for n in own if "/" not in n and sum(n in other for other in names) == 1))
+        for stack, own in zip(stacks, names, strict=True)
+    ]
+
+
+def choose_series(path: Path) -> Series:
+    folder, _, choice = (str(path), "", "") if path.is_dir() else str(path).partition(CHOICE)
+    if not Path(folder).is_dir():
+        raise InputError(f"{folder}: there is no such folder.")
+    found = find_series(Path(folder))
+    chosen = [series for series in found if not choice or choice in series.names]
+    if len(chosen) != 1:
+        asked = f", and {choice!r} names {len(chosen)} of them" if choice else ""
+        raise InputError(
+            f"{folder}: the folder holds {len(found)} CT series: {'; '.join(map(str, found))}{asked}. "
+            f"Choose one, as in {found[0].name}"
+        )
+    return chosen[0]
+
+
+def _is_slice(header: Dataset) -> bool:
+    """Plans, doses, structure sets and scouts are not."""
+    with understanding(header.filename):
+        if class_of(header) == EnhancedCTImageStorage:
+            raise InputError(f"{header.filename}: this is a multi-frame CT. Give the file itself, and not its folder.")
+        if class_of(header) != CTImageStorage or "LOCALIZER" in header.get("ImageType", ()):
+            return False
+        missing = [key for key in (*_GEOMETRY, "SeriesInstanceUID", "SOPInstanceUID") if not header.get(key)]
+    if missing:
+        raise InputError(f"{header.filename}: the CT slice has no {', '.join(missing)}, so it cannot be placed.")
+    return True
+
+
+def _phases_of(headers: list[Dataset]) -> list[list[Dataset]]:
+    """Where slices share positions, split them by the first label that leaves whole stacks."""
+
+    def places(stack: list[Dataset]) -> int:
+        return len({tuple(np.round(np.array(header.ImagePositionPatient, float), 1)) for header in stack})
+
+    if (count := places(headers)) < len(headers):
+        for source in labels.SOURCES:
+            stacks = defaultdict(list)
+            for header in headers:
+                stacks[labels.phase_label(header, source)].append(header)
+            if None not in stacks and all(count / 2 < len(stack) == places(stack) for stack in stacks.values()):
+                return list(stacks.values())
+    return [headers]
+
+
+def _even_heights(heights: Array, name: str) -> Array:
+    gaps = np.diff(heights)
+    if gaps.min() < _SAME_PLACE_MM:
+        raise InputError(f"{name}: several slices lie at one position, and no phase label tells them apart.")
+    if gaps.max() > _LONGEST_GAP_MM:
+        raise InputError(
+            f"{name}: slices are missing; one gap is {gaps.max():.1f} mm, and the limit is {_LONGEST_GAP_MM}."
+        )
+    return np.linspace(0, heights[-1], round(heights[-1] / np.percentile(gaps, 20)) + 1)
+
+
+def _pixels(header: Dataset) -> Array:
+    """In HU. SimpleITK decodes every usual compression, which pydicom alone does not."""
+    with reading(header.filename, "a DICOM slice"):
+        pixels = sitk.GetArrayFromImage(sitk.ReadImage(str(header.filename), imageIO="GDCMImageIO"))[0]
+    whole = pixels.dtype.kind != "f" or (pixels == pixels.round()).all()
+    return np.asarray(pixels.clip(-(2**15), 2**15 - 1).astype(np.int16) if whole else pixels.astype(np.float32))
+
+
+def _interpolated(slices: list[Array], heights: Array, even_heights: Array) -> Array:
+    stack = np.empty((len(even_heights), *slices[0].shape), np.result_type(*{pixels.dtype for pixels in slices}))
+    for plane, height in zip(stack, even_heights, strict=True):
+        nearest = int(np.abs(heights - height).argmin())
+        if abs(heights[nearest] - height) < _SAME_PLACE_MM:
+            plane[:] = slices[nearest]
+        else:
+            below, share = divmod(np.interp(height, heights, range(len(heights))), 1)
+            mixed = (1 - share) * slices[int(below)] + share * slices[int(below) + 1]
+            plane[:] = mixed if stack.dtype.kind == "f" else mixed.round()
+    return stack

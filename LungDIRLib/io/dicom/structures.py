@@ -1,0 +1,236 @@
+"""RT Structure Set."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset
+from pydicom.uid import RTStructureSetStorage
+
+from ...errors import InputError
+from ...geometry import Array, Contoured, Grid, Label, Marker, Scan, Structure
+from ...geometry.outlines import fill_rings, trace_rings
+from ...identity import Citation
+from ...inputs import MOST_VOXELS
+from ...radiotherapy.contours import Contours, fine_slices
+from ...radiotherapy.layers import default_colour
+from .derived import item, new_object, save, short, slice_indices, slice_references
+from .files import class_of, read_header, text, understanding
+
+_CONTOUR_DATA = 0x30060050
+_CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
+_STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # retired, and still what planning systems write and expect
+_CODE_TAG, _CODE_PARTS = "RTROIIdentificationCode", ("CodingSchemeDesignator", "CodeValue", "CodeMeaning")
+_ON_SLICE = 0.2  # of the spacing; files round their coordinates
+
+
+@dataclass(frozen=True, eq=False)
+class StructureSet:
+    """As stored: for each ROI, its contours with their geometric types. Only a scan gives them a thickness."""
+
+    citation: Citation
+    rois: list[tuple[Label, list[tuple[str, Array]]]]
+
+    def on(self, scan: Scan) -> Contours:
+        rings = [points for _, contours in self.rois for kind, points in contours if kind in _CLOSED]
+        grid, heights = _slices_of(rings, scan, self.citation.name)
+        items: list[Contoured] = []
+        for label, contours in self.rois:
+            closed = [points for kind, points in contours if kind in _CLOSED]
+            others = [Marker(label, points, kind) for kind, points in contours if kind not in _CLOSED]
+            items += [_filled(label, closed, grid, heights)] * bool(closed or not others) + others
+        return Contours(tuple(items), self.citation)
+
+
+def read_structure_set(path: Path) -> StructureSet:
+    dataset = read_header(path)
+    with understanding(path):
+        if class_of(dataset) != RTStructureSetStorage:
+            raise InputError(f"{path}: this is DICOM {text(dataset, 'Modality')}, and no structure set.")
+        shapes = {int(roi.ReferencedROINumber): roi for roi in dataset.get("ROIContourSequence", [])}
+        notes = {int(roi.ReferencedROINumber): roi for roi in dataset.get("RTROIObservationsSequence", [])}
+        rois = []
+        for roi in dataset.StructureSetROISequence:
+            shape, note = (found.get(int(roi.ROINumber), Dataset()) for found in (shapes, notes))
+            contours = [
+                (text(each, "ContourGeometricType"), _points(each)) for each in shape.get("ContourSequence", [])
+            ]
+            rois.append((_label(roi, shape, note), [(kind, points) for kind, points in contours if len(points)]))
+        return StructureSet(_citation(dataset, str(path)), rois)
+
+
+def _points(contour: Dataset) -> Array:
+    stored = contour.get_item(_CONTOUR_DATA)  # still bytes: pydicom would make an object of every number
+    values = stored.value.rstrip(b" \0").split(b"\\") if stored is not None and stored.value else []
+    points = np.array(list(map(float, values))).reshape(-1, 3)
+    if not (np.abs(points) < 1e5).all():
+        raise ValueError("A contour has coordinates that are not finite, or beyond 100 m.")
+    return points
+
+
+def _label(roi: Dataset, shape: Dataset, note: Dataset) -> Label:
+    number = int(roi.ROINumber)
+    colour = tuple(map(int, shape.get("ROIDisplayColor") or default_colour(number)))
+    codes = note.get("RTROIIdentificationCodeSequence", [])
+    tags = {_CODE_TAG: "^".join(text(codes[0], part) for part in _CODE_PARTS)} if codes else {}
+    return Label(text(roi, "ROIName") or f"ROI {number}", number, colour, text(note, "RTROIInterpretedType"), tags)
+
+
+def _citation(dataset: Dataset, name: str) -> Citation:
+    frames = {text(roi, "ReferencedFrameOfReferenceUID") for roi in dataset.StructureSetROISequence} - {""}
+    if len(frames) > 1:
+        raise InputError(f"{name}: its structures lie in {len(frames)} frames of reference. Export each scan's apart.")
+    series = [
+        series
+        for frame in dataset.get("ReferencedFrameOfReferenceSequence", [])
+        if not frames or text(frame, "FrameOfReferenceUID") in frames
+        for study in frame.get("RTReferencedStudySequence", [])
+        for series in study.get("RTReferencedSeriesSequence", [])
+    ]
+    # The slices that contours name are the most exact: the set as a whole may list every phase.
+    contours = [each for roi in dataset.get("ROIContourSequence", []) for each in roi.get("ContourSequence", [])[:3]]
+    instances = [
+        frozenset(
+            str(image.ReferencedSOPInstanceUID) for each in holders for image in each.get("ContourImageSequence", [])
+        )
+        for holders in (contours, series)
+    ]
+    series_uids = frozenset(text(each, "SeriesInstanceUID") for each in series)
+    return Citation(name, text(dataset, "PatientID"), "".join(frames), series_uids, instances[0] or instances[1])
+
+
+def _slices_of(rings: list[Array], scan: Scan, name: str) -> tuple[Grid, Array | None]:
+    """A grid whose slices the rings lie in, and the places in it of the scan's own slices if those are uneven."""
+    own = slice_indices(scan)
+    if np.abs(own - np.arange(len(own))).max() > 0.01 and _in_slices(rings, scan.grid, own):
+        return fine_slices(scan.grid), own
+    for axes in ([0, 1, 2], [0, 2, 1], [1, 2, 0]):
+        if _in_slices(rings, grid := scan.grid.permuted(axes), None):
+            return fine_slices(grid), None
+    # The scan was resampled after it was contoured, so the contours' own planes must serve.
+    widest = max(rings, key=lambda ring: np.ptp(ring, axis=0).sum())
+    normal = np.linalg.svd(widest - widest.mean(0), full_matrices=False)[2][2]
+    heights = np.unique(np.round([ring.mean(0) @ normal for ring in rings], 2))
+    gaps = np.diff(heights)[np.diff(heights) > 0.1]
+    if max(np.ptp(ring @ normal) for ring in rings) > 0.5 or not len(gaps):
+        raise InputError(
+            f"{name}: its contours lie neither in the slices of {scan.name} nor in several parallel planes."
+        )
+    across = np.cross(normal, np.eye(3)[np.abs(normal).argmin()])
+    across /= np.linalg.norm(across)
+    direction = np.column_stack([across, np.cross(normal, across), normal])
+    grid = Grid.create(
+        (2, 2, 2), spacing=(1, 1, np.percentile(gaps, 30)), origin=heights[0] * normal, direction=direction
+    )
+    if not _in_slices(rings, grid, None):
+        raise InputError(f"{name}: its contours lie neither in the slices of {scan.name} nor in evenly spaced planes.")
+    return grid, None
+
+
+def _in_slices(rings: list[Array], grid: Grid, own: Array | None) -> bool:
+    if not rings:
+        return True
+    heights = grid.to_index(np.concatenate([ring[:: len(ring) // 8 + 1] for ring in rings]))[:, 2]
+    if own is not None:
+        return bool(np.abs(heights[:, None] - own).min(1).max() < _ON_SLICE)
+    # Contours on only every second or third slice of the grid were drawn on thicker slices.
+    gaps = np.diff(np.unique(heights.round()))
+    return bool(np.abs(heights - heights.round()).max() < _ON_SLICE and (len(gaps) < 2 or gaps.min() == 1))
+
+
+def _filled(label: Label, contours: list[Array], grid: Grid, own: Array | None) -> Structure:
+    rings = [grid.to_index(points) for points in {points.tobytes(): points for points in contours}.values()]
+    if not rings:
+        return Structure(label, np.zeros((1, 1, 1), np.uint8), grid.cropped(np.s_[:1, :1, :1]))
+    slices = [round(ring[:, 2].mean()) for ring in rings]
+    if own is not None:  # each slice of the even grid shows the nearest of the scan's own
+        shown = np.abs(np.arange(grid.shape[2])[:, None] - own).argmin(1)
+        planes = [np.flatnonzero(shown == np.abs(own - ring[:, 2].mean()).argmin()).tolist() for ring in rings]
+        rings = [ring for ring, each in zip(rings, planes, strict=True) for _ in each]
+        slices = [plane for each in planes for plane in each]
+        if not rings:
+            return _filled(label, [], grid, own)
+    points = np.concatenate(rings)
+    low = np.r_[np.floor(points[:, :2].min(0)) - 1, min(slices)]
+    shape = (np.r_[np.ceil(points[:, :2].max(0)) + 2, max(slices)] + 1 - low).astype(int)
+    if np.prod(shape, dtype=float) > MOST_VOXELS:
+        raise InputError(f"{label.name}: this structure is far larger than any patient.")
+    share = fill_rings([ring[:, :2] - low[:2] for ring in rings], np.array(slices) - int(low[2]), shape)
+    return Structure(
+        label, share, Grid.create(shape, spacing=grid.spacing, origin=grid.to_patient(low), direction=grid.direction)
+    )
+
+
+def write_structure_set(path: Path, items: Sequence[Contoured], scan: Scan, title: str, description: str) -> None:
+    """Unapproved, on the slices of `scan`, which is `identified`. Structures must lie on its `fine_slices`."""
+    dataset = new_object(RTStructureSetStorage, "RTSTRUCT", scan, title)
+    images, frame = slice_references(scan), scan.dicom["FrameOfReferenceUID"]
+    series = item(SeriesInstanceUID=scan.dicom["SeriesInstanceUID"], ContourImageSequence=images)
+    study = item(ReferencedSOPClassUID=_STUDY_CLASS, RTReferencedSeriesSequence=[series])
+    study.ReferencedSOPInstanceUID = scan.dicom["StudyInstanceUID"]
+    dataset.update(
+        item(
+            OperatorsName=None,
+            StructureSetLabel=short(title, 16),
+            StructureSetName=short(title),
+            StructureSetDescription=short(description, 1024),
+            StructureSetDate=dataset.InstanceCreationDate,
+            StructureSetTime=dataset.InstanceCreationTime,
+            ReferencedFrameOfReferenceSequence=[item(FrameOfReferenceUID=frame, RTReferencedStudySequence=[study])],
+            StructureSetROISequence=[],
+            ROIContourSequence=[],
+            RTROIObservationsSequence=[],
+            ApprovalStatus="UNAPPROVED",
+        )
+    )
+    rois: dict[int, list[Contoured]] = defaultdict(list)
+    for each in items:
+        rois[id(each.label)].append(each)  # the markers of one ROI share its label
+    numbers = [parts[0].label.number for parts in rois.values()]
+    if len(set(numbers)) < len(numbers) or max(numbers, default=0) >= 2**31:
+        numbers = list(range(1, len(numbers) + 1))
+    for number, parts in zip(numbers, rois.values(), strict=True):
+        label = parts[0].label
+        dataset.StructureSetROISequence.append(
+            item(
+                ROINumber=number,
+                ReferencedFrameOfReferenceUID=frame,
+                ROIName=short(label.name),
+                ROIGenerationAlgorithm="AUTOMATIC",
+            )
+        )
+        shape = item(ReferencedROINumber=number, ROIDisplayColor=list(label.colour))
+        if contours := [contour for part in parts for contour in _contour_items(part, scan, images)]:
+            shape.ContourSequence = contours
+        dataset.ROIContourSequence.append(shape)
+        note = item(ObservationNumber=number, ReferencedROINumber=number, ROIInterpreter=None)
+        note.RTROIInterpretedType = label.kind or None
+        if all(code := label.tags.get(_CODE_TAG, "").split("^", 2)) and len(code) == 3:
+            note.RTROIIdentificationCodeSequence = [item(**dict(zip(_CODE_PARTS, code, strict=True)))]
+        dataset.RTROIObservationsSequence.append(note)
+    save(dataset, path)
+
+
+def _contour_items(part: Contoured, scan: Scan, images: list[Dataset]) -> list[Dataset]:
+    if isinstance(part, Marker):
+        return [_contour_item("POINT" if part.geometry == "POINT" else "OPEN_NONPLANAR", part.points)]
+    fine = fine_slices(scan.grid)
+    into = np.linalg.inv(fine.affine) @ part.grid.affine
+    assert np.allclose(into[:3, :3], np.eye(3), atol=1e-4)
+    contours = []
+    for height, image in zip(slice_indices(scan), images, strict=True):
+        if 0 <= (plane := round(height) - round(into[2, 3])) < part.grid.shape[2]:
+            for ring in trace_rings(part.share[:, :, plane]):
+                points = fine.to_patient(np.c_[ring + into[:2, 3], np.full(len(ring), height)])
+                contours.append(_contour_item("CLOSED_PLANAR", points))
+                contours[-1].ContourImageSequence = [image]
+    return contours
+
+
+def _contour_item(geometry: str, points: Array) -> Dataset:
+    contour = item(ContourGeometricType=geometry, NumberOfContourPoints=len(points))
+    data = "\\".join(["%.3f"] * points.size).encode() % tuple(points.ravel().tolist())
+    contour.add_new(_CONTOUR_DATA, "OB", data + b" " * (len(data) % 2))  # an implicit VR file does not store "OB"
+    return contour

@@ -1,0 +1,60 @@
+"""Opening a result folder."""
+
+import json
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..geometry import Scan
+from ..radiotherapy.passage import Passage
+from .images import read_transform, read_volume
+from .itk import own_transform_from_itk, reading
+from .results import FORMAT, FORMAT_VERSION
+from .scans import described_scan, read_again
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    try:
+        summary: dict[str, Any] = json.loads((folder / "summary.json").read_bytes())
+        if summary["format"] != FORMAT:
+            raise ValueError(f"Its format is {summary['format']!r}.")
+        if summary["format_version"] > FORMAT_VERSION:
+            raise ValueError("A later LungDIR wrote it.")
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder}: this is no result folder of `lungdir register`. {error}") from error
+    return summary
+
+
+def open_result(
+    folder: Path, *, fixed_image: str | PathLike[str] | None = None, moving_image: str | PathLike[str] | None = None
+) -> Passage:
+    """From fixed to moving. The images say where the scans are now, if they have moved."""
+    summary = read_summary(folder)
+    try:
+        scans = [described_scan(summary[side]) for side in ("fixed", "moving")]
+        method, verdict = summary["settings"]["method"], summary["verdict"]
+        failures = () if verdict["passed"] is True else tuple(verdict["failures"]) or ("no cause was recorded",)
+    except (KeyError, ValueError, TypeError) as error:
+        raise InputError(f"{folder}: its summary.json is damaged, at {error}.") from error
+    for index, path in enumerate((fixed_image, moving_image)):
+        scan = scans[index] = replace(scans[index], path=str(path or scans[index].path))
+        if path or not scan.digest:
+            scans[index] = _completed(scan, required=path is not None)
+    transforms = []
+    for path in (folder / "transform.h5", folder / "inverse.h5"):
+        with reading(path, "a transform of LungDIR's"):
+            transforms.append(own_transform_from_itk(read_transform(path)))
+    regions = read_volume(folder / "regions.nrrd") if (folder / "regions.nrrd").exists() else None
+    return Passage(scans[0], scans[1], transforms[0], transforms[1], method, failures, regions)
+
+
+def _completed(scan: Scan, required: bool) -> Scan:
+    """A summary without digests has no patient either. Both come from the scan itself, if it is at hand."""
+    try:
+        return replace(Scan.of(read_again(scan)), name=scan.name)
+    except InputError:
+        if required:
+            raise
+        return scan

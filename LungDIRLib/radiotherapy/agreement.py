@@ -1,0 +1,46 @@
+"""How well two structures agree, by the measures of AAPM TG-132."""
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from ..geometry import Array, Grid, Structure
+from ..geometry.structure import FULL, INSIDE
+from .shapes import resampled
+
+MEASURES = ("dice", "mean_distance_mm", "hausdorff_95_mm", "hausdorff_mm")
+
+
+def agreement(structure: Structure, reference: Structure) -> dict[str, float | None]:
+    """On the reference's voxels. Distances run both ways between the surfaces, and are None if one is empty."""
+    lattice = reference.grid
+    corners = lattice.to_index(np.r_[structure.grid.corners, lattice.corners])
+    low, high = np.floor(corners.min(0)) - 1, np.ceil(corners.max(0)) + 2
+    grid = Grid.create(high - low, spacing=lattice.spacing, origin=lattice.to_patient(low), direction=lattice.direction)
+    if not structure.volume_ml or not reference.volume_ml:
+        return dict.fromkeys(MEASURES) | {"dice": 0.0 if structure.volume_ml or reference.volume_ml else None}
+    shares = [resampled(each, grid).share_on(grid) for each in (structure, reference)]
+    masks = [share >= min(INSIDE, share.max()) for share in shares]
+    dice = 2 * np.count_nonzero(masks[0] & masks[1]) / sum(map(np.count_nonzero, masks))
+    surfaces = [
+        _surface(np.maximum(share, mask * np.uint8(INSIDE)), grid) for share, mask in zip(shares, masks, strict=True)
+    ]
+    distances, means = [], []
+    for (points, areas), (others, _) in zip(surfaces, surfaces[::-1], strict=True):
+        lengths = cKDTree(others, balanced_tree=False).query(points, workers=-1)[0]
+        order = lengths.argsort()
+        distances.append((lengths[order[np.searchsorted(areas[order].cumsum(), 0.95 * areas.sum())]], lengths.max()))
+        means.append(np.average(lengths, weights=areas))
+    values = (dice, np.mean(means), *np.max(distances, axis=0))
+    return {name: float(value) for name, value in zip(MEASURES, values, strict=True)}
+
+
+def _surface(share: Array, grid: Grid) -> tuple[Array, Array]:
+    """A point on each face between an inner and an outer voxel, and the face's area."""
+    inside, points, areas = share >= INSIDE, [], []
+    for axis, step in enumerate(np.eye(3, dtype=int)):
+        faces = np.column_stack(np.nonzero(np.diff(inside, axis=axis).T)[::-1])
+        here, there = (share[tuple(indices.T)].astype(float) for indices in (faces, faces + step))
+        along = (here - FULL / 2) / (here - there) if axis < 2 else np.full(len(faces), 0.5)
+        points.append(faces + along[:, None] * step)
+        areas.append(np.full(len(faces), 1 / grid.spacing[axis]))
+    return grid.to_patient(np.concatenate(points)), np.concatenate(areas)

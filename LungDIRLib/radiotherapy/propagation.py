@@ -1,0 +1,101 @@
+"""Carrying contours from one scan to the other."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import InputError
+from ..geometry import Array, Contoured, Grid, Marker, Structure
+from ..progress import Progress, silent
+from .agreement import MEASURES, agreement
+from .contours import Carried, Contours, fine_slices
+from .passage import LUNG, UNSEEN, Passage
+from .shapes import moved
+
+_LUNG_ONLY_METHODS = ("mjcnn", "gdl-fire")
+_UNSEEN_ABOVE, _OUTSIDE_LUNG_ABOVE = 0.02, 0.1
+
+
+def propagate_contours(
+    items: Sequence[Contoured],
+    passage: Passage,
+    grid: Grid,
+    *,
+    reference: Contours | None = None,
+    progress: Progress = silent,
+) -> list[Carried]:
+    """On to `grid`: the destination's, with its slices last. `reference` is compared with the results, name by name."""
+    _require_on_source(items, passage)
+    carried = []
+    for number, item in enumerate(items):
+        progress("Propagating contours", number / len(items))
+        carried.append(_carry(item, passage, grid))
+    return carried if reference is None else _compared(carried, reference)
+
+
+def _samples(item: Contoured) -> tuple[Array, Array]:
+    if isinstance(item, Marker):
+        return item.points, np.full(len(item.points), 1 / len(item.points))
+    return item.samples(8000)
+
+
+def _require_on_source(items: Sequence[Contoured], passage: Passage) -> None:
+    boxes = [item.points if isinstance(item, Marker) else item.grid.corners for item in items]
+    low, high = passage.source.grid.bounds
+    if boxes and not any((box.max(0) > low).all() and (box.min(0) < high).all() for box in boxes):
+        raise InputError(f"The contours lie wholly outside {passage.source.name}, so they were not drawn on it.")
+
+
+def _carry(item: Contoured, passage: Passage, grid: Grid) -> Carried:
+    points, weights = _samples(item)
+    landed = passage.forward.map_points(points)
+    before, after = (weights @ places if len(places) else np.full(3, np.nan) for places in (points, landed))
+    flags = _flags(passage, points, weights, ~grid.contains(landed), isinstance(item, Structure))
+    if isinstance(item, Marker):
+        return Carried(replace(item, points=landed), None, before, after, flags)
+    if (
+        item.lies_on(passage.destination.grid)
+        and not item.lies_on(fine_slices(passage.source.grid))
+        and not item.lies_on(passage.source.grid)
+    ):
+        flags = (*flags, "came on the voxels of the destination: is the direction right?")
+    return Carried(moved(item, passage.forward, passage.backward, grid), item.volume_ml, before, after, flags)
+
+
+def _flags(passage: Passage, points: Array, weights: Array, outside: Array, is_cut: bool) -> tuple[str, ...]:
+    if not len(points):
+        return ("empty",)
+    flags = []
+    if lost := float(weights @ outside):
+        flags.append(f"{_percent(lost)} leaves the field of view" + (" and is cut off" if is_cut else ""))
+    regions = passage.regions_at(points)
+    if regions is not None and (unseen := weights @ ((regions == UNSEEN) & ~outside)) > _UNSEEN_ABOVE:
+        flags.append(f"{_percent(unseen)} lies outside the region that was registered")
+    if passage.method in _LUNG_ONLY_METHODS:
+        if regions is None:
+            flags.append(f"may lie outside the lung, which alone {passage.method} follows")
+        elif (beyond := weights @ (regions != LUNG)) > _OUTSIDE_LUNG_ABOVE:
+            flags.append(f"{_percent(beyond)} lies outside the lung, which alone {passage.method} follows")
+    if passage.failures:
+        flags.append("FAILED registration, used by override")
+    return tuple(flags)
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.0f} %" if share >= 0.01 else "under 1 %"
+
+
+def _compared(carried: list[Carried], reference: Contours) -> list[Carried]:
+    known = {structure.name.strip().casefold(): structure for structure in reference.structures}
+    rows = []
+    for each in carried:
+        twin = known.get(each.result.label.name.strip().casefold())
+        comparable = twin is not None and isinstance(each.result, Structure)
+        rows.append(replace(each, figures=agreement(each.result, twin) if comparable else dict.fromkeys(MEASURES)))  # type: ignore[arg-type]
+    if all(row.figures["dice"] is None for row in rows):
+        names = ", ".join(structure.name for structure in reference.structures)
+        raise InputError(
+            f"{reference.citation.name}: none of its structures ({names}) has the name of a propagated one."
+        )
+    return rows
