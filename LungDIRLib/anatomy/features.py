@@ -4,8 +4,10 @@ Each texture takes its mean and contrast from one kind of tissue alone. So it ig
 agent and cone-beam shading, and a rib leaves no trace in the lung that slides past it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import wraps
+from typing import TypeVar, cast
 
 import numpy as np
 from torch import Tensor
@@ -19,6 +21,8 @@ COARSE_ABOVE_MM = 4.5
 _BLUR_VOXELS = 0.6
 _LUNG_FLOOR_HU, _SOFT_FLOOR_HU, _WALL_FLOOR_HU = 20, 12, 25  # fainter texture than this is not amplified
 _SOFT_WEIGHT, _LUNG_OUTLINE_WEIGHT = 1.5, 2.0
+_Sizes = TypeVar("_Sizes")
+_Made = TypeVar("_Made")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,18 @@ class Features:
     """The part of the region that is not lung."""
 
 
+def _remembered(make: Callable[[Thorax, _Sizes], _Made]) -> Callable[[Thorax, _Sizes], _Made]:
+    @wraps(make)
+    def recall(thorax: Thorax, sizes: _Sizes) -> _Made:
+        store, key = {} if thorax.remembered is None else thorax.remembered, (make, str(sizes))
+        if key not in store:
+            store[key] = make(thorax, sizes)
+        return cast(_Made, store[key])
+
+    return recall
+
+
+@_remembered
 def cavity_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features]:
     """Lung texture, soft-tissue texture and the lung outline, at each voxel size from coarse to fine."""
     box = thorax.grid.box_around(shapes.bounding_box(thorax.cavity, thorax.grid, 10))
@@ -55,6 +71,7 @@ def cavity_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features
     return levels[::-1]
 
 
+@_remembered
 def wall_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features]:
     """The texture of bone, muscle and fat outside the cavity, and the outline of the skin."""
     wall = _core(thorax.body & ~thorax.lungs, thorax.seen).mul_(as_float(~thorax.cavity))
@@ -66,6 +83,7 @@ def wall_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features]:
     return levels[::-1]
 
 
+@_remembered
 def solid_features(thorax: Thorax, voxel_mm: float) -> Features:
     """All tissue but lung, with no regard to the cavity, and the lung outline. The region is the cavity."""
     solid = _core(thorax.body & ~thorax.lungs, thorax.seen)

@@ -1,6 +1,8 @@
 """One scan, made ready to register: an upright working copy of its chest, with masks."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -38,6 +40,8 @@ class Thorax:
     """The side of a cube as large as the original scan's voxels."""
     has_wall: bool
     """False for scans that were cropped or blanked to the lungs."""
+    remembered: dict[Hashable, Any] | None = None
+    """Give a scan that is registered many times a place to keep its features."""
 
     @property
     def coarseness(self) -> float:

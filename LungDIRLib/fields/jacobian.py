@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..geometry import Grid, Transform, Volume
 from .sampling import turn, warp
+from .separable import interpolate
 
 
 def _index_slopes(volume: Tensor, scale: Sequence[float] = (1, 1, 1)) -> Tensor:
@@ -56,5 +58,8 @@ def determinant(field: Tensor, grid: Grid) -> Tensor:
 def jacobian_map(transform: Transform, grid: Grid, device: torch.device) -> Volume:
     """The transform's Jacobian determinant on `grid`: above 1 where tissue is larger on the far side."""
     nodes = determinant(torch.from_numpy(transform.displacement).to(device), transform.grid)
+    if grid.runs_along(transform.grid.direction):  # beyond the field nothing changes its volume
+        padded, slices = F.pad(nodes.permute(2, 1, 0), (1,) * 6, value=1), transform.grid.padded(1).transposed()
+        return Volume(interpolate(padded, slices, grid.transposed()).cpu().numpy().T, grid, "Jacobian")
     volume = Volume(nodes.cpu().numpy(), transform.grid, "Jacobian")
     return warp(volume, Transform.from_matrix(np.eye(4)), grid, device, fill=1)

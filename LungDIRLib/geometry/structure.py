@@ -65,6 +65,11 @@ class Structure:
     def volume_ml(self) -> float:
         return float(self.share.sum(dtype=np.int64)) / FULL * self.grid.voxel_ml
 
+    @cached_property
+    def is_mask(self) -> bool:
+        """Whether every pixel is wholly in or out."""
+        return bool((self.share - np.uint8(1)).min() >= FULL - 1)
+
     def trimmed(self) -> Structure:
         """Without the empty margins of its grid."""
         planes = self.share.max(2)

@@ -1,5 +1,7 @@
 """A structure as signed distances to its outlines, which can be read between its slices."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -19,33 +21,34 @@ class Distances:
     """Distances within each slice, in pixels and positive inside."""
 
     def __init__(self, structure: Structure) -> None:
-        self.grid = structure.grid.padded((MARGIN, MARGIN, 1))
-        self.share = np.pad(structure.share.T, ((1, 1), (MARGIN, MARGIN), (MARGIN, MARGIN)))
+        self.grid = structure.grid.padded((MARGIN, MARGIN, 2))
+        self.share = np.pad(structure.share.T, ((2, 2), (MARGIN, MARGIN), (MARGIN, MARGIN)))
         self.values = np.empty(self.share.shape, np.float32)
         count = max(1, CHUNK_PIXELS // self.share[0].size)
         for start in range(0, len(self.share), count):
             self.values[start : start + count] = _signed_distances(self.share[start : start + count])
         self.pixel_mm = float(self.grid.spacing[:2].mean())
-        # Outlines farther apart than this are no two cuts through one surface: one of them is an end.
-        self._end = float(np.clip(4 * self.grid.spacing[2] / self.pixel_mm, 3, FAR - 3))
         self._to_index = np.linalg.inv(self.grid.affine)
         # A mask moved by exactly half a voxel must neither grow nor shrink, so ties all break one way.
-        is_mask = not ((structure.share > 0) & (structure.share < FULL)).any()
-        self._to_index[:3, 3] += [0.009 * is_mask, 0.013 * is_mask, 0.002]
+        self._to_index[:3, 3] += [0.009 * structure.is_mask, 0.013 * structure.is_mask, 0.002]
 
-    def __call__(self, points: Tensor, rigid: Array) -> Tensor:
-        """At rigid(points). The slices are sampled as one tall picture, since 2D sampling is far faster than 3D."""
+    def around(self, points: Tensor, rigid: Array, steps: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """At rigid(points): the distances in the slices so many steps up from the one below, and the way to the next.
+
+        The slices are sampled as one tall picture, since 2D sampling is far faster than 3D.
+        """
         x, y, z = move(self._to_index @ rigid, points).flatten(1)
         columns, rows, slices = self.grid.shape
-        below = z.clamp_(0, slices - 1).floor().clamp_(max=slices - 2)
-        between = z.sub_(below)
-        first = y.clamp_(0, rows - 1).add_(below, alpha=rows).mul_(2 / (slices * rows - 1)).sub_(1)
-        x.mul_(2 / (columns - 1)).sub_(1)
-        places = torch.stack([torch.stack([x, first + 2 * rows * up / (slices * rows - 1)], -1) for up in (0, 1)])
-        picture = torch.from_numpy(self.values).view(1, 1, -1, columns).expand(2, -1, -1, -1)
-        low, high = F.grid_sample(picture, places[:, None], padding_mode="border", align_corners=True).view(2, -1)
-        between = torch.where((high - low).abs_() > self._end, between.round(), between)
-        return low.lerp_(high, between).view(points.shape[1:])
+        below = z.clamp_(1, slices - 2).floor().clamp_(max=slices - 3)
+        between, row = z.sub_(below), 2 / (slices * rows - 1)
+        places = x.new_empty(len(steps), 1, len(x), 2)
+        places[..., 0] = x.mul_(2 / (columns - 1)).sub_(1)
+        y.clamp_(0, rows - 1).add_(below, alpha=rows).mul_(row).sub_(1)
+        for place, step in zip(places, steps, strict=True):
+            place[0, :, 1] = y + step * rows * row
+        picture = torch.from_numpy(self.values).view(1, 1, -1, columns).expand(len(steps), -1, -1, -1)
+        values = F.grid_sample(picture, places, padding_mode="border", align_corners=True)
+        return values.view(len(steps), *points.shape[1:]), between.view(points.shape[1:])
 
 
 def _signed_distances(share: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..errors import InputError
-from ..geometry import Array, Grid, Label, Structure, Volume
+from ..geometry import Array, Grid, Label, Structure, Volume, rigid_matrix
 from ..geometry.structure import FULL, INSIDE
 
 MOST_LABELS = 200
@@ -39,6 +39,21 @@ def split_labels(image: Volume, labels: Sequence[Label]) -> list[Structure]:
         Structure.from_mask(label, part.array == label.number, part.grid)
         for label, part in zip(labels, parts, strict=True)
     ]
+
+
+def abutting(structures: Sequence[Structure]) -> set[Structure]:
+    """The masks that lie directly above or below another without overlapping it, as the parts of a label map do."""
+    masks, found = [(each, *each.grid.bounds) for each in structures if each.is_mask], set[Structure]()
+    for (first, low, high), (second, other_low, other_high) in combinations(masks, 2):
+        near = (low < other_high + 0.1).all() and (other_low < high + 0.1).all()
+        if near and not {first, second} <= found and first.lies_on(second.grid):
+            steps = (
+                second.grid.moved(rigid_matrix((0, 0, 0), step * second.grid.affine[:3, 2])) for step in (0, -1, 1)
+            )
+            meets = (np.bitwise_and(*first.within(Volume(second.share, grid))).any() for grid in steps)
+            if not next(meets) and any(meets):
+                found |= {first, second}
+    return found
 
 
 def require_no_overlap(structures: Sequence[Structure], name: str) -> None:

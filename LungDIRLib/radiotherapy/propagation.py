@@ -10,6 +10,7 @@ from ..geometry import Array, Contoured, Grid, Marker, Structure
 from ..progress import Progress, silent
 from .agreement import MEASURES, agreement
 from .contours import Carried, Contours, fine_slices
+from .layers import abutting
 from .passage import LUNG, UNSEEN, Passage
 from .shapes import moved
 
@@ -27,10 +28,10 @@ def propagate_contours(
 ) -> list[Carried]:
     """On to `grid`: the destination's, with its slices last. `reference` is compared with the results, name by name."""
     _require_on_source(items, passage)
-    carried = []
+    carried, touching = [], abutting([item for item in items if isinstance(item, Structure)])
     for number, item in enumerate(items):
         progress("Propagating contours", number / len(items))
-        carried.append(_carry(item, passage, grid))
+        carried.append(_carry(item, passage, grid, item in touching))
     return carried if reference is None else _compared(carried, reference)
 
 
@@ -47,7 +48,7 @@ def _require_on_source(items: Sequence[Contoured], passage: Passage) -> None:
         raise InputError(f"The contours lie wholly outside {passage.source.name}, so they were not drawn on it.")
 
 
-def _carry(item: Contoured, passage: Passage, grid: Grid) -> Carried:
+def _carry(item: Contoured, passage: Passage, grid: Grid, abuts: bool) -> Carried:
     points, weights = _samples(item)
     landed = passage.forward.map_points(points)
     before, after = (weights @ places if len(places) else np.full(3, np.nan) for places in (points, landed))
@@ -60,7 +61,9 @@ def _carry(item: Contoured, passage: Passage, grid: Grid) -> Carried:
         and not item.lies_on(passage.source.grid)
     ):
         flags = (*flags, "came on the voxels of the destination: is the direction right?")
-    return Carried(moved(item, passage.forward, passage.backward, grid), item.volume_ml, before, after, flags)
+    return Carried(
+        moved(item, passage.forward, passage.backward, grid, abuts=abuts), item.volume_ml, before, after, flags
+    )
 
 
 def _flags(passage: Passage, points: Array, weights: Array, outside: Array, is_cut: bool) -> tuple[str, ...]:

@@ -9,19 +9,17 @@ from ..geometry.structure import FULL, INSIDE
 from .distances import MARGIN, Distances
 
 _COARSER_ABOVE = 1.3
-_PROTRUDES_PIXELS = 1.5  # less is the jitter of outlines drawn slice by slice
 
 
 def restore_thin_parts(source: Distances, forward: Transform, result: Structure) -> None:
     """Wires, sheets and specks, and such holes. Changes `result.share`."""
     inside, coarser = source.share.ravel() >= INSIDE, result.grid.spacing / source.grid.spacing
-    voxels, is_rim = _thin_voxels(source, inside, coarser)
+    voxels = _thin_voxels(source, inside, coarser)
     indices = np.column_stack(np.unravel_index(voxels, source.share.shape)[::-1])
     points = forward.map_points(source.grid.to_patient(indices - 0.005))
     nearest = _nearest(result, points)
     wanted, found = inside[voxels] * FULL, result.share[tuple(nearest.T)]
-    # A rim is rightly a little in or out after a shift within the slice.
-    lost = result.grid.contains(points) & (np.abs(wanted - found) >= np.where(is_rim, FULL, INSIDE))
+    lost = result.grid.contains(points) & (np.abs(wanted - found) >= INSIDE)
     nearest, wanted = nearest[lost], wanted[lost]
     if coarser.max() > _COARSER_ABOVE:  # a small hole must not swell into a large voxel
         result.share[tuple(_fewest(nearest[wanted > 0], result).T)] = FULL
@@ -37,8 +35,8 @@ def _nearest(result: Structure, points: Array) -> Array:
     return np.asarray(result.grid.to_index(points).round().astype(int).clip(0, np.array(result.grid.shape) - 1))
 
 
-def _thin_voxels(source: Distances, inside: Array, coarser: Array) -> tuple[Array, Array]:
-    """Flat indices, and which of them are only the rim of a sheet."""
+def _thin_voxels(source: Distances, inside: Array, coarser: Array) -> Array:
+    """Flat indices. A sheet can only be missed by thicker slices."""
     columns, rows, slices = source.grid.shape
     reach = np.ceil(coarser + 1 - _COARSER_ABOVE).clip(1, [MARGIN, MARGIN, slices - 1]).astype(int)
     across, down, up = reach * [1, columns, columns * rows]
@@ -47,15 +45,11 @@ def _thin_voxels(source: Distances, inside: Array, coarser: Array) -> tuple[Arra
         changes = np.concatenate([inside[:offset], inside[offset:] != inside[:-offset], inside[-offset:]])
         return np.asarray(changes[offset:] & changes[:-offset])
 
-    def around(voxels: Array, *offsets: int) -> Array:
-        return np.asarray((voxels + np.array([*offsets, *np.negative(offsets)])[:, None]).clip(0, len(inside) - 1))
-
-    narrow, depth = thin(across) | thin(down), source.values.ravel()
-    wires, sheets = np.flatnonzero(narrow), np.flatnonzero(thin(up))
-    beside = around(wires, across, down)
+    narrow = thin(across) | thin(down)
+    wires = np.flatnonzero(narrow)
+    beside = (wires + np.array([across, -across, down, -down])[:, None]).clip(0, len(inside) - 1)
     wires = wires[(narrow[beside] | (inside[beside] != inside[wires])).all(0)]  # and not the edge of something thick
-    sheets = sheets[(np.abs(depth[around(sheets, up)]) > _PROTRUDES_PIXELS).all(0)]
-    return np.r_[wires, sheets], np.r_[np.zeros(len(wires), bool), np.abs(depth[sheets]) < 1]
+    return np.union1d(wires, np.flatnonzero(thin(up))) if coarser[2] > _COARSER_ABOVE else wires
 
 
 def _fewest(nearest: Array, result: Structure) -> Array:

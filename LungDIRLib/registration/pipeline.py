@@ -17,7 +17,7 @@ from ..geometry import Array, Transform, Volume, best_rigid_fit
 from ..inputs import require_ct
 from ..methods import METHODS
 from ..networks.prediction import predict
-from ..networks.weights import load_model
+from ..networks.weights import Model, load_model
 from ..progress import Progress, part_of, silent
 from ..quality.checks import check_lungs, check_rigid, check_transform, overlap_at_all
 from ..quality.pair import Pair
@@ -41,15 +41,33 @@ def register_volumes(
 ) -> Registration:
     """Masks replace the automatic lungs, `initial` the pre-alignment, and `weights` the bundled ones."""
     began = time.perf_counter()
-    if method not in METHODS:
-        raise InputError(f"Unknown method {method!r}: use {', '.join(METHODS)}.")
     chosen = choose_device(device)
-    model = None if method == "rigid" else load_model(weights, chosen)
+    model = model_for(method, weights, chosen)
     require_ct(fixed)
     require_ct(moving)
     progress("Finding the lungs", 0)
     pair = Pair(find_thorax(fixed, chosen, fixed_mask), find_thorax(moving, chosen, moving_mask))
+    return register_pair(fixed, moving, pair, method, model, initial, progress, began)
 
+
+def model_for(method: str, weights: Path | None, device: torch.device) -> Model | None:
+    if method not in METHODS:
+        raise InputError(f"Unknown method {method!r}: use {', '.join(METHODS)}.")
+    return None if method == "rigid" else load_model(weights, device)
+
+
+@torch.no_grad()
+def register_pair(
+    fixed: Volume,
+    moving: Volume,
+    pair: Pair,
+    method: str,
+    model: Model | None,
+    initial: Transform | None,
+    progress: Progress,
+    began: float,
+) -> Registration:
+    """The rest, once the lungs are found. Without a model, `auto` does without the cascade's second start."""
     progress("Aligning rigidly", 0.2)
     rigid, start = (align_rigidly(pair.fixed, pair.moving), None) if initial is None else _split(initial, pair.fixed)
     if method == "mjcnn" and start is not None:
@@ -61,9 +79,8 @@ def register_volumes(
         )
 
     if method == "auto":
-        assert model is not None
         progress("Running the cascade", 0.22)
-        guess = predict(model, pair.fixed, pair.moving, rigid, coarse_only=True)
+        guess = None if model is None else predict(model, pair.fixed, pair.moving, rigid, coarse_only=True)
         transform = refine(pair, rigid, start=start, guess=guess, progress=part_of(progress, 0.3, 0.85))
     elif model is not None:
         progress("Running the cascade", 0.3)
@@ -72,14 +89,16 @@ def register_volumes(
         transform = Transform.from_matrix(rigid) if start is None else finished_spline(pair.fixed.grid, rigid, start)
 
     progress("Inverting", 0.85)
-    inverse = invert(transform, chosen)
+    inverse = invert(transform, pair.device)
     progress("Checking the result", 0.95)
     if method == "rigid" and start is None:
         verdict = check_rigid(pair, transform)
     else:
         verdict = (check_lungs if method == "mjcnn" else check_transform)(pair, transform, inverse)
     progress("Registered", 1)
-    return Registration(fixed, moving, transform, inverse, verdict, method, chosen, time.perf_counter() - began, pair)
+    return Registration(
+        fixed, moving, transform, inverse, verdict, method, pair.device, time.perf_counter() - began, pair
+    )
 
 
 def _split(initial: Transform, fixed: Thorax) -> tuple[Array, Spline | None]:

@@ -1,6 +1,7 @@
 """What a registration gives."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
@@ -40,6 +41,10 @@ class Registration:
 
     def warped(self) -> Volume:
         """The moving image on the fixed image's grid; air where it does not reach."""
+        return self._warped
+
+    @cached_property
+    def _warped(self) -> Volume:
         return warp(self.moving, self.fixed_to_moving, self.fixed.grid, self.device, fill=AIR_HU)
 
     def jacobian(self) -> Volume:

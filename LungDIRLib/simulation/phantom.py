@@ -46,10 +46,18 @@ class Phantom:
     def exhale(self) -> Volume:
         return self._scan(1, "phantom-exhale")
 
-    def exhale_to_inhale(self, points: Array) -> Array:
-        """The true transform when the exhale scan is the fixed image."""
+    def phase(self, exhaled: float) -> Volume:
+        """Between inhale, 0, and exhale, 1."""
+        return self._scan(exhaled, f"phantom-{exhaled:g}")
+
+    def exhale_to_inhale(self, points: Array, exhaled: float = 1) -> Array:
+        """The true transform when the exhale scan, or that `phase`, is the fixed image."""
         x, y, z = np.moveaxis(points, -1, 0)
-        return np.stack(self._breathe(x, y, z, _cavity_depth(x, y, z) > 0), -1)
+        return np.stack(self._breathe(x, y, z, _cavity_depth(x, y, z) > 0, exhaled), -1)
+
+    def tumour(self, points: Array, exhaled: float) -> Array:
+        """Which points of a `phase` lie in the tumour."""
+        return self._tumour_depth(*np.moveaxis(self.exhale_to_inhale(points, exhaled), -1, 0)) > 0
 
     def landmarks(self, count: int = 40) -> dict[str, Array]:
         """Points of the exhale scan: on vessels, under the pleura, in heart and liver, in bone, and in the tumour."""
@@ -65,39 +73,41 @@ class Phantom:
         }
         return {name: points[chosen][:count] for name, chosen in groups.items()}
 
-    def _breathe(self, x: Array, y: Array, z: Array, sliding: Array) -> tuple[Array, Array, Array]:
+    def _breathe(self, x: Array, y: Array, z: Array, sliding: Array, exhaled: float) -> tuple[Array, Array, Array]:
         # Below the shoulders the cavity is a cylinder, so motion along z is pure slip. The swirl dies out at its wall.
-        fall = self.breath_mm * sliding * _smoothstep((_SHOULDER_Z - z) / 130)
+        breath = self.breath_mm * exhaled
+        fall = breath * sliding * _smoothstep((_SHOULDER_Z - z) / 130)
         swirl = fall * np.clip(_cavity_depth(x, y, np.zeros((), np.float32)) / 50, 0, 1)
         x, y, z = (
             x + 0.12 * swirl,
             y - 0.2 * swirl,
             z - fall * (0.9 + 0.15 * y / _CAVITY_MM[1] - 0.1 * x / _CAVITY_MM[0]),
         )
-        return x, y - 0.15 * self.breath_mm * _smoothstep((40 - y) / 140), z  # and the breastbone rises
+        return x, y - 0.15 * breath * _smoothstep((40 - y) / 140), z  # and the breastbone rises
 
-    def _scan(self, exhaled: int, name: str) -> Volume:
+    def _scan(self, exhaled: float, name: str) -> Volume:
         grid = self.grid
         lines = (grid.origin[axis] + grid.spacing[axis] * np.arange(count) for axis, count in enumerate(grid.shape))
         x, y, z = (line.astype(np.float32) for line in np.ix_(*lines))
         cavity = self._filled(_cavity_depth(x, y, z))
         hu = np.zeros(grid.shape, np.float32)
         for sliding, share, tissue in ((True, cavity, self._cavity_hu), (False, 1 - cavity, self._wall_hu)):
-            places = self._breathe(x, y, z, np.array(sliding)) if exhaled else (x, y, z)
+            places = self._breathe(x, y, z, np.array(sliding), exhaled) if exhaled else (x, y, z)
             here = share > 0
             hu[here] += share[here] * tissue(
                 np.stack([np.broadcast_to(axis, grid.shape)[here] for axis in places]), exhaled
             )
-        hu += self.noise_hu * np.random.default_rng([self.seed, exhaled]).standard_normal(grid.shape, np.float32)
+        noise = np.random.default_rng([self.seed, int(exhaled) + round(1000 * (exhaled % 1))])
+        hu += self.noise_hu * noise.standard_normal(grid.shape, np.float32)
         return Volume(np.asfortranarray(hu.clip(-1000).round().astype(np.int16)), grid, name)
 
-    def _cavity_hu(self, points: Array, exhaled: int) -> Array:
+    def _cavity_hu(self, points: Array, exhaled: float) -> Array:
         solid = 30 + 35 * _look_up(self._mottle, points)
         lung = _LUNG_HU + exhaled * 1.5 * self.breath_mm  # the same tissue holds less air
         aerated = self._filled(np.minimum(_lung_depth(*points), -self._tumour_depth(*points)))
         return np.asarray(solid + aerated * (1 - _look_up(self._vessels, points)) * (lung - solid))
 
-    def _wall_hu(self, points: Array, exhaled: int) -> Array:
+    def _wall_hu(self, points: Array, exhaled: float) -> Array:
         mottle, skin = _look_up(self._mottle, points * [[-1], [1], [1]]), _ellipse_depth(points[0], points[1], _BODY_MM)
         tissue = (
             30 + 35 * mottle - 120 * self._filled(12 - skin) + self._filled(_bone_depth(*points)) * (500 + 90 * mottle)

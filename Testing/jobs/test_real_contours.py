@@ -80,7 +80,5 @@ def test_a_known_shift_is_followed_and_what_leaves_is_flagged(ct, lung1, tmp_pat
         if isinstance(old, Marker):
             assert distances(new.points, old.points + SHIFT).max() < 0.002
         elif old.name not in cut:
-            # The flat ends of a structure can move only by whole slices.
-            assert distances(centroid(new), centroid(old) + SHIFT) < 1.05, old.name
-            assert distances(centroid(new)[:2], (centroid(old) + SHIFT)[:2]) < 0.5, old.name
+            assert distances(centroid(new), centroid(old) + SHIFT) < 0.4, old.name
             assert new.volume_ml == pytest.approx(old.volume_ml, rel=0.02), old.name

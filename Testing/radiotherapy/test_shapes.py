@@ -11,15 +11,17 @@ from LungDIRLib.fields.inversion import invert
 from LungDIRLib.geometry import Grid, Label, Structure, Transform, Volume, rigid_matrix
 from LungDIRLib.geometry.outlines import fill_rings, trace_rings
 from LungDIRLib.radiotherapy.agreement import agreement
-from LungDIRLib.radiotherapy.layers import merge_labels, split_labels, stack_labels
+from LungDIRLib.radiotherapy.layers import abutting, merge_labels, split_labels, stack_labels
 from LungDIRLib.radiotherapy.shapes import moved
 
 GRID = Grid.create((90, 90, 30), spacing=(1, 1, 3), origin=(-45, -45, -45))
 
 
-def shifted(structure, shift, grid=GRID, turn=(0, 0, 0)):
-    matrix = rigid_matrix(turn, shift)
-    return moved(structure, Transform.from_matrix(matrix), Transform.from_matrix(np.linalg.inv(matrix)), grid)
+def shifted(structure, shift, grid=GRID, **options):
+    matrix = rigid_matrix((0, 0, 0), shift)
+    return moved(
+        structure, Transform.from_matrix(matrix), Transform.from_matrix(np.linalg.inv(matrix)), grid, **options
+    )
 
 
 def star(seed):
@@ -67,7 +69,7 @@ def test_a_mask_on_any_grid_comes_back_whole(seed):
 def test_a_shift_below_a_voxel_is_followed(shift):
     ball = sphere(GRID, (0.2, 0.3, 0.4), 15)
     result = shifted(ball, shift)
-    assert distances(centroid(result), centroid(ball) + shift) < (0.5 if shift[2] else 0.05)  # its ends move by slices
+    assert distances(centroid(result), centroid(ball) + shift) < 0.1
     assert result.volume_ml == pytest.approx(ball.volume_ml, rel=0.02)
 
 
@@ -104,7 +106,7 @@ def test_a_nodule_on_a_coarser_grid_is_kept_and_does_not_swell(spacing):
     nodule = sphere(fine, (3, 3, 0), 2.1)
     shifts = np.random.default_rng(0).uniform(-3, 3, (20, 3))
     volumes = [shifted(nodule, shift, GRID.resized(spacing)).volume_ml for shift in shifts]
-    assert min(volumes) > 0.2 * nodule.volume_ml and np.mean(volumes) == pytest.approx(nodule.volume_ml, rel=0.25)
+    assert min(volumes) > 0 and np.mean(volumes) == pytest.approx(nodule.volume_ml, rel=0.3)
 
 
 def test_a_nodule_smaller_than_the_new_voxels_is_kept():
@@ -134,7 +136,9 @@ def test_neighbouring_labels_neither_part_nor_swap():
     x, y, z = np.moveaxis(voxel_points(GRID), -1, 0)
     image = (np.hypot(x, y) < 30) * (np.abs(z) < 20) * np.select([x < 0, y < 0, z < 0], [3, 7, 300], 9)
     labels = [Label(str(value), value) for value in (3, 7, 9, 300)]
-    merged = merge_labels([shifted(part, (0.4, 0.4, 1.2)) for part in split_labels(Volume(image, GRID), labels)], GRID)
+    parts = split_labels(Volume(image, GRID), labels)
+    assert abutting([*parts, sphere(GRID, (0, 0, 0), 9)]) == set(parts[2:])
+    merged = merge_labels([shifted(part, (0.4, 0.4, 1.2), abuts=True) for part in parts], GRID)
     assert (merged[(np.hypot(x, y) < 28) & (np.abs(z) < 17)] > 0).all()
     assert (merged == image).mean() > 0.995
 

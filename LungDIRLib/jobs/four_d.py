@@ -1,0 +1,157 @@
+"""`lungdir 4d` and `lungdir itv`."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..geometry import Scan
+from ..io.contours import LABEL_MAP, RTSTRUCT, contour_format, open_contours, write_contours
+from ..io.cycle import CycleFiles
+from ..io.dicom.derived import is_dicom_scan
+from ..io.dicom.export import export_if_not_dicom
+from ..io.images import require_image_name
+from ..io.outputs import Output
+from ..io.phases import find_phases, phase_index
+from ..io.results import summarise, write_result
+from ..io.scans import described_scan, read_again
+from ..io.stored import read_summary
+from ..io.tables import write_table
+from ..progress import Progress, part_of, silent
+from ..radiotherapy.breathing import follow_breathing
+from ..radiotherapy.contours import Carried
+from ..radiotherapy.cycle import Phase, choose_reference, require_one_acquisition
+from ..radiotherapy.layers import require_no_overlap
+from ..radiotherapy.motion import choose_targets, internal_target
+from ..radiotherapy.passage import Consent, Passage
+from ..radiotherapy.shapes import resampled
+from ..registration.result import Registration
+from . import PathLike
+
+FORMAT = "lungdir-4d"
+
+
+def register_4d(
+    phases: Sequence[PathLike] | PathLike,
+    output: PathLike,
+    *,
+    reference: PathLike | None = None,
+    contours: PathLike | None = None,
+    targets: Sequence[str] = (),
+    itv_phases: Sequence[PathLike] = (),
+    dicom: bool = False,
+    method: str = "auto",
+    weights: PathLike | None = None,
+    device: str = "auto",
+    allow_failed: bool = False,
+    same_patient: bool = False,
+    progress: Progress = silent,
+) -> dict[str, Any]:
+    """Register each phase to the reference, and carry the contours. Returns the content of summary.json."""
+    paths = [Path(path) for path in ([phases] if isinstance(phases, str | os.PathLike) else phases)]
+    folder = Output.in_folder(Path(output), FORMAT, [*paths, *([Path(contours)] if contours else [])])
+    folder.require_room(["average.nrrd", "mip.nrrd", "mid-position.nrrd"])
+    progress("Reading", 0)
+    found, opened = find_phases(paths), open_contours(Path(contours)) if contours else None
+    if not opened and (targets or itv_phases):
+        raise InputError("Targets and ITV phases need contours (--contours).")
+    citation, consent = opened.citation if opened else None, Consent(allow_failed, same_patient)
+    patient = require_one_acquisition(found, citation, same_patient)
+    index = choose_reference(found, None if reference is None else phase_index(found, str(reference)), citation)
+    chosen = [phase_index(found, str(phase)) for phase in itv_phases]
+    image = found[index].read()
+    found[index] = replace(found[index], read=lambda: image)
+    as_dicom = dicom or is_dicom_scan(found[index].scan)
+    files = CycleFiles(RTSTRUCT if as_dicom else opened.format if opened else LABEL_MAP, Scan.of(image))
+    summary: dict[str, Any] = {"reference": found[index].name, "phases": []}
+
+    with folder.writing(summary) as unfinished:
+
+        def write_phase(phase: Phase, registration: Registration, carried: list[Carried] | None) -> None:
+            place = unfinished / "phases" / phase.name
+            place.mkdir(parents=True)
+            settings = {"weights": os.fspath(weights) if weights else None, "patient": patient}
+            write_result(place, registration, None, summarise(registration, None, settings))
+            passage = Passage.of(registration)
+            summary["phases"].append({"name": phase.name, "passed": not passage.failures, "failures": passage.failures})
+            if carried is not None:
+                items, record = [each.result for each in carried], passage.approve(consent) | {"patient": patient}
+                files.write_phase(place, phase.name, passage.destination, items, lambda _: registration.moving, record)
+                write_table(place / "contours.csv", [each.row() for each in carried])
+
+        cycle = follow_breathing(
+            found,
+            index,
+            write_phase,
+            contours=opened.on(files.reference) if opened else None,
+            contour_grid=files.grid,
+            targets=targets,
+            itv_phases=chosen,
+            consent=consent,
+            method=method,
+            weights=None if weights is None else Path(weights),
+            device=device,
+            progress=part_of(progress, 0.02, 0.95),
+        )
+        progress("Writing", 0.95)
+        files.write_cycle(unfinished, cycle)
+        summary |= cycle.record | {
+            "passed": not cycle.failed,
+            "contours": contours and {"name": os.fspath(contours), "format": files.format},
+            "itv_phases": [found[each].name for each in chosen or range(len(found))],
+            "itvs": [{"name": each.name, "volume_ml": each.volume_ml} for each in cycle.itvs],
+            "amplitudes": [each.amplitude() for each in cycle.trajectories],
+        }
+    return summary
+
+
+def rebuild_itv(
+    folder: PathLike, output: PathLike, *, targets: Sequence[str] = (), phases: Sequence[str] = ()
+) -> dict[str, Any]:
+    """From the contours that a 4D result's phases have now, after any edits. Returns the output's record."""
+    folder, file = Path(folder), Path(output)
+    try:
+        summary = json.loads((folder / "summary.json").read_bytes())
+        format, names = summary["contours"]["format"], [phase["name"] for phase in summary["phases"]]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder}: this is no result of `lungdir 4d` with contours.") from error
+    scans = {name: described_scan(read_summary(folder / "phases" / name)["moving"]) for name in names}
+    known = [Phase(name, scan, partial(read_again, scan)) for name, scan in scans.items()]
+    chosen = [names[phase_index(known, phase)] for phase in phases] or names
+    paths = [folder / "phases" / name / f"contours{format}" for name in chosen]
+    result, written = (
+        Output.beside(file, "lungdir-itv", paths),
+        CycleFiles(contour_format(file), scans[summary["reference"]]),
+    )
+    result.require_room([file.name])
+    stored, grid = CycleFiles(format, written.reference), written.grid(written.reference)
+    by_phase = [
+        open_contours(path).on(stored.placed(scans[name])).structures for name, path in zip(chosen, paths, strict=True)
+    ]
+    itvs = []
+    for target in (by_phase[0][index].name for index in choose_targets(by_phase[0], targets)):
+        shapes = [[each for each in structures if each.name == target] for structures in by_phase]
+        if not all(shapes):
+            raise InputError(
+                f"{paths[shapes.index([])]}: it has no structure {target!r}, so the ITV would be too small."
+            )
+        itvs.append(internal_target([resampled(each, grid) for found in shapes for each in found], grid))
+    if not itvs:
+        raise InputError(f"{paths[0]}: none of its structures is a GTV or a CTV. Name the target (--target).")
+    if written.format == LABEL_MAP:
+        require_no_overlap(itvs, require_image_name(file).name)
+    record = {key: summary[key] for key in ("patient", "override") if key in summary}
+    content = record | {
+        "itv_phases": chosen,
+        "itvs": [{"name": each.name, "volume_ml": each.volume_ml} for each in itvs],
+    }
+    with result.writing(content) as unfinished:
+        scan = written.placed(written.reference)
+        write_contours(unfinished / file.name, itvs, scan, "LungDIR ITV", record)
+        if written.format == RTSTRUCT != format:
+            export_if_not_dicom(unfinished / f"{file.stem}-CT", written.reference, scan, read_again)
+    return content

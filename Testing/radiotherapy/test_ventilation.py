@@ -1,0 +1,69 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import voxel_points
+from rt import dice
+
+from LungDIRLib import InputError
+from LungDIRLib.fields.sampling import warp
+from LungDIRLib.geometry import Label, Structure, Volume
+from LungDIRLib.io.images import read_volume
+from LungDIRLib.radiotherapy.passage import Passage
+from LungDIRLib.radiotherapy.propagation import propagate_contours
+from LungDIRLib.radiotherapy.ventilation import estimate_ventilation
+from LungDIRLib.registration.pipeline import register_volumes
+
+
+def test_the_maps_follow_the_phantoms_known_expansion(registration, scans, phantom):
+    found = estimate_ventilation(*scans, Passage.of(registration))
+    points, lungs = voxel_points(scans[0].grid), found.mask.array > 0
+    inner = points[lungs][::7]
+    columns = [
+        phantom.exhale_to_inhale(inner + 0.005 * e) - phantom.exhale_to_inhale(inner - 0.005 * e) for e in np.eye(3)
+    ]
+    true = np.linalg.det(np.stack(columns, -1) / 0.01) - 1
+    assert np.median(np.abs(found.by_jacobian.array[lungs][::7] - true)) < 0.02
+    assert not found.mask.array[phantom.tumour(points, 1)].mean() > 0.1 and scans[0].array[lungs].mean() < -700
+    assert ((found.mask.array == 2) == (lungs & (points[..., 0] > 0))).all()
+    left = true[inner[:, 0] > 0].sum() / true.sum()
+    assert found.figures["jacobian_left_percent"] == pytest.approx(100 * left, abs=2)
+
+
+def test_the_hu_map_follows_density(registration, scans):
+    """The inhale scan is made from the exhale one, with the air of its lungs' lower half thinned by a fifth."""
+    exhale, passage = scans[0], Passage.of(registration)
+    lower = (voxel_points(exhale.grid)[..., 2] < 0) & (exhale.array < -250)
+    thinned = replace(exhale, array=np.where(lower, (exhale.array + 1000) / 1.25 - 1000, exhale.array))
+    inhale = warp(thinned, passage.backward, exhale.grid, registration.device, fill=-1000)
+    found = estimate_ventilation(exhale, inhale, passage)
+    parts = [found.by_hu.array[(found.mask.array > 0) & side] for side in (lower, ~lower)]
+    assert (
+        np.median(parts[0]) - np.median(parts[1]) == pytest.approx(0.25, abs=0.03) and abs(np.median(parts[1])) < 0.05
+    )
+
+
+def test_no_breath_and_failed_results_are_refused(registration, scans):
+    passage = Passage.of(registration)
+    with pytest.raises(InputError, match="no breath to measure"):
+        estimate_ventilation(scans[0], scans[0], Passage.identity(passage.source, passage.source))
+    with pytest.raises(InputError, match="--allow-failed"):
+        estimate_ventilation(*scans, replace(passage, failures=("bad",)))
+
+
+@pytest.mark.parametrize("order", [("fixed", "moving"), ("moving", "fixed")])
+def test_real_anatomy_in_either_order(data, order):
+    folder = data / "cases/breathing-small"
+    scans, masks = ([read_volume(folder / f"{side}{part}.nii.gz") for side in order] for part in ("", "_lungs"))
+    passage = Passage.of(register_volumes(*scans, device="cpu"))
+    found = estimate_ventilation(*scans, passage)
+    exhale: Volume = masks[order.index("fixed")]
+    change = abs(np.diff([np.count_nonzero(mask.array) * mask.grid.voxel_ml for mask in masks])[0])
+    assert (
+        found.by_jacobian.grid.same_as(exhale.grid) and found.exhale_side == ("fixed", "moving")[order.index("fixed")]
+    )
+    assert found.by_jacobian.array.sum() * exhale.grid.voxel_ml == pytest.approx(change, rel=0.05)
+    [lungs] = propagate_contours(
+        [Structure.from_mask(Label("lungs"), masks[0].array, masks[0].grid)], passage, masks[1].grid
+    )
+    assert dice(lungs.result.mask_on(masks[1].grid), masks[1].array > 0) >= 0.98
