@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from ..geometry import Array, Grid, Volume
+from ..geometry import Array, Grid, Landmarks, Volume
 
 _CAVITY_MM = (125.0, 85.0)  # half its width and depth
 _BODY_MM = (155.0, 112.0)
@@ -72,6 +72,13 @@ class Phantom:
             "tumour": self._tumour_depth(*inhaled) > 2,
         }
         return {name: points[chosen][:count] for name, chosen in groups.items()}
+
+    def landmark_pairs(self) -> tuple[Landmarks, Landmarks]:
+        """All `landmarks`, labelled by group: at exhale, and at inhale."""
+        groups = self.landmarks()
+        labels = tuple(f"{group}-{number}" for group, points in groups.items() for number in range(1, len(points) + 1))
+        points = np.concatenate(list(groups.values()))
+        return Landmarks(points, labels), Landmarks(self.exhale_to_inhale(points), labels)
 
     def _breathe(self, x: Array, y: Array, z: Array, sliding: Array, exhaled: float) -> tuple[Array, Array, Array]:
         # Below the shoulders the cavity is a cylinder, so motion along z is pure slip. The swirl dies out at its wall.

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pydicom
 import pytest
-from helpers import ball, distances, painted, voxel_points
+from helpers import distances, voxel_points
 from numpy.testing import assert_allclose
 from rt import centroid, dice, dicom_errors, sphere
 
@@ -33,11 +33,16 @@ def structures(path, scan):
 
 @pytest.fixture(scope="module")
 def truth(phantom):
-    """The tumour in each phase, as a mask and as its centre."""
+    """The tumour in each phase, as a mask, its centre and its size."""
     near = phantom.grid.resized(1).cropped(np.s_[70:125, 120:180, 100:165])
     points = voxel_points(near)
     masks = {name: phantom.tumour(voxel_points(phantom.grid), share) for name, share in EXHALED.items()}
-    return masks, {name: points[phantom.tumour(points, share)].mean(0) for name, share in EXHALED.items()}
+    inside = {name: points[phantom.tumour(points, share)] for name, share in EXHALED.items()}
+    return (
+        masks,
+        {name: each.mean(0) for name, each in inside.items()},
+        {name: len(each) for name, each in inside.items()},
+    )
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +73,9 @@ def test_the_tumour_is_followed_through_every_phase(breath, truth, scans):
 def test_the_trajectory_and_amplitude_are_the_known_motion(breath, truth):
     centres = np.array(list(truth[1].values()))
     rows = list(csv.DictReader((breath / "out/trajectory.csv").open()))
-    assert [(row["target"], row["phase"], row["flags"]) for row in rows] == [("GTV", name, "") for name in EXHALED]
+    assert [(row["target"], row["phase"]) for row in rows] == [("GTV", name) for name in EXHALED]
+    changes = [100 * (size / truth[2][REFERENCE] - 1) for size in truth[2].values()]
+    assert_allclose([float(row["volume_change_percent"]) for row in rows], changes, atol=5)
     assert_allclose(
         [[float(row[f"offset_{axis}_mm"]) for axis in "xyz"] for row in rows], centres - centres.mean(0), atol=0.4
     )
@@ -111,9 +118,9 @@ def test_the_itv_is_rebuilt_from_chosen_and_edited_phases(breath, truth, scans, 
         file.write_bytes(kept)
 
 
-def test_nothing_is_made_from_a_failed_phase(breath, scans, tmp_path):
-    write_volume(tmp_path / "collapsed.nrrd", painted(scans[0], ball((60, 10, 10), 55), 30))
-    phases = [breath / "b.nii.gz", tmp_path / "collapsed.nrrd"]
+def test_nothing_is_made_from_a_failed_phase(breath, phantom, tmp_path):
+    write_volume(tmp_path / "stranger.nrrd", replace(phantom, seed=1).exhale())
+    phases = [breath / "b.nii.gz", tmp_path / "stranger.nrrd"]
     summary = register_4d(phases, tmp_path / "out", contours=breath / "drawn.seg.nrrd", reference="b")
     assert not summary["passed"] and summary["itvs"] == summary["amplitudes"] == []
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
@@ -122,7 +129,7 @@ def test_nothing_is_made_from_a_failed_phase(breath, scans, tmp_path):
         "phases",
         "summary.json",
     ]
-    assert not list((tmp_path / "out/phases/collapsed").glob("contours*"))
+    assert not list((tmp_path / "out/phases/stranger").glob("contours*"))
 
 
 def test_targets_are_chosen_by_type_or_name_and_flagged_by_volume():

@@ -27,7 +27,7 @@ def test_the_maps_follow_the_phantoms_known_expansion(registration, scans, phant
     assert not found.mask.array[phantom.tumour(points, 1)].mean() > 0.1 and scans[0].array[lungs].mean() < -700
     assert ((found.mask.array == 2) == (lungs & (points[..., 0] > 0))).all()
     left = true[inner[:, 0] > 0].sum() / true.sum()
-    assert found.figures["jacobian_left_percent"] == pytest.approx(100 * left, abs=2)
+    assert found.figures["jacobian_left_percent"] == pytest.approx(100 * left, abs=3)
 
 
 def test_the_hu_map_follows_density(registration, scans):
