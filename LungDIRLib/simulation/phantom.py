@@ -73,9 +73,9 @@ class Phantom:
         }
         return {name: points[chosen][:count] for name, chosen in groups.items()}
 
-    def landmark_pairs(self) -> tuple[Landmarks, Landmarks]:
+    def landmark_pairs(self, count: int = 40) -> tuple[Landmarks, Landmarks]:
         """All `landmarks`, labelled by group: at exhale, and at inhale."""
-        groups = self.landmarks()
+        groups = self.landmarks(count)
         labels = tuple(f"{group}-{number}" for group, points in groups.items() for number in range(1, len(points) + 1))
         points = np.concatenate(list(groups.values()))
         return Landmarks(points, labels), Landmarks(self.exhale_to_inhale(points), labels)
