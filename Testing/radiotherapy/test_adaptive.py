@@ -1,0 +1,97 @@
+"""A cone-beam scan sees a cylinder. Outside it, the planning CT and its dose move rigidly."""
+
+import numpy as np
+import pytest
+import torch
+from doses import dose_of
+from helpers import distances, voxel_points
+from scipy import ndimage
+
+from LungDIRLib import InputError
+from LungDIRLib.fields.jacobian import determinant
+from LungDIRLib.geometry import Grid, apply_matrix
+from LungDIRLib.io.images import read_volume
+from LungDIRLib.radiotherapy.adaptive import adaptive_ct
+from LungDIRLib.radiotherapy.confinement import confined
+from LungDIRLib.radiotherapy.dose import COVERED, UNREGISTERED
+from LungDIRLib.radiotherapy.dose_warping import carry_dose
+from LungDIRLib.radiotherapy.passage import Passage
+from LungDIRLib.registration.pipeline import register_volumes
+
+
+@pytest.fixture(scope="module")
+def pair(data):
+    return [read_volume(data / "cases" / "conebeam" / f"{side}.nii.gz") for side in ("fixed", "moving")]
+
+
+@pytest.fixture(scope="module", params=["moving", "fixed"])
+def passage(pair, request):
+    """From the planning CT, which is the moving and then the fixed image, to the cone-beam CT."""
+    scans = pair if request.param == "moving" else pair[::-1]
+    return Passage.of(register_volumes(*scans, device="cpu")).starting_at(request.param)
+
+
+def beyond_view(cone_beam, points):
+    """Millimetres to the side of its cylinder, and above or below it. Negative within."""
+    low, high = cone_beam.grid.bounds
+    offsets, half = points - (low + high) / 2, (high - low) / 2
+    return np.hypot(offsets[..., 0], offsets[..., 1]) - half[0], np.abs(offsets[..., 2]) - half[2]
+
+
+def far_outside(cone_beam, points):
+    aside, along = beyond_view(cone_beam, points)
+    return (aside > 45) | (along > 45)
+
+
+def test_the_motion_is_kept_inside_and_has_no_step_or_fold_at_the_rim(pair, passage):
+    kept = confined(passage)
+    grid = Grid.filling(*(np.array(pair[0].grid.bounds) + np.array([[-50], [50]])), 4)
+    points = voxel_points(grid)
+    beyond = np.maximum(*beyond_view(pair[0], points))
+    within, rim = points[beyond < -5], points[np.abs(beyond) < 4]
+    assert np.percentile(distances(kept.backward.map_points(within), passage.backward.map_points(within)), 99.9) < 0.1
+    assert determinant(torch.from_numpy(kept.backward.displacement), kept.backward.grid).min() > 0
+    landed = kept.backward.map_points(rim)
+    for step in 0.5 * np.eye(3):
+        change = distances(kept.backward.map_points(rim + step), landed + kept.backward.rigid[:3, :3] @ step)
+        assert change.mean() < 0.15 and np.percentile(change, 99) < 1.5
+
+
+def test_dose_outside_the_view_moves_rigidly_and_is_marked(pair, passage):
+    def sloped(points):
+        return 100 + (points - pair[1].grid.origin) @ [0.3, 0.5, 1.0]
+
+    dose = dose_of(sloped, pair[1].grid.resized(6))
+    carried = carry_dose(dose, passage, side=passage.source_side)
+    points = voxel_points(carried.grid)[::2, ::2, ::2]
+    values, coverage = carried.volume.array[::2, ::2, ::2], carried.coverage[::2, ::2, ::2]
+    origins = apply_matrix(passage.backward.rigid, points)
+    outside = far_outside(pair[0], points) & dose.grid.padded(-0.5).contains(origins)
+    assert outside.sum() > 10_000 and np.abs(values - sloped(origins))[outside].max() < 0.02
+    assert (coverage[outside] == UNREGISTERED).all()
+    beyond = np.maximum(*beyond_view(pair[0], points))
+    assert np.mean(coverage[beyond < -8] == COVERED) > 0.98 and (coverage[beyond > 4] < COVERED).all()
+
+
+def test_the_adaptive_ct_is_the_whole_planning_ct_in_the_anatomy_of_the_day(pair, passage):
+    cone_beam, planning = pair
+    adapted = adaptive_ct(planning, passage)
+    ct, every = adapted.ct, np.s_[::5, ::5, ::3]
+    assert ct.grid.padded(1).contains(planning.grid.moved(passage.forward.rigid).corners).all()
+    points, values = voxel_points(ct.grid.cropped(every)), ct.array[every]
+
+    def read(volume, places):
+        return ndimage.map_coordinates(volume.array, volume.grid.to_index(places).T, float, order=1)
+
+    origins = apply_matrix(passage.backward.rigid, points)
+    scanned = planning.grid.padded(-4).contains(origins)
+    outside = far_outside(cone_beam, points) & scanned
+    assert np.abs(values[outside] - read(planning, origins[outside])).max() < 3
+    beyond = np.maximum(*beyond_view(cone_beam, points))
+    within = beyond < -8
+    day, rigid = read(cone_beam, points[within]), read(planning, origins[within])
+    assert 1 - np.corrcoef(values[within], day)[0, 1] < 0.5 * (1 - np.corrcoef(rigid, day)[0, 1])
+    unseen = adapted.not_seen.mask_on(ct.grid)[every]
+    assert unseen[(beyond > 4) & scanned].all() and unseen[within].mean() < 0.02
+    with pytest.raises(InputError, match="which the registration starts from"):
+        adaptive_ct(cone_beam, passage)
