@@ -8,32 +8,35 @@ import SimpleITK as sitk
 from .api import Result
 from .io.folders import staged
 from .io.itk import volume_to_itk
-from .io.results import RESULT_FILES, require_room, write_result
+from .io.results import RESULT_FILES, require_room
 from .progress import Progress, part_of
 from .quality.landmarks import LandmarkPairs, landmark_errors
 from .registration.pipeline import register_volumes
+from .report.options import ReportOptions
 from .simulation.phantom import Phantom
 
 _FILES = ("phantom-exhale.nrrd", "phantom-inhale.nrrd", "phantom-exhale.csv", "phantom-inhale.csv", *RESULT_FILES)
 
 
-def run_demo(folder: Path, *, device: str, progress: Progress) -> Result:
+def run_demo(folder: Path, *, device: str, progress: Progress, error_map: bool = False, report: bool = False) -> Result:
     """Leaves a result folder, and in it the phantom's two scans and their landmarks."""
     require_room(folder, (), _FILES)
     progress("Making the phantom", 0)
     phantom = Phantom()
     scans = phantom.exhale(), phantom.inhale()
-    registration = register_volumes(*scans, device=device, progress=part_of(progress, 0.3, 0.9))
+    registration = register_volumes(*scans, device=device, progress=part_of(progress, 0.3, 0.6))
     groups = phantom.landmarks()
     labels = tuple(f"{group}-{number}" for group, points in groups.items() for number in range(1, len(points) + 1))
     points = np.concatenate(list(groups.values()))
     pairs = LandmarkPairs(labels, points, phantom.exhale_to_inhale(points), "label")
     result = Result(registration, landmark_errors(pairs, registration.fixed_to_moving), {}, ())
+    if error_map or report:
+        result = result.reviewed(ReportOptions() if report else None, part_of(progress, 0.6, 0.9))
     progress("Writing", 0.9)
     with staged(folder, _FILES) as unfinished:
         for scan, positions in zip(scans, (pairs.fixed, pairs.moving), strict=True):
             sitk.WriteImage(volume_to_itk(scan), str(unfinished / f"{scan.name}.nrrd"))
             rows = np.column_stack([labels, positions.round(3)])
             np.savetxt(unfinished / f"{scan.name}.csv", rows, "%s", ",", header="label,x,y,z", comments="")
-        write_result(unfinished, registration, result.tre, result.summary)
+        result.write_into(unfinished)
     return result

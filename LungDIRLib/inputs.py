@@ -1,11 +1,14 @@
 """Refusing volumes that are no CT scan, whichever way they came in."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from .errors import InputError
 from .geometry import Grid, Volume
 
 MOST_VOXELS = 2**30
+HU_OFFSETS = (0, 1000, 1024)
 _SIDE_MM = (20, 2500)
 
 
@@ -43,13 +46,29 @@ def require_ct(scan: Volume) -> None:
     if stored_with_offset(scan):
         raise InputError(
             f"{scan.name}: the values are not Hounsfield units; soft tissue lies near 1000, so they seem to be stored "
-            "with an offset of 1000 or 1024. Subtract it first."
+            "with an offset of 1000 or 1024. Have it subtracted with --hu-offset, which on one scan alone is "
+            "--fixed-hu-offset or --moving-hu-offset."
         )
     if lowest > -500 or highest < -300:
         raise InputError(
             f"{scan.name}: the values run from {lowest:g} to {highest:g}, so they are not the Hounsfield units of a "
             "chest CT (air -1000, water 0)."
         )
+
+
+def without_offset(scan: Volume, offset: int) -> Volume:
+    """The scan in Hounsfield units, if it is stored as those plus `offset`."""
+    if not offset:
+        return scan
+    if offset not in HU_OFFSETS:
+        raise InputError(f"{scan.name}: an offset of {offset} was given, and only 1000 and 1024 are in use.")
+    if not stored_with_offset(scan):
+        raise InputError(
+            f"{scan.name}: an offset of {offset} was given, but soft tissue does not lie near 1000 in this scan. If "
+            "only the other scan has one, use --fixed-hu-offset or --moving-hu-offset."
+        )
+    fits = scan.array.dtype.kind in "iu" and scan.array.min() >= offset - 2**15 and scan.array.max() < 2**15
+    return replace(scan, array=scan.array.astype(np.int16 if fits else np.float32) - offset)
 
 
 def stored_with_offset(scan: Volume) -> bool:

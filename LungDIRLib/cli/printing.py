@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..progress import Progress
+from ..quality.verdict import verdict_text
 
 if TYPE_CHECKING:
     from ..api import Result
@@ -40,7 +41,10 @@ def progress_bar() -> Iterator[Progress]:
 
 def print_result(result: Result, folder: Path) -> int:
     """Returns the exit status."""
-    summary = result.summary
+    return print_summary(result.summary, folder)
+
+
+def print_summary(summary: Mapping[str, Any], folder: Path) -> int:
     print(f"Transform from {summary['fixed']['name']} (fixed) to {summary['moving']['name']} (moving)")
     print(f"Method {summary['settings']['method']} on {summary['settings']['device']}, {summary['seconds']:.1f} s")
     if tre := summary.get("tre"):
@@ -48,6 +52,26 @@ def print_result(result: Result, folder: Path) -> int:
             f"Mean TRE of {tre['count']} landmarks, paired by {tre['paired_by']}: {tre['before']['mean_mm']:.2f} mm "
             f"before, {tre['after_rigid']['mean_mm']:.2f} mm after rigid alignment, {tre['mean_mm']:.2f} mm after"
         )
-    print(result.verdict)
+    if "spread" in summary:
+        print(f"{summary['spread']['file']} is {summary['spread']['meaning']}")
+    verdict = summary["verdict"]
+    print(verdict_text(len(verdict["limits"]), verdict["scope"], verdict["failures"]))
+    if "error_map" in summary:
+        _print_error_map(summary["error_map"])
+    for test in summary.get("report", {}).get("tests", []):
+        if not test["passed"]:
+            value = "not measurable" if test["value"] is None else f"{test['value']:.3g} {test['unit']}".strip()
+            print(f"OUTSIDE TOLERANCE: {test['name']}: {value}, and must be {test['bound']} {test['limit']:g}")
     print(f"Written to {folder}")
-    return DONE if result.verdict.passed else FAILED_CHECKS
+    return DONE if verdict["passed"] else FAILED_CHECKS
+
+
+def _print_error_map(figures: Mapping[str, Any]) -> None:
+    lungs, alarms = figures["lungs"], figures["alarms"]
+    print(f"Expected error in the lungs: mean {lungs['mean_mm']:.1f} mm, 95th percentile {lungs['p95_mm']:.1f} mm")
+    print("Signs of a fault, the largest first:" if alarms else "No region of the lungs shows signs of a fault.")
+    for alarm in alarms[:5]:
+        place = ", ".join(f"{value:.0f}" for value in alarm["centre_mm"])
+        print(f"- {alarm['volume_ml']:.1f} mL at LPS ({place}) mm: {'; '.join(alarm['signs'])}")
+    if alarms[5:]:
+        print(f"- and {len(alarms) - 5} more, in summary.json")

@@ -4,6 +4,7 @@ import csv
 import json
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,21 @@ import SimpleITK as sitk
 
 from .. import __version__
 from ..errors import InputError
+from ..geometry import Volume
 from ..quality.landmarks import LandmarkErrors, statistics
+from ..quality.trust import FLOOR_MM, ErrorMap
+from ..registration.error_map import on_scan
 from ..registration.result import Registration
 from .folders import protect_inputs
-from .itk import transform_to_itk, volume_to_itk
+from .itk import transform_to_itk, volume_to_itk, writing
 from .scans import describe_scan
 
 FORMAT, FORMAT_VERSION = "lungdir-result", 1
-RESULT_FILES = ("transform.h5", "inverse.h5", "warped.nrrd", "jacobian.nrrd", "regions.nrrd", "tre.csv", "summary.json")
+RESULT_FILES = (
+    *("transform.h5", "inverse.h5", "warped.nrrd", "jacobian.nrrd", "regions.nrrd"),
+    *("spread.nrrd", "error.nrrd", "report.html", "tre.csv", "summary.json"),
+)
+_SPREAD = "how far the network's answers scatter under dropout, in mm; a spread, and not an error"
 
 
 def require_room(folder: Path, inputs: Collection[Path], names: Collection[str] = RESULT_FILES) -> None:
@@ -42,20 +50,35 @@ def _holds_result(folder: Path) -> bool:
 def write_result(
     folder: Path, registration: Registration, tre: LandmarkErrors | None, summary: Mapping[str, Any]
 ) -> None:
-    try:
+    with writing():
         sitk.WriteTransform(transform_to_itk(registration.fixed_to_moving), str(folder / "transform.h5"))
         sitk.WriteTransform(transform_to_itk(registration.moving_to_fixed), str(folder / "inverse.h5"))
         sitk.WriteImage(volume_to_itk(registration.warped()), str(folder / "warped.nrrd"))
         sitk.WriteImage(volume_to_itk(registration.jacobian()), str(folder / "jacobian.nrrd"))
         sitk.WriteImage(volume_to_itk(registration.regions()), str(folder / "regions.nrrd"), useCompression=True)
-    except RuntimeError as error:  # how ITK reports a full disk
-        raise OSError(str(error).strip().splitlines()[-1]) from error
+    if registration.spread is not None:
+        _write_labelled(folder / "spread.nrrd", registration.spread, _SPREAD)
     if tre is not None:
-        _write_tre(folder / "tre.csv", tre)
+        write_tre(folder / "tre.csv", tre)
     (folder / "summary.json").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
-def _write_tre(path: Path, tre: LandmarkErrors) -> None:
+def write_review(folder: Path, fixed: Volume, error_map: ErrorMap | None, html: str | None) -> None:
+    """error.nrrd and report.html, of those that there are."""
+    if error_map is not None:
+        _write_labelled(folder / "error.nrrd", on_scan(error_map, fixed.grid), "expected registration error, in mm")
+    if html is not None:
+        (folder / "report.html").write_text(html, encoding="utf-8")
+
+
+def _write_labelled(path: Path, volume: Volume, meaning: str) -> None:
+    image = volume_to_itk(volume)
+    image.SetMetaData("LungDIR_content", meaning)
+    with writing():
+        sitk.WriteImage(image, str(path))
+
+
+def write_tre(path: Path, tre: LandmarkErrors) -> None:
     columns = tre.columns()
     with path.open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
@@ -70,7 +93,10 @@ def as_text(cell: str) -> str:
 
 
 def summarise(
-    registration: Registration, tre: LandmarkErrors | None, settings: Mapping[str, str | None]
+    registration: Registration,
+    tre: LandmarkErrors | None,
+    settings: Mapping[str, Any],
+    error_map: ErrorMap | None = None,
 ) -> dict[str, Any]:
     verdict = registration.verdict
     summary: dict[str, Any] = {
@@ -98,4 +124,9 @@ def summarise(
             "before": statistics(tre.before),
             "after_rigid": statistics(tre.after_rigid),
         }
+    if registration.spread is not None:
+        summary["spread"] = {"file": "spread.nrrd", "meaning": _SPREAD}
+    if error_map is not None:
+        alarms = [asdict(alarm) for alarm in error_map.alarms]
+        summary["error_map"] = {"lungs": error_map.figures(), "floor_mm": FLOOR_MM, "alarms": alarms}
     return summary

@@ -43,8 +43,10 @@ class Verdict:
         return {check.name: check.value for check in self.checks}
 
     def __str__(self) -> str:
-        if self.passed:
-            return f"Passed all {len(self.checks)} quality checks, for {self.scope}."
-        return "\n".join(
-            ["FAILED its quality checks. Do not use this result.", *(f"- {check}" for check in self.failures)]
-        )
+        return verdict_text(len(self.checks), self.scope, [str(check) for check in self.failures])
+
+
+def verdict_text(count: int, scope: str, failures: list[str]) -> str:
+    if not failures:
+        return f"Passed all {count} quality checks, for {scope}."
+    return "\n".join(["FAILED its quality checks. Do not use this result.", *(f"- {cause}" for cause in failures)])

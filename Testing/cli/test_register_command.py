@@ -135,3 +135,26 @@ def test_python_takes_images_and_points(phantom, scans):
 def test_importing_the_package_and_the_command_loads_nothing_heavy():
     code = "import sys, LungDIRLib.cli.main; sys.exit(bool({'torch', 'SimpleITK'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("kind", [np.uint16, np.float32])
+def test_a_stored_offset_is_subtracted_from_the_scan_that_has_it(kind, scans, scan_files, tmp_path, capsys):
+    stored = tmp_path / "stored.nrrd"
+    sitk.WriteImage(volume_to_itk(replace(scans[1], array=(scans[1].array + 1024).astype(kind))), stored)
+    arguments = "register", scan_files[0], stored, "-o", tmp_path / "out", "--method", "rigid", "--initial", "none"
+    for options, cause in (((), "--hu-offset"), (("--hu-offset", 1024), "--moving-hu-offset")):
+        assert lungdir(*arguments, *options) == 2
+        assert cause in capsys.readouterr().err
+    assert lungdir(*arguments, "--moving-hu-offset", 1024) == 0
+    warped = sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "out" / "warped.nrrd"))
+    assert np.abs(warped.T - scans[1].array).max() < 0.1
+    assert summary_of(tmp_path / "out")["settings"]["moving_hu_offset"] == 1024
+
+
+def test_a_spread_is_written_and_not_called_an_error(registration, tmp_path):
+    spread = replace(registration.fixed, array=np.full(registration.fixed.grid.shape, 0.5, np.float32))
+    result = LungDIRLib.Result(replace(registration, spread=spread), None, {}, ())
+    result.save(tmp_path)
+    image = sitk.ReadImage(tmp_path / "spread.nrrd")
+    assert image[3, 4, 5] == result.spread[3, 4, 5] == 0.5 and "not an error" in image.GetMetaData("LungDIR_content")
+    assert result.error is None and not (tmp_path / "error.nrrd").exists()

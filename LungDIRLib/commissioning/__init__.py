@@ -1,0 +1,1 @@
+"""Known-answer tests of an installation, or of another system."""

@@ -1,0 +1,65 @@
+"""The error map and its alarms, from the evidence."""
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from ..anatomy import shapes
+from ..fields.sampling import mapped_points
+from ..fields.separable import blur, interpolate, shrink
+from ..geometry import Array, Grid, Transform, Volume
+from .error_model import ErrorModel
+from .pair import Pair
+from .trust import FLOOR_MM, UNMATCHED_MM, Alarm, ErrorMap
+
+_LOST_MM = 5.0
+
+
+def estimate(pair: Pair, transform: Transform, evidence: dict[str, Tensor], round_trip: Tensor, grid: Grid) -> ErrorMap:
+    fixed, modelled = pair.fixed, ErrorModel.read()(evidence)
+    # Where two independent opinions move a point the same way, that is the error, and needs no model.
+    agreed = evidence["reverse"].minimum(evidence["loose"]).minimum(evidence["both"])
+    outlines = pair.outlines(mapped_points(transform, pair.outlines.grid, pair.device))
+    one_sided = interpolate(outlines.lung_only_in(0) | outlines.lung_only_in(1), outlines.grid, grid) > 0.5
+    judged = (shrink(fixed.lungs | fixed.masses, fixed.grid, grid) > 0.9) & (evidence["unseen"] < 0.05)
+
+    # Little to match raises the expected error, but is no sign of a fault. These three are.
+    unmatched = _at_least(10, one_sided, grid)
+    mismatch = evidence["mismatch"]
+    lost = _at_least(15, judged & (mismatch > (mismatch[judged].nanmedian() + 0.5).clamp(min=0.75)), grid)
+    signs = {
+        "lung in one scan is solid in the other": unmatched,
+        "two other registrations agree on another place": _at_least(6, judged & (agreed > 2), grid),
+        "the vessels do not match": lost | _at_least(10, judged & (mismatch > 0.6) & (modelled > 3), grid),
+    }
+    # Vessels that share nothing are at least their own width apart, however well the reruns agree.
+    soft = blur(torch.stack([unmatched, lost]), grid, 3).mul_(1.5).clamp_(0, 1)
+    by_rule = torch.maximum(UNMATCHED_MM * soft[0], _LOST_MM * soft[1])
+    expected = modelled.maximum(agreed).maximum(by_rule).square_().add_(FLOOR_MM**2).sqrt_()
+    expected *= shapes.dilate(shrink(fixed.body | ~fixed.seen, fixed.grid, grid) > 0.1, 2)
+    volume = Volume(expected.cpu().numpy(), grid, "the expected error")
+    return ErrorMap(
+        volume,
+        Volume(round_trip.cpu().numpy(), grid, "the inverse consistency"),
+        Volume((evidence["lung"] > 0.5).cpu().numpy(), grid, "the lungs"),
+        _alarms(volume, {sign: where.cpu().numpy() for sign, where in signs.items()}),
+    )
+
+
+def _at_least(volume_ml: float, mask: Tensor, grid: Grid) -> Tensor:
+    """The connected parts that are as large."""
+    labels = shapes.components(mask)
+    return shapes.parts_where(shapes.totals(labels) * grid.voxel_ml >= volume_ml, labels)
+
+
+def _alarms(expected: Volume, signs: dict[str, Array]) -> tuple[Alarm, ...]:
+    alarms, labels = [], ndimage.label(np.any(list(signs.values()), axis=0))[0]
+    for where in ndimage.value_indices(labels, ignore_value=0).values():
+        errors, points = expected.array[where], expected.grid.to_patient(np.column_stack(where))
+        middle = np.average(points, axis=0, weights=errors**2 + 1e-6)
+        centre = points[np.linalg.norm(points - middle, axis=1).argmin()]  # a shell's middle is not in it
+        shown = tuple(sign for sign, mask in signs.items() if mask[where].any())
+        size = len(errors) * expected.grid.voxel_ml
+        alarms.append(Alarm(tuple(centre.round(1).tolist()), size, float(errors.mean()), float(errors.max()), shown))
+    return tuple(sorted(alarms, key=lambda alarm: -alarm.volume_ml))

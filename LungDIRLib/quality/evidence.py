@@ -1,0 +1,104 @@
+"""What hints, place by place, that a transform is wrong."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..anatomy.features import Features, plain_texture, solid_features
+from ..fields.jacobian import cross, dot, gradient
+from ..fields.sampling import grid_points, mapped_points, move, sample, sample_unit_cube, to_unit_cube, turn
+from ..fields.separable import as_float, blur, gaussian, interpolate, shrink
+from ..geometry import Grid, Transform
+from .pair import Pair
+
+
+def landing(transform: Transform, points: Tensor) -> Tensor:
+    """Where any transform takes points (3, ...). As in ITK, its field holds to the outer faces of its voxels."""
+    coordinates = move(to_unit_cube(transform.grid), points)
+    field = sample_unit_cube(torch.from_numpy(transform.displacement).to(points.device), coordinates)
+    return move(transform.rigid, field.mul_(coordinates.abs_().amax(0) <= 1.001).add_(points))
+
+
+def round_trip(transform: Transform, reverse: Transform, grid: Grid, device: torch.device) -> Tensor:
+    """How far each point of `grid` misses itself after going there and back."""
+    return _length(landing(reverse, mapped_points(transform, grid, device)).sub_(grid_points(grid, device)))
+
+
+def gather(pair: Pair, transform: Transform, rival: Transform, pull: Tensor, grid: Grid) -> dict[str, Tensor]:
+    """Positive maps on `grid`. `rival` is the reverse registration's inverse, and `pull` is from `loosened`."""
+    fixed, moving, device = pair.fixed, pair.moving, pair.device
+    lungs, cavity = (shrink(mask, fixed.grid, grid) for mask in (fixed.lungs, fixed.cavity))
+    landed = mapped_points(transform, grid, device)
+    field = move(np.linalg.inv(transform.rigid), landed).sub_(grid_points(grid, device))
+    seen = shrink(fixed.seen, fixed.grid, grid) * sample(as_float(moving.seen), moving.grid, landed, "zeros")
+    near, wide = _Neighbourhood(cavity, grid, 5), _Neighbourhood(cavity, grid, 14)
+    strain = gradient(field, grid).flatten(0, 1).square_().sum(0).sqrt_()
+    pleura = 1 - (2 * blur(cavity, grid, 5) - 1).abs()
+    clear = (1 - pleura).pow_(4).add_(1e-3)  # slip is no strain
+    detail = max(3.0, fixed.scan_voxel_mm, moving.scan_voxel_mm)
+    vessels = _comparison([plain_texture(scan, scan.lungs, detail) for scan in (fixed, moving)], transform, grid)
+    tissues = [solid_features(scan, max(4.0, detail)) for scan in (fixed, moving)]
+    solid = _comparison([replace(tissue, region=tissue.seen) for tissue in tissues], transform, grid)
+    mismatch, looseness = solid.lerp_(vessels, lungs)
+    gap = turn(transform.rigid.T, mapped_points(rival, grid, device).sub_(landed))
+    reverse, loose = _length(gap), _length(pull)
+    return {
+        "reverse": reverse,
+        "reverse_near": near(reverse),
+        "reverse_wide": wide(reverse),
+        "loose": loose,
+        "loose_near": near(loose),
+        "both": _length(pull + gap) / 2,
+        "mismatch": mismatch,
+        "mismatch_wide": wide(mismatch),
+        "looseness": looseness,
+        "strain": near(strain * clear) / near(clear),
+        "roughness": near(_length(field - near(field))),
+        "motion": _length(field),
+        "unseen": blur(1 - seen, grid, 6).clamp_(min=0),
+        "lung": lungs,
+        "cavity": cavity,
+        "pleura": pleura,
+        "voxel": torch.full_like(lungs, max(fixed.coarseness, moving.coarseness)),
+    }
+
+
+def _length(vectors: Tensor) -> Tensor:
+    return dot(vectors, vectors).sqrt_()
+
+
+class _Neighbourhood:
+    """Local means that stay on their own side of the pleura."""
+
+    def __init__(self, cavity: Tensor, grid: Grid, sigma_mm: float) -> None:
+        self._cavity, self._grid, self._coarse = cavity, grid, grid.resized(1.2 * sigma_mm)
+        self._window = gaussian(grid, self._coarse, sigma_mm, cavity.device)
+        self._inside = self._window(cavity).clamp_(0, 1)
+
+    def __call__(self, values: Tensor) -> Tensor:
+        whole, inside = self._window(values), self._window(values * self._cavity)
+        means = (
+            (whole - inside + 1e-3 * whole) / (1.001 - self._inside),
+            (inside + 1e-3 * whole) / (self._inside + 1e-3),
+        )
+        outer, inner = (interpolate(mean, self._coarse, self._grid) for mean in means)
+        return outer.lerp_(inner, self._cavity)
+
+
+def _comparison(textures: list[Features], transform: Transform, grid: Grid) -> Tensor:
+    """The share of the local texture that does not match, and how weakly that texture holds its loosest direction."""
+    target, source = textures
+    device, coarse = target.values.device, grid.resized(6)
+    warped = sample(source.values, source.grid, mapped_points(transform, target.grid, device))
+    slope, window = gradient(target.values, target.grid), gaussian(target.grid, coarse, 6, device)
+    mismatch = window((warped - target.values).square_()) / (window(warped**2 + target.values**2) + 0.02)
+    # The Gauss-Newton curvature, whose inverse is the covariance of a local match.
+    filled = window(target.region).add_(0.02)
+    rows = [window(slope * part).div_(filled) for part in slope]
+    for axis, row in enumerate(rows):
+        row[axis] += 1e-4
+    cofactors = [cross(rows[(axis + 1) % 3], rows[(axis + 2) % 3]) for axis in range(3)]
+    variance = sum(row[axis] for axis, row in enumerate(cofactors)) / dot(rows[0], cofactors[0]).clamp_(min=1e-12)
+    return interpolate(torch.stack([mismatch, variance.sqrt_()]), coarse, grid)

@@ -1,0 +1,75 @@
+"""The error map as plain values, and what it says of a region. Needs no torch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from ..geometry import Array, Structure, Volume
+
+FLOOR_MM = 1.0
+"""Simulation cannot teach this: on real 4D CT the best published methods still miss landmarks by about as much."""
+UNMATCHED_MM = 10.0
+"""By rule, where there is nothing to match: lung that is solid in the other scan, and slices that were left out."""
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """A connected region in or at the lungs where the evidence points to a fault. `centre_mm` is LPS, and fixed."""
+
+    centre_mm: tuple[float, ...]
+    volume_ml: float
+    mean_mm: float
+    max_mm: float
+    signs: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorMap:
+    """All volumes are on one grid of about 3 mm over the fixed image's chest."""
+
+    expected: Volume
+    """The expected distance from where the transform puts a point to where it belongs, in millimetres."""
+    inconsistency: Volume
+    """How far a point misses itself after the transform and an independent reverse registration, in millimetres."""
+    lungs: Volume
+    alarms: tuple[Alarm, ...]
+    """The largest first."""
+
+    def at(self, points: Array) -> Array:
+        return np.where(self.expected.grid.contains(points), values_at(self.expected, points), UNMATCHED_MM)
+
+    def figures(self) -> dict[str, float]:
+        """Of the expected error in the lungs."""
+        return spread_of(self.expected.array[self.lungs.array])
+
+
+def spread_of(millimetres: Array, weights: Array | None = None) -> dict[str, float]:
+    if weights is None:
+        high = np.percentile(millimetres, 95)
+    else:
+        order = np.argsort(millimetres)
+        high = millimetres[order[np.searchsorted(np.cumsum(weights[order]), 0.95 * weights.sum())]]
+    return {
+        "mean_mm": float(np.average(millimetres, weights=weights)),
+        "p95_mm": float(high),
+        "max_mm": float(millimetres.max()),
+    }
+
+
+def values_at(volume: Volume, points: Array, order: int = 1) -> Array:
+    """At points (..., 3): trilinear, or with order 0 the nearest. Beyond the volume its edge goes on."""
+    indices = np.moveaxis(volume.grid.to_index(points), -1, 0)
+    return np.asarray(ndimage.map_coordinates(volume.array, indices, float, order, "nearest"))
+
+
+def error_over(structure: Structure, error: Volume) -> dict[str, float]:
+    """`mean_mm`, `p95_mm` and `max_mm` of an error map within a structure on the fixed image; NaN if it is empty.
+
+    What lies beyond the map is left out.
+    """
+    points, weights = structure.samples()
+    inside = error.grid.contains(points)
+    if not inside.any():
+        return dict.fromkeys(("mean_mm", "p95_mm", "max_mm"), np.nan)
+    return spread_of(values_at(error, points[inside]), weights[inside])

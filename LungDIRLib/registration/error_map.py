@@ -1,0 +1,42 @@
+"""Where not to trust a transform, whichever method or system made it."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..fields.inversion import invert
+from ..fields.sampling import warp
+from ..geometry import Grid, Transform, Volume
+from ..progress import Progress, silent
+from ..quality.estimation import estimate
+from ..quality.evidence import gather, round_trip
+from ..quality.pair import Pair
+from ..quality.trust import UNMATCHED_MM, ErrorMap
+from .reruns import loosened, register_in_reverse
+
+_MAP_VOXEL_MM = 3.0
+
+
+@torch.no_grad()
+def map_errors(pair: Pair, transform: Transform, progress: Progress = silent) -> ErrorMap:
+    reverse = register_in_reverse(pair, lambda _, done: progress("Registering in reverse", 0.5 * done))
+    progress("Mapping the error", 0.5)
+    evidence, grid = evidence_for(pair, transform, invert(reverse, pair.device))
+    progress("Mapping the error", 0.95)
+    return estimate(pair, transform, evidence, round_trip(transform, reverse, grid, pair.device), grid)
+
+
+def evidence_for(pair: Pair, transform: Transform, rival: Transform) -> tuple[dict[str, Tensor], Grid]:
+    grid = pair.fixed.grid.resized(_MAP_VOXEL_MM)
+    return gather(pair, transform, rival, loosened(pair, transform, grid), grid), grid
+
+
+def on_scan(error_map: ErrorMap, grid: Grid) -> Volume:
+    """The expected error on the fixed image's own grid. Slices above and below the registered chest are unmatched."""
+    expected, (low, high) = error_map.expected, error_map.expected.grid.bounds
+    beyond = np.array([low[2] - grid.bounds[0][2], grid.bounds[1][2] - high[2]]) / expected.grid.spacing[2]
+    below, above = np.ceil(beyond - 0.01).clip(0).astype(int)
+    padded = np.pad(expected.array, ((0, 0), (0, 0), (below, above)), constant_values=UNMATCHED_MM)
+    origin = expected.grid.to_patient([0, 0, -below])
+    taller = Volume(padded, Grid.create(padded.shape, spacing=expected.grid.spacing, origin=origin), expected.name)
+    return warp(taller, Transform.from_matrix(np.eye(4)), grid, torch.device("cpu"), fill=0)

@@ -1,0 +1,1 @@
+"""The QA report: figures against tolerances, pictures, and one HTML page."""

@@ -1,0 +1,150 @@
+"""The report's numbers, as summary.json holds them."""
+
+import hashlib
+import math
+import platform
+from collections.abc import Mapping
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy
+import SimpleITK as sitk
+import torch
+
+from .. import __version__
+from ..geometry import Array, Label, Structure, Volume
+from ..networks.weights import BUNDLED
+from ..quality.landmarks import LandmarkErrors
+from ..quality.trust import ErrorMap, spread_of, values_at
+from ..radiotherapy.agreement import agreement
+from ..radiotherapy.contours import fine_slices
+from ..radiotherapy.passage import Passage
+from ..radiotherapy.propagation import propagate_contours
+from ..registration.result import Registration
+from .options import ReportOptions, Tolerances
+
+_NETWORK_OF = {"auto": "mjcnn", "mjcnn": "mjcnn", "gdl-fire": "gdl-fire"}
+Row = dict[str, Any]
+
+
+def report_figures(
+    registration: Registration,
+    jacobian: Volume,
+    error_map: ErrorMap,
+    tre: LandmarkErrors | None,
+    settings: Mapping[str, Any],
+    options: ReportOptions,
+) -> dict[str, Any]:
+    """`jacobian` is on the transform's own nodes, where no interpolation hides a fold."""
+    thorax = registration.pair.fixed
+    masks = {"Lungs": thorax.lungs, "Body": thorax.body & thorax.seen}
+    regions = [Structure.from_mask(Label(name), mask.cpu().numpy(), thorax.grid) for name, mask in masks.items()]
+    automatic = [_within(region, "automatic", jacobian, error_map) for region in regions]
+    drawn, contours = _structures(registration, options)
+    structures = automatic + [_within(structure, origin, jacobian, error_map) for structure, origin in drawn]
+    landmarks = [] if tre is None else _landmarks(tre, error_map)
+    tests = _tests(structures, landmarks, contours, error_map, options.tolerances)
+    return {
+        "format_version": 1,
+        "made": datetime.now().astimezone().isoformat(timespec="seconds"),
+        "versions": versions(),
+        "weights": _weights(registration.method, settings.get("weights")),
+        "tolerances": asdict(options.tolerances),
+        "within_tolerances": all(test["passed"] for test in tests),
+        "tests": tests,
+        "inverse_consistency": automatic[0]["inverse_consistency"],
+        "structures": structures,
+        "contours": contours,
+        "landmarks": landmarks,
+    }
+
+
+def versions() -> dict[str, str]:
+    libraries = {"torch": torch, "numpy": np, "scipy": scipy, "SimpleITK": sitk}
+    own = {"LungDIR": __version__, "Python": platform.python_version()}
+    return own | {name: str(library.__version__) for name, library in libraries.items()}
+
+
+def _weights(method: str, given: str | None) -> Row | None:
+    if method not in _NETWORK_OF:
+        return None
+    path = Path(given) if given else BUNDLED.with_stem(_NETWORK_OF[method])
+    digest = hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
+    return {"network": _NETWORK_OF[method], "bundled": not given, "sha256": digest}
+
+
+def _structures(registration: Registration, options: ReportOptions) -> tuple[list[tuple[Structure, str]], list[Row]]:
+    """All structures on the fixed image with their origins, and how the carried ones agree with their namesakes."""
+    drawn, rows = [(structure, "fixed") for structure in options.fixed_structures], []
+    if options.moving_structures:
+        namesakes = {structure.name.strip().casefold(): structure for structure in options.fixed_structures}
+        passage, grid = Passage.of(registration).reversed(), fine_slices(registration.fixed.grid.slicewise())
+        for carried in propagate_contours(options.moving_structures, passage, grid):
+            assert isinstance(carried.result, Structure)
+            drawn.append((carried.result, "carried from moving"))
+            if twin := namesakes.get(carried.result.name.strip().casefold()):
+                flags = [flag for flag in carried.flags if "override" not in flag]  # the page has the verdict
+                rows.append({"name": twin.name, "flags": flags, **agreement(carried.result, twin)})
+    return drawn, rows
+
+
+def _within(structure: Structure, origin: str, jacobian: Volume, error_map: ErrorMap) -> Row:
+    points, weights = structure.samples(300_000 if origin == "automatic" else 50_000)
+    row: Row = {"name": structure.name, "origin": origin, "volume_ml": structure.volume_ml}
+    mapped = error_map.expected.grid.contains(points)
+    points, weights = points[mapped], weights[mapped]
+    row["assessed_percent"] = float(100 * weights.sum())
+    if not len(points):
+        return row | dict.fromkeys(("jacobian", "folded_percent", "expected_error", "inverse_consistency"))
+    determinants = values_at(jacobian, points, order=0)
+    return row | {
+        "jacobian": {
+            "min": float(determinants.min()),
+            "mean": float(np.average(determinants, weights=weights)),
+            "max": float(determinants.max()),
+        },
+        "folded_percent": float(100 * np.average(determinants <= 0, weights=weights)),
+        "expected_error": spread_of(values_at(error_map.expected, points), weights),
+        "inverse_consistency": spread_of(values_at(error_map.inconsistency, points), weights),
+    }
+
+
+def _landmarks(tre: LandmarkErrors, error_map: ErrorMap) -> list[Row]:
+    columns: dict[str, Array] = {name: tre.columns()[name] for name in ("before_mm", "after_rigid_mm", "after_mm")}
+    columns["expected_mm"] = error_map.at(tre.pairs.fixed)
+    rows = zip(tre.pairs.labels, np.column_stack(list(columns.values())).tolist(), strict=True)
+    return [{"label": label} | dict(zip(columns, values, strict=True)) for label, values in rows]
+
+
+def _tests(
+    structures: list[Row], landmarks: list[Row], contours: list[Row], error_map: ErrorMap, limits: Tolerances
+) -> list[Row]:
+    lungs, folds = structures[0], [row["folded_percent"] for row in structures if row["jacobian"]]
+    tests = [
+        _test("Expected error in the lungs, mean", error_map.figures()["mean_mm"], "mm", limits.expected_error_mm),
+        _test("Regions with signs of a fault", len(error_map.alarms), "", 0),
+        _test(
+            "Inverse consistency in the lungs, 95th percentile",
+            lungs["inverse_consistency"]["p95_mm"],
+            "mm",
+            limits.consistency_mm,
+        ),
+        _test("Folded share of the worst structure", max(folds), "%", limits.folded_percent),
+    ]
+    if landmarks:
+        mean = float(np.mean([row["after_mm"] for row in landmarks]))
+        tests.append(_test(f"Landmark error, mean of {len(landmarks)}", mean, "mm", limits.landmark_mm))
+    if compared := [row for row in contours if row["dice"] is not None]:
+        distance = max(math.inf if row["mean_distance_mm"] is None else row["mean_distance_mm"] for row in compared)
+        tests.append(_test("Mean distance to agreement, worst contour", distance, "mm", limits.contour_mm))
+        tests.append(_test("Dice, worst contour", min(row["dice"] for row in compared), "", limits.dice, "at least"))
+    return tests
+
+
+def _test(name: str, value: float, unit: str, limit: float, bound: str = "at most") -> Row:
+    passed = bool(value <= limit if bound == "at most" else value >= limit)
+    known = value if math.isfinite(value) else None
+    return {"name": name, "value": known, "unit": unit, "bound": bound, "limit": limit, "passed": passed}

@@ -1,0 +1,61 @@
+"""What a report is asked to hold, and what comes back. Needs no torch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from ..errors import InputError
+from ..geometry import Structure
+from ..quality.landmarks import LandmarkErrors
+from ..quality.trust import ErrorMap
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Numbers that users may set by name."""
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            most = {"dice": 1, "folded_percent": 100}.get(name, 1000)
+            if not (math.isfinite(value) and 0 <= value <= most):
+                raise InputError(f"The tolerance {name} is {value}, and must be from 0 to {most}.")
+
+    @classmethod
+    def of(cls, given: Mapping[str, float]) -> Self:
+        if unknown := sorted(given.keys() - asdict(cls()).keys()):
+            raise InputError(f"Unknown tolerance {unknown[0]!r}: use {', '.join(asdict(cls()))}.")
+        return cls(**given)
+
+
+@dataclass(frozen=True)
+class Tolerances(Limits):
+    """The defaults are the lenient end of the ranges that AAPM TG-132 is reported to give."""
+
+    landmark_mm: float = 3.0
+    consistency_mm: float = 3.0
+    expected_error_mm: float = 3.0
+    contour_mm: float = 3.0
+    dice: float = 0.8
+    folded_percent: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class ReportOptions:
+    fixed_structures: tuple[Structure, ...] = ()
+    moving_structures: tuple[Structure, ...] = ()
+    """They are carried to the fixed image, and compared with the fixed structures of the same names."""
+    tolerances: Tolerances = field(default_factory=Tolerances)
+    anonymous: bool = False
+    """Leaves patient identifiers, UIDs and the names of files out of the page."""
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    html: str
+    summary: dict[str, Any]
+    """The content of summary.json, from which the page's numbers are taken."""
+    error_map: ErrorMap
+    tre: LandmarkErrors | None

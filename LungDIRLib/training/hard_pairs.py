@@ -1,0 +1,96 @@
+"""Simulated pairs with known motion, roughened so that registration errs on them about as it does on real scans."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..anatomy import shapes
+from ..fields.sampling import as_tensor, grid_points, sample
+from ..fields.separable import as_float, blur, interpolate, shrink
+from ..geometry import AIR_HU, Array, Grid, Volume
+from ..simulation.breathing import Anatomy, Breather
+
+KINDS = ("plain", "lungs only", "rough", "coarse", "cut off", "lungs only", "sorted wrongly")
+_POINTS = {"lung": 1500, "subpleural": 500, "soft": 500, "bone": 500, "other": 300}
+
+
+@dataclass(frozen=True, eq=False)
+class HardPair:
+    kind: str
+    scans: tuple[Volume, Volume]
+    masks: tuple[Volume | None, Volume | None]
+    """Only scans that show nothing but lung come with masks."""
+    fixed_points: Array
+    moving_points: Array
+
+
+def hard_pair(anatomy: Anatomy, patterns: Sequence[Array], kind: str, rng: np.random.Generator) -> HardPair:
+    deep = kind == "lungs only"
+    amplitude = rng.choice([1, -0.7]) * (rng.uniform(25, 55) if deep else rng.uniform(6, 35))
+    margin = np.array([15, 15, 10] if deep else [40, 40, 25])
+    breather = Breather(
+        patterns, lambda low, high: Grid.filling(low - margin, high + margin, 2), anatomy.channels.device
+    )
+    pair = breather(anatomy, rng, amplitude)
+    grid, points = pair.grid, grid_points(pair.grid, pair.hu.device)
+
+    # Real lungs deform on a finer scale than measured patterns hold.
+    roughness = abs(amplitude) * (rng.uniform(0, 0.01) if kind == "plain" else rng.uniform(0.015, 0.05))
+    patchy = _noise(rng, 1, grid, 60, points).mul_(0.5).exp_()
+    extra = _noise(rng, 3, grid, rng.uniform(12, 24), points) * roughness * patchy * blur(pair.cavity, grid, 4) ** 2
+    if kind == "sorted wrongly":  # one couch position shows another phase of the breath
+        low = shapes.bounding_box(pair.lungs[0], grid)[0][2] + rng.uniform(15, 60)
+        extra[2] += rng.choice([-1, 1]) * rng.uniform(6, 15) * (pair.cavity & ((points[2] - low - 10).abs() < 10))
+    channels = torch.cat([pair.hu[:1], as_float(pair.lungs[:1]), as_float(pair.cavity)[None], pair.field])
+    fixed, lungs, cavity, field = sample(channels, grid, points + extra).split([1, 1, 1, 3])
+    hu, lungs, field = torch.cat([fixed, pair.hu[1:]]), torch.cat([lungs > 0.5, pair.lungs[1:]]), field + extra
+    chosen = _scattered(hu[0], lungs[0], cavity[0] > 0.5, grid, rng, lungs_only=deep)
+
+    if kind != "plain":  # nor do two real scans show quite the same small vessels
+        inside = as_float(lungs)
+        level = blur(hu * inside, grid, 6) / (blur(inside, grid, 6) + 1e-3)
+        hu += inside * (hu - level) * _noise(rng, 2, grid, 6, points).mul_(rng.uniform(0.2, 0.7)).clamp_(-1, 1)
+    if deep:
+        hu, lungs = _vessels_alone(hu, lungs, grid, rng)
+    if kind == "cut off":
+        across = points[:2] - points[:2].mean((1, 2, 3), keepdim=True)
+        hu[rng.integers(2), torch.hypot(*across) > rng.uniform(105, 135)] = AIR_HU
+    sizes = {"coarse": rng.uniform(3, 5.5) * np.array([1, 1, 1.2]), "lungs only": rng.uniform(1.6, 2.4)}
+    coarse = grid.resized(sizes.get(kind, (2, 2, rng.uniform(2, 3))))
+    first, second = (Volume(scan.cpu().numpy().astype(np.int16), coarse) for scan in shrink(hu, grid, coarse))
+    masks = [Volume(mask.cpu().numpy(), grid) if deep else None for mask in lungs]
+    start, shift = (values.flatten(1)[:, chosen].T.cpu().numpy() for values in (points, field))
+    return HardPair(kind, (first, second), (masks[0], masks[1]), start, start + shift)
+
+
+def _vessels_alone(hu: Tensor, lungs: Tensor, grid: Grid, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """Scans and masks with the larger vessels and a vague outline: the rest of the lung gives nothing to match."""
+    core = as_float(torch.stack([shapes.erode(mask, 2) for mask in lungs]))
+    contrast = blur(core * (hu - blur(hu * core, grid, 15) / (blur(core, grid, 15) + 1e-3)), grid, 1.5)
+    share = rng.uniform(0.015, 0.06)
+    least = torch.stack([part[mask > 0].quantile(1 - share) for part, mask in zip(contrast, core, strict=True)])
+    vessels = (2 * contrast / least.view(2, 1, 1, 1) - 1.5).clamp_(0, 1)
+    outline = blur(lungs, grid, 7) + rng.uniform(0.03, 0.12) * _noise(rng, 2, grid, 25, hu) > rng.uniform(0.25, 0.45)
+    outline &= blur(lungs, grid, 7) > 0.05
+    return -850 * blur(outline, grid, 3) * (1 - vessels), outline
+
+
+def _noise(rng: np.random.Generator, channels: int, grid: Grid, knot_mm: float, like: Tensor) -> Tensor:
+    knots = grid.resized(knot_mm)
+    return interpolate(as_tensor(rng.standard_normal((channels, *knots.shape)), like.device), knots, grid)
+
+
+def _scattered(
+    hu: Tensor, lungs: Tensor, cavity: Tensor, grid: Grid, rng: np.random.Generator, *, lungs_only: bool
+) -> Tensor:
+    """Flat indices in each kind of tissue. The voxels where the true field jumps are left out."""
+    core, wall = shapes.erode(lungs), ~shapes.dilate(cavity) & (hu > -300)
+    regions = {"lung": shapes.erode(core, 3), "subpleural": core & ~shapes.erode(core, 3)}
+    if not lungs_only:
+        near = shapes.grow(lungs, grid, 25)
+        regions |= {"soft": shapes.erode(cavity) & ~lungs & near, "bone": wall & (hu > 150), "other": wall}
+    indices = ((name, mask.flatten().nonzero()[:, 0]) for name, mask in regions.items())
+    return torch.cat([found[rng.integers(len(found), size=_POINTS[name])] for name, found in indices if len(found)])

@@ -1,0 +1,131 @@
+import json
+import re
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from helpers import distances, voxel_points
+from rt import sphere
+
+import LungDIRLib
+from LungDIRLib.api import Result
+from LungDIRLib.cli.main import main
+from LungDIRLib.geometry import Transform, Volume, rigid_matrix
+from LungDIRLib.io.dicom.export import in_dicom
+from LungDIRLib.io.dicom.registration import write_registration
+from LungDIRLib.io.images import write_volume
+from LungDIRLib.quality.landmarks import LandmarkPairs, landmark_errors
+from LungDIRLib.radiotherapy.passage import Passage
+from LungDIRLib.registration.adoption import adopt
+from LungDIRLib.report.options import ReportOptions, Tolerances
+from LungDIRLib.simulation.faults import with_bump
+
+NAME = '<script>alert("GTV")</script> & ü'
+PATIENT = {"PatientName": "Probe^Phantom", "PatientID": "ID-4711", "SeriesInstanceUID": "2.25.4711"}
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(scope="module")
+def result(registration, phantom):
+    named = replace(registration.fixed, name="/scans/Probe/exhale.nrrd", dicom=PATIENT)
+    points = phantom.landmarks(5)["vessel"]
+    pairs = LandmarkPairs((NAME, *"bcde"), points, phantom.exhale_to_inhale(points), "label")
+    tre, grid = landmark_errors(pairs, registration.fixed_to_moving), named.grid
+    tumour = np.mean(phantom.landmarks(1000)["tumour"], axis=0)
+    options = ReportOptions(
+        (sphere(grid, tumour, 12, NAME), sphere(grid, (60, 0, 40), 10, "Missed"), sphere(grid, tumour, 0, "Empty")),
+        (sphere(grid, phantom.tumour_centre_mm, 12, NAME), sphere(grid, (60, 0, 60), 10, "missed")),
+    )
+    return Result(replace(registration, fixed=named), tre, {"fixed_mask": "/scans/Probe/m.nrrd"}, ()).reviewed(options)
+
+
+def test_the_page_is_whole_and_users_names_stay_text(result):
+    page = Page(result.report.html)
+    assert len(page.links) == 15 and all(link.startswith("data:image/") for link in page.links)
+    assert not page.tags & {"script", "link"} and page.text.count(NAME) == 4
+    assert all(word in page.text for word in ("TG-132", "Signature", "SHA-256", "Probe^Phantom", "ID-4711"))
+
+
+def test_the_page_and_the_summary_hold_the_same_figures(result, tmp_path):
+    result.save(tmp_path)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    report, text = summary["report"], Page((tmp_path / "report.html").read_text(encoding="utf-8")).text
+    assert all(re.search(rf"{re.escape(t['name'])}{t['value']:.0f}|{t['value']:.2f}", text) for t in report["tests"])
+    tumour, missed = report["contours"]
+    assert tumour["dice"] > 0.8 > missed["dice"] and tumour["mean_distance_mm"] < 2 < 3 < missed["mean_distance_mm"]
+    assert [test["name"] for test in report["tests"] if not test["passed"]] == [t["name"] for t in report["tests"][-2:]]
+    # A numerical inverse would return to within a few hundredths of a millimetre.
+    assert 3 * summary["figures"]["round_trip_mm"] < report["inverse_consistency"]["mean_mm"] < 1
+    error = sitk.ReadImage(tmp_path / "error.nrrd")
+    assert error.GetSize() == result.warped.GetSize() and error.GetOrigin() == result.warped.GetOrigin()
+    at = error.EvaluateAtPhysicalPoint(result.tre.pairs.fixed[0].tolist())
+    assert at == pytest.approx(report["landmarks"][0]["expected_mm"], abs=0.1)
+    replace(result, error_map=None, report=None).save(tmp_path)
+    assert not (tmp_path / "report.html").exists() and not (tmp_path / "error.nrrd").exists()
+
+
+def test_identifiers_can_be_left_out_and_tolerances_are_settings(result):
+    strict = result.reviewed(ReportOptions(tolerances=Tolerances(landmark_mm=0.01), anonymous=True)).report
+    assert not re.search("Probe|4711|phantom-inhale", Page(strict.html).text)
+    assert [test["name"][:8] for test in strict.summary["report"]["tests"] if not test["passed"]] == ["Landmark"]
+
+
+def test_a_fault_and_a_fold_in_another_systems_reg_show_at_their_places(registration, scans, scan_files, tmp_path):
+    fault, fold = np.array([-70, 10, 30]), np.array([70, 20, 20])
+    spoilt = with_bump(with_bump(registration.fixed_to_moving, fault, (3, 0, 4), 10), fold, (14, 0, 0), 5)
+    write_registration(tmp_path / "REG.dcm", spoilt, *in_dicom(Passage.of(registration)))
+    labels = sum(n * (distances(voxel_points(scans[0].grid), place) < 12) for n, place in ((1, fault), (2, fold)))
+    write_volume(tmp_path / "labels.nrrd", Volume(labels.astype(np.uint8), scans[0].grid))
+    options = "-o", tmp_path / "out", "--fixed-contours", tmp_path / "labels.nrrd"
+    main([str(argument) for argument in ("report", *scan_files, tmp_path / "REG.dcm", *options)])
+    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
+    assert summary["settings"]["method"] == "external" and summary["report"]["weights"] is None
+    assert min(distances(alarm["centre_mm"], fault) for alarm in summary["error_map"]["alarms"]) < 5
+    assert 4 < sitk.ReadImage(tmp_path / "out" / "error.nrrd").EvaluateAtPhysicalPoint(fault.tolist()) < 6.5
+    *_, at_fault, at_fold = summary["report"]["structures"]
+    assert at_fault["folded_percent"] == 0 < at_fold["folded_percent"] and at_fold["jacobian"]["min"] < 0
+    assert at_fault["inverse_consistency"]["max_mm"] > 4 and not summary["report"]["within_tolerances"]
+
+
+def test_a_foreign_field_keeps_its_meaning_in_another_frame(registration, scans):
+    matrix, grid = rigid_matrix((0, 0, 0.05), (200, -30, 100)), scans[0].grid.cropped(np.s_[::-1, :, ::-1])
+    true, nodes = replace(registration.fixed_to_moving, rigid=matrix), voxel_points(grid)
+    foreign = Transform(np.eye(4), np.moveaxis(true.map_points(nodes) - nodes, -1, 0).astype(np.float32), grid)
+    adopted = adopt(scans[0], replace(scans[1], grid=scans[1].grid.moved(matrix)), foreign, device="cpu")
+    body = nodes[scans[0].array[::-1, :, ::-1] > -500][::50]
+    assert (
+        adopted.verdict.passed
+        and distances(adopted.fixed_to_moving.map_points(body), true.map_points(body)).mean() < 0.1
+    )
+    with pytest.raises(LungDIRLib.InputError, match="nowhere near"):
+        adopt(*scans, Transform.from_matrix(rigid_matrix((0, 0, 0), (0, 0, 900))), device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--report", "--tolerance", "dise=0.5"], "Unknown tolerance 'dise'"),
+        (["--report", "--tolerance", "dice=80"], "from 0 to 1"),
+        (["--report", "--moving-contours", "none.nrrd"], "no such file"),
+        (["--anonymous"], "--report"),
+    ],
+)
+def test_bad_report_options_are_refused_before_any_work(options, cause, scan_files, tmp_path, capsys):
+    assert main(["register", *map(str, scan_files), "-o", str(tmp_path / "out"), *options]) == 2
+    [message] = capsys.readouterr().err.splitlines()
+    assert cause in message and not (tmp_path / "out").exists()
