@@ -52,7 +52,8 @@ def check_rigid(pair: Pair, transform: Transform) -> Verdict:
 
 
 def overlap_at_all(pair: Pair, transform: Transform) -> bool:
-    return bool(_overlay(pair, transform).seen.amin(0).any())
+    seen = pair.fixed.grid.to_patient(8 * pair.fixed.seen[::8, ::8, ::8].nonzero().cpu().numpy())
+    return bool(pair.moving.grid.contains(transform.map_points(seen)).any())
 
 
 def _overlay(pair: Pair, transform: Transform) -> Overlay:

@@ -94,8 +94,12 @@ def _stages(
 ) -> list[_Stage]:
     voxels = [level.voxel_mm for level in levels]
     coarseness = max(pair.fixed.coarseness, pair.moving.coarseness)  # interpolation adds no evidence
+
+    def steps(level: Level) -> int:
+        return round(0.58 * level.steps) if pair.quiet_breath else level.steps
+
     return [
-        _Stage(replace(level, stiffness=coarseness * level.stiffness), target, source, rigid)
+        _Stage(replace(level, stiffness=coarseness * level.stiffness, steps=steps(level)), target, source, rigid)
         for level, target, source in zip(
             levels, features(pair.fixed, voxels), features(pair.moving, voxels), strict=True
         )

@@ -34,6 +34,10 @@ class Registration:
 
     def regions(self) -> Volume:
         """A coarse map on the fixed image: 0 where a scan saw nothing, 1 where both did, and 2 in their lungs."""
+        return self._regions
+
+    @cached_property
+    def _regions(self) -> Volume:
         grid = self.pair.outlines.grid
         overlay = self.pair.outlines(mapped_points(self.fixed_to_moving, grid, self.device))
         lungs = (overlay.lungs + overlay.masses).amax(0) > 0.3

@@ -43,8 +43,9 @@ class SeriesRegistrar:
         # The couch stands still and a quiet breath is small, so neither rigid alignment nor a second start is needed.
         if overlap_at_all(pair, _STILL):
             model = None if self._method == "auto" else self._model
+            close = replace(pair, quiet_breath=True)
             quick = register_pair(
-                self.reference, phase, pair, self._method, model, _STILL, part_of(progress, 0, 0.9), began
+                self.reference, phase, close, self._method, model, _STILL, part_of(progress, 0, 0.9), began
             )
             if quick.verdict.passed:
                 return quick
