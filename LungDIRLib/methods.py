@@ -3,5 +3,14 @@
 METHODS = {
     "auto": "the cascade's coarse scales, then refinement of the whole thorax",
     "mjcnn": "the MJ-CNN network alone, which follows only the lungs",
+    "gdl-fire": "the GDL-FIRE4D network alone, which follows only the lungs, and the spread of its dropout",
     "rigid": "rigid alignment only; an initial transform is kept as it is, and checked",
 }
+
+TEACHERS = {
+    "lungdir": "the default method, with its refinement",
+    "plastimatch": "Plastimatch's B-splines",
+    "niftyreg": "NiftyReg's free-form deformation",
+    "demons": "ITK's demons, a variational method",
+}
+"""What GDL-FIRE4D can be taught by."""

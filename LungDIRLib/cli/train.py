@@ -3,26 +3,72 @@
 import argparse
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
-from .printing import DONE, AddParser
+from ..methods import TEACHERS
+from .printing import DONE, AddParser, progress_bar
 from .register import add_device_option
+
+if TYPE_CHECKING:
+    from ..networks.weights import AutoencoderModel, SlabModel
+    from ..training.slab_recipes import SlabRecipe
+
+_PATIENTS = "a folder with a subfolder of scans for each patient"
 
 
 def add_to(add_parser: AddParser) -> None:
     jobs = add_parser("train", help="train a network").add_subparsers(required=True, metavar="JOB")
-    parser = jobs.add_parser("mjcnn", help="train MJ-CNN", description="Train MJ-CNN. Run it again to resume.")
+    _add_mjcnn(_trainer(jobs.add_parser, "mjcnn", "MJ-CNN"))
+    _add_gdl_fire(_slab_trainer(jobs.add_parser, "gdl-fire", "GDL-FIRE4D"))
+    _slab_trainer(jobs.add_parser, "autoencoder", "GDL-FIRE4D's CT autoencoder").set_defaults(run=run_autoencoder)
+    _add_teacher(jobs.add_parser("teacher", help="make the fields that GDL-FIRE4D learns from"))
+
+    parser = jobs.add_parser("pack", help="pack single scans into one small file, for --motion on another machine")
+    parser.add_argument("data", type=Path, metavar="DATA")
+    parser.add_argument("-o", "--output", type=Path, metavar="PACK.npz", required=True)
+    parser.set_defaults(run=run_pack)
+
+
+def _add_preset(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--preset", choices=("lungdir", "paper"), default="lungdir", help="default: lungdir")
+
+
+def _add_reference(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--reference", metavar="PHASE", help="the fixed scan of every pair (default: 20 for paper, else all pairs)"
+    )
+
+
+def _trainer(add_parser: AddParser, name: str, title: str) -> argparse.ArgumentParser:
+    parser = add_parser(name, help=f"train {title}", description=f"Train {title}. Run it again to resume.")
     add = parser.add_argument
-    add("data", type=Path, metavar="DATA", help="a folder with a subfolder of scans for each patient")
+    add("data", type=Path, metavar="DATA", help=_PATIENTS)
     add("-o", "--output", type=Path, metavar="DIR", required=True, help="for the weights, curves and checkpoint")
     add("--motion", type=Path, metavar="F", help="simulate pairs with this measured motion; DATA then has single scans")
-    add("--preset", choices=("lungdir", "paper"), default="lungdir", help="default: lungdir")
+    _add_preset(parser)
+    add("--patch", type=_positive, nargs=3, metavar=("X", "Y", "Z"), help="mm of each simulated pair to train on")
+    add("--learning-rate", type=float, metavar="R")
+    add("--validation-patients", type=_positive, metavar="N", help="default: about 15 %%")
+    add(
+        "--patience", type=_positive, default=50, metavar="N", help="epochs without gain that end a phase (default: 50)"
+    )
+    add("--seed", type=_count, default=0)
+    add("--mixed-precision", action=argparse.BooleanOptionalAction, help="bfloat16 (default: on GPUs that have it)")
+    add_device_option(parser)
+    return parser
+
+
+def _add_start(add: Any) -> None:
     add(
         "--start-from",
         metavar="F|bundled",
         help="weights to go on from; they bring their architecture and preprocessing",
     )
+
+
+def _add_mjcnn(parser: argparse.ArgumentParser) -> None:
+    _add_start(add := parser.add_argument)
     add("--scales", type=int, choices=(2, 3, 4))
     add("--base-model", choices=("two-step", "unet"))
     add("--widths", type=_positive, nargs=2, metavar=("INITIAL", "RESIDUAL"), help="filters in the first layer")
@@ -42,21 +88,39 @@ def add_to(add_parser: AddParser) -> None:
         metavar="N",
         help="pairs in an epoch (default: all real pairs, or 300 simulated)",
     )
-    add("--patch", type=_positive, nargs=3, metavar=("X", "Y", "Z"), help="mm of each simulated pair to train on")
-    add("--learning-rate", type=float, metavar="R")
-    add("--validation-patients", type=_positive, metavar="N", help="default: a seventh, those with landmarks first")
-    add(
-        "--patience", type=_positive, default=50, metavar="N", help="epochs without gain that end a phase (default: 50)"
-    )
-    add("--seed", type=_count, default=0)
-    add("--mixed-precision", action=argparse.BooleanOptionalAction, help="bfloat16 (default: on GPUs that have it)")
-    add_device_option(parser)
     parser.set_defaults(run=run_mjcnn)
 
-    parser = jobs.add_parser("pack", help="pack single scans into one small file, for --motion on another machine")
-    parser.add_argument("data", type=Path, metavar="DATA")
-    parser.add_argument("-o", "--output", type=Path, metavar="PACK.npz", required=True)
-    parser.set_defaults(run=run_pack)
+
+def _slab_trainer(add_parser: AddParser, name: str, title: str) -> argparse.ArgumentParser:
+    _add_reference(parser := _trainer(add_parser, name, title))
+    parser.add_argument("--voxel", type=float, metavar="MM", help="the size of the network's voxels (default: 2)")
+    parser.add_argument("--epochs", type=_count, metavar="N")
+    parser.add_argument("--epoch-size", type=_positive, metavar="N", help="batches in an epoch (default: 1000)")
+    parser.add_argument("--batch", type=_positive, metavar="N", help="places that a batch takes its slabs from")
+    return parser
+
+
+def _add_gdl_fire(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--fields", type=Path, metavar="DIR", help="a teacher's fields: PATIENT/FIXED_to_MOVING.nrrd")
+    parser.add_argument("--passes", type=int, choices=(1, 2, 3, 4), help="of the cascade, when predicting (default: 4)")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--autoencoder", type=Path, metavar="F", help="from `lungdir train autoencoder` (default: train one first)")
+    _add_start(add)
+    parser.set_defaults(run=run_gdl_fire)
+
+
+def _add_teacher(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Register each patient's pairs with a teacher. Fields that are already there are kept."
+    add = parser.add_argument
+    add("data", type=Path, metavar="DATA", help=_PATIENTS)
+    add("-o", "--output", type=Path, metavar="DIR", required=True, help="the folder of fields")
+    meanings = "; ".join(f"{name}: {meaning}" for name, meaning in TEACHERS.items())
+    add("--teacher", choices=TEACHERS, default="lungdir", help=f"{meanings} (default: lungdir)")
+    add("--voxel", type=float, default=2, metavar="MM", help="the voxels that outside teachers are given (default: 2)")
+    _add_preset(parser)
+    _add_reference(parser)
+    add_device_option(parser)
+    parser.set_defaults(run=run_teacher)
 
 
 def _count(text: str, least: int = 0) -> int:
@@ -71,6 +135,20 @@ def _positive(text: str) -> int:
 
 def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _learning_rate(options: argparse.Namespace) -> float | None:
+    if options.learning_rate is not None and not 0 < options.learning_rate <= 1:
+        raise InputError(f"The learning rate is {options.learning_rate}, and must be above 0 and at most 1.")
+    return options.learning_rate
+
+
+def _run_options(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("patience", "seed", "device", "mixed_precision")}
+
+
+def _start_path(options: argparse.Namespace) -> Path | None:
+    return None if options.start_from == "bundled" else Path(options.start_from)
 
 
 def run_mjcnn(options: argparse.Namespace) -> int:
@@ -91,10 +169,8 @@ def run_mjcnn(options: argparse.Namespace) -> int:
             raise InputError(
                 "--start-from brings its own architecture, so leave out --scales, --base-model and --widths."
             )
-        start = load_model(None if options.start_from == "bundled" else Path(options.start_from), torch.device("cpu"))
+        start = load_model(_start_path(options), torch.device("cpu"))
         recipe = replace(recipe, architecture=start.cascade.architecture, preprocessing=start.preprocessing)
-    if options.learning_rate is not None and not 0 < options.learning_rate <= 1:
-        raise InputError(f"The learning rate is {options.learning_rate}, and must be above 0 and at most 1.")
     first, later, joint = options.epochs or (None, None, None)
     try:
         recipe = replace(
@@ -102,7 +178,7 @@ def run_mjcnn(options: argparse.Namespace) -> int:
             architecture=replace(recipe.architecture, **layers),
             preprocessing=replace(recipe.preprocessing, **sizes),
             **_given(first_scale_epochs=first, later_scale_epochs=later, joint_epochs=joint),
-            **_given(learning_rate=options.learning_rate, patch_mm=options.patch and tuple(options.patch)),
+            **_given(learning_rate=_learning_rate(options), patch_mm=options.patch and tuple(options.patch)),
         )
     except ValueError as error:
         raise InputError(
@@ -116,12 +192,75 @@ def run_mjcnn(options: argparse.Namespace) -> int:
         start=start,
         held_out=options.validation_patients,
         epoch_size=options.epoch_size,
-        patience=options.patience,
-        seed=options.seed,
-        device=options.device,
-        mixed_precision=options.mixed_precision,
+        **_run_options(options),
     )
     print(f"Weights written to {weights}")
+    return DONE
+
+
+def _slab_recipe(
+    options: argparse.Namespace, start: "SlabModel | AutoencoderModel | None", **epochs: Any
+) -> "SlabRecipe":
+    from ..training.slab_recipes import SLAB_PRESETS
+
+    recipe = SLAB_PRESETS[options.preset]
+    if start is not None:
+        recipe = replace(recipe, architecture=start.network.architecture, preprocessing=start.preprocessing)
+    try:
+        preprocessing = recipe.preprocessing.with_voxels(options.voxel)
+    except ValueError as error:
+        raise InputError(f"Voxels go from 1 to 16 mm, and slabs to 512 pixels; there is {error}") from error
+    if options.patch and min(options.patch) < 16 * (voxel_mm := preprocessing.voxel_mm or 0):
+        raise InputError(f"--patch must be at least 16 voxels, or {16 * voxel_mm:g} mm, each way.")
+    sampling = replace(recipe.sampling, **_given(runs=options.batch, patch_mm=options.patch and tuple(options.patch)))
+    changes = _given(reference=options.reference, epoch_size=options.epoch_size, learning_rate=_learning_rate(options))
+    return replace(recipe, preprocessing=preprocessing, sampling=sampling, **changes, **_given(**epochs))
+
+
+def run_autoencoder(options: argparse.Namespace) -> int:
+    from ..training.autoencoder import train_autoencoder
+    from ..training.taught import Lessons
+
+    lessons = Lessons(options.data, None, options.motion, options.validation_patients)
+    recipe = _slab_recipe(options, None, autoencoder_epochs=options.epochs)
+    print(f"Weights written to {train_autoencoder(lessons, options.output, recipe, **_run_options(options))}")
+    return DONE
+
+
+def run_gdl_fire(options: argparse.Namespace) -> int:
+    import torch
+
+    from ..networks.weights import load_autoencoder, load_slab_model
+    from ..training.gdl_fire import train_gdl_fire
+    from ..training.taught import Lessons
+
+    start: SlabModel | AutoencoderModel | None = None
+    if options.start_from:
+        start = load_slab_model(_start_path(options), torch.device("cpu"))
+    elif options.autoencoder:
+        start = load_autoencoder(options.autoencoder, torch.device("cpu"))
+    lessons = Lessons(options.data, options.fields, options.motion, options.validation_patients)
+    recipe = _slab_recipe(options, start, epochs=options.epochs)
+    recipe = replace(recipe, architecture=replace(recipe.architecture, **_given(passes=options.passes)))
+    print(f"Weights written to {train_gdl_fire(lessons, options.output, recipe, start=start, **_run_options(options))}")
+    return DONE
+
+
+def run_teacher(options: argparse.Namespace) -> int:
+    from ..training.slab_recipes import SLAB_PRESETS
+    from ..training.teacher import write_teacher_fields
+
+    with progress_bar() as progress:
+        made = write_teacher_fields(
+            options.data,
+            options.output,
+            options.teacher,
+            reference=options.reference or SLAB_PRESETS[options.preset].reference,
+            voxel_mm=options.voxel,
+            device=options.device,
+            progress=progress,
+        )
+    print(f"{len(made)} new field(s) written to {options.output}")
     return DONE
 
 

@@ -1,1 +1,1 @@
-"""MJ-CNN (Jiang et al. 2020): its layers, its preprocessing and its weights files."""
+"""MJ-CNN (Jiang et al. 2020) and GDL-FIRE4D (Sentker et al. 2018): layers, preprocessing and weights files."""

@@ -60,6 +60,9 @@ class Preprocessing:
         ):
             raise ValueError(f"no such preprocessing: {self}")
 
+    def scan(self, thorax: Thorax) -> LungScan:
+        return LungScan.of(thorax)
+
     def grid(self, low: Array, high: Array) -> Grid:
         return Grid.filling(low, high, self.voxel_mm or (high - low) / self.shape)
 

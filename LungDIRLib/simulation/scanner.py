@@ -1,4 +1,6 @@
-"""What a scanner does to a picture: voxel size, noise, and the artefacts of cone-beam CT."""
+"""What a scanner does to a picture: voxel size, noise, and the artefacts of cone-beam and 4D CT."""
+
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -6,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..anatomy.shapes import axis_positions
-from ..geometry import Array, Grid
+from ..geometry import Array, Grid, Volume
 
 _STREAK_DIRECTIONS = 6
 
@@ -41,3 +43,9 @@ def scanned(hu: Tensor, grid: Grid, rng: np.random.Generator, *, voxel_mm: Array
     voxels = F.interpolate(hu[None, None], shape.astype(int).tolist(), mode=rng.choice(["trilinear", "area"]).item())
     voxels = voxels + rng.uniform(2, 7) ** 2 * noise(*voxels.shape)
     return F.interpolate(voxels, grid.shape, mode="trilinear")[0, 0].clamp_(min=-1000)
+
+
+def with_sorting_artefact(scan: Volume, other_phase: Volume, low_mm: float, high_mm: float) -> Volume:
+    """As if the couch position between these heights had been sorted into the wrong phase. Both share a grid."""
+    heights = scan.grid.to_patient(np.moveaxis(np.indices(scan.grid.shape), 0, -1))[..., 2]
+    return replace(scan, array=np.where((heights >= low_mm) & (heights < high_mm), other_phase.array, scan.array))

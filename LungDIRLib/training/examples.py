@@ -1,7 +1,7 @@
 """Pairs as a network sees them, from real scans or from the breathing simulator."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import permutations
 from pathlib import Path
 from typing import TypeVar
@@ -20,7 +20,7 @@ from ..quality.landmarks import pair_landmarks
 from ..registration.rigid import align_rigidly
 from ..simulation.breathing import Anatomy, Breather
 from ..simulation.motion import read_motion
-from .patients import Scan, read_patients, read_single_scans
+from .patients import Scan, patient_folders, read_scans, read_single_scans
 
 _SIMULATED_EPOCH, _SIMULATED_VALIDATION = 300, 12
 _Item = TypeVar("_Item")
@@ -46,14 +46,33 @@ class Dataset:
     epoch_size: int
     validation: Sequence[Example]
     description: str
+    finite: bool = True
+    """Whether each epoch has the same pairs."""
 
 
-def _split(patients: list[_Item], held_out: int | None, where: Path) -> tuple[list[_Item], list[_Item]]:
+def split(patients: list[_Item], held_out: int | None, where: Path) -> tuple[list[_Item], list[_Item]]:
     """The last patients are for validation, and never trained on."""
     held_out = max(1, round(len(patients) / 7)) if held_out is None else held_out
     if not 0 < held_out < len(patients):
         raise InputError(f"{where}: with {len(patients)} patient(s), {held_out} cannot be kept apart for validation.")
     return patients[:-held_out], patients[-held_out:]
+
+
+def scattered_points(mask: Tensor, field: Tensor, grid: Grid, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Points within a mask, and where a field in millimetres takes them."""
+    voxels = rng.choice(mask.nonzero().cpu().numpy(), 500)
+    points = grid.to_patient(voxels)
+    return points, points + field.cpu().numpy()[(slice(None), *voxels.T)].T
+
+
+def shuffled(pairs: Sequence[_Item], example: Callable[[_Item], Example]) -> Callable[[int, int], Example]:
+    """A `Dataset.draw` that goes through all pairs in each epoch, in a new order."""
+
+    def draw(seed: int, number: int) -> Example:
+        epoch, place = divmod(number, len(pairs))
+        return example(pairs[np.random.default_rng([seed, epoch]).permutation(len(pairs))[place]])
+
+    return draw
 
 
 def simulated_dataset(
@@ -63,11 +82,12 @@ def simulated_dataset(
     patch_mm: Sequence[int],
     held_out: int | None,
     device: torch.device,
+    validation_pairs: int = _SIMULATED_VALIDATION,
 ) -> Dataset:
     """With voxels of a set size, training sees patches of `patch_mm`. Validation sees whole lungs."""
     patterns = read_motion(motion)
     anatomies = [Anatomy.of(find_thorax(volume, device)) for volume in read_single_scans(scans)]
-    training, validation = _split(anatomies, held_out, scans)
+    training, validation = split(anatomies, held_out, scans)
 
     def patch_around(low: Array, high: Array) -> Grid:
         if preprocessing.voxel_mm is None:
@@ -78,11 +98,8 @@ def simulated_dataset(
         pair = breather(choices[rng.integers(len(choices))], rng)
         target, source = map(preprocessing.scaled, pair.hu, pair.lungs)
         weight = as_float(pair.lungs[0]).add_(as_float(pair.cavity), alpha=0.1).clamp_(max=1)
-        truth, landmarks = pair.field / as_tensor(pair.grid.spacing, device).view(3, 1, 1, 1), None
-        if measured:
-            voxels = rng.choice(pair.lungs[0].nonzero().cpu().numpy(), 500)
-            points = pair.grid.to_patient(voxels)
-            landmarks = points, points + pair.field.cpu().numpy()[(slice(None), *voxels.T)].T
+        truth = pair.field / as_tensor(pair.grid.spacing, device).view(3, 1, 1, 1)
+        landmarks = scattered_points(pair.lungs[0], pair.field, pair.grid, rng) if measured else None
         return Example(pair.grid, target, source, weight, truth, landmarks)
 
     trainer = Breather([p for n, p in enumerate(patterns, 1) if n % 7] or patterns, patch_around, device)
@@ -90,62 +107,72 @@ def simulated_dataset(
     return Dataset(
         lambda seed, number: example(trainer, training, np.random.default_rng([1, seed, number]), measured=False),
         _SIMULATED_EPOCH,
-        [
-            example(validator, validation, np.random.default_rng([2, n]), measured=True)
-            for n in range(_SIMULATED_VALIDATION)
-        ],
+        [example(validator, validation, np.random.default_rng([2, n]), measured=True) for n in range(validation_pairs)],
         f"simulated pairs from {len(training)} scans, with {len(validation)} more for validation, and {len(patterns)} "
         "measured breathing patterns",
+        finite=False,
     )
 
 
 @dataclass(frozen=True, eq=False)
-class _Phase:
+class AlignedScan:
     scan: LungScan
     from_first: Array
     """The rigid matrix from the patient's first scan."""
 
 
-_RealPair = tuple[_Phase, _Phase, tuple[Array, Array] | None]
+_RealPair = tuple[AlignedScan, AlignedScan, tuple[Array, Array] | None]
+
+
+def aligned_scans(scans: Iterable[Scan], preprocessing: Preprocessing) -> list[AlignedScan]:
+    """One patient's scans, small enough to keep."""
+    phases, first = [], None
+    for scan in scans:
+        thorax = find_thorax(scan.volume, torch.device("cpu"))
+        first, lung = first or thorax, preprocessing.scan(thorax)
+        compact = LungScan(lung.grid, lung.hu.short(), lung.lungs.clone(), lung.seen.clone())
+        phases.append(AlignedScan(compact, np.eye(4) if thorax is first else align_rigidly(first, thorax)))
+    return phases
+
+
+def pair_example(
+    fixed: AlignedScan, moving: AlignedScan, preprocessing: Preprocessing, device: torch.device
+) -> tuple[Example, Array]:
+    """With the rigid matrix from fixed to moving, by which the source is already aligned."""
+    here, there = (
+        LungScan(p.scan.grid, *(t.to(device) for t in (p.scan.hu, p.scan.lungs, p.scan.seen))) for p in (fixed, moving)
+    )
+    rigid = moving.from_first @ np.linalg.inv(fixed.from_first)
+    target, source, grid = preprocessing.pair(here, there, rigid)
+    return Example(grid, target, source, interpolate(here.lungs, here.grid, grid)), rigid
 
 
 def real_dataset(
     folder: Path, preprocessing: Preprocessing, held_out: int | None, device: torch.device, *, extremes_only: bool
 ) -> Dataset:
     """Every ordered pair of a patient's scans, or with `extremes_only` just the fullest and the emptiest, both ways."""
-    patients = [_pairs_of(list(scans), folder, extremes_only) for scans in read_patients(folder)]
+    patients = [_pairs_of(patient, preprocessing, extremes_only) for patient in patient_folders(folder)]
     patients.sort(key=lambda pairs: any(landmarks is not None for *_, landmarks in pairs))
-    training, validation = ([pair for pairs in part for pair in pairs] for part in _split(patients, held_out, folder))
+    training, validation = ([pair for pairs in part for pair in pairs] for part in split(patients, held_out, folder))
     validation = [pair for pair in validation if pair[2] is not None] or validation
 
     def example(pair: _RealPair) -> Example:
-        fixed, moving = (
-            LungScan(p.scan.grid, *(t.to(device) for t in (p.scan.hu, p.scan.lungs, p.scan.seen))) for p in pair[:2]
-        )
-        rigid = pair[1].from_first @ np.linalg.inv(pair[0].from_first)
-        target, source, grid = preprocessing.pair(fixed, moving, rigid)
-        landmarks = pair[2] and (pair[2][0], apply_matrix(np.linalg.inv(rigid), pair[2][1]))
-        return Example(grid, target, source, interpolate(fixed.lungs, fixed.grid, grid), None, landmarks)
-
-    def draw(seed: int, number: int) -> Example:
-        epoch, place = divmod(number, len(training))
-        return example(training[np.random.default_rng([seed, epoch]).permutation(len(training))[place]])
+        shown, rigid = pair_example(pair[0], pair[1], preprocessing, device)
+        return replace(shown, landmarks=pair[2] and (pair[2][0], apply_matrix(np.linalg.inv(rigid), pair[2][1])))
 
     description = f"{len(training)} real pairs, with {len(validation)} from other patients for validation"
     return Dataset(
-        draw, len(training), [example(pair) for pair in validation[:: -(-len(validation) // 20)]], description
+        shuffled(training, example),
+        len(training),
+        [example(pair) for pair in validation[:: -(-len(validation) // 20)]],
+        description,
     )
 
 
-def _pairs_of(scans: list[Scan], folder: Path, extremes_only: bool) -> list[_RealPair]:
-    if len(scans) < 2:
-        raise InputError(f"{scans[0].volume.name if scans else folder}: each patient's folder needs two or more scans.")
-    phases, first = [], None
-    for scan in scans:
-        thorax = find_thorax(scan.volume, torch.device("cpu"))
-        first, lung = first or thorax, LungScan.of(thorax)
-        compact = LungScan(lung.grid, lung.hu.short(), lung.lungs.clone(), lung.seen.clone())
-        phases.append(_Phase(compact, np.eye(4) if thorax is first else align_rigidly(first, thorax)))
+def _pairs_of(patient: Path, preprocessing: Preprocessing, extremes_only: bool) -> list[_RealPair]:
+    if len(scans := list(read_scans(patient))) < 2:
+        raise InputError(f"{patient}: each patient's folder needs two or more scans.")
+    phases = aligned_scans(scans, preprocessing)
     order = sorted(range(len(scans)), key=lambda n: float(phases[n].scan.lungs.sum()) * phases[n].scan.grid.voxel_ml)
     pairs: list[_RealPair] = []
     for a, b in permutations((order[0], order[-1]) if extremes_only else order, 2):

@@ -33,6 +33,7 @@ class Phase:
     """Of the example with this running number."""
     validate: Callable[[], float]
     """Lower is better."""
+    optimiser: Callable[..., torch.optim.Optimizer] = torch.optim.Adam
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def train(
     while at.phase < len(phases):
         phase = phases[at.phase]
         network.requires_grad_(False)
-        optimiser = torch.optim.Adam(phase.trained.requires_grad_(True).parameters(), schedule.learning_rate)
+        optimiser = phase.optimiser(phase.trained.requires_grad_(True).parameters(), schedule.learning_rate)
         if optimiser_state:
             optimiser.load_state_dict(optimiser_state)
         with tqdm(desc=phase.name, total=phase.epochs, initial=at.epoch, unit="epoch", disable=rank > 0) as bar:

@@ -31,15 +31,15 @@ def read_single_scans(path: Path) -> Iterator[Volume]:
     if path.suffix == ".npz":
         yield from _unpack(path)
     else:
-        yield from (scan.volume for scan in _scans_in(path))
+        yield from (scan.volume for scan in read_scans(path))
 
 
-def read_patients(folder: Path) -> Iterator[Iterator[Scan]]:
+def patient_folders(folder: Path) -> list[Path]:
     """A subfolder for each patient, with that patient's phases or repeat scans."""
     patients = [path for path in _listing(folder) if path.is_dir()]
     if not patients:
         raise InputError(f"{folder}: it needs a subfolder for each patient, with two or more scans in each.")
-    return map(_scans_in, patients)
+    return patients
 
 
 def _listing(folder: Path) -> list[Path]:
@@ -48,16 +48,30 @@ def _listing(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
 
 
-def _scans_in(folder: Path) -> Iterator[Scan]:
-    from ..io.images import read_volume  # SimpleITK, which training from a pack does without
-    from ..io.landmarks import read_landmarks
-
+def _named_scans(folder: Path) -> Iterator[tuple[str, Path]]:
     for path in _listing(folder):
         suffix = "" if path.is_dir() else next((s for s in _IMAGE_SUFFIXES if path.name.lower().endswith(s)), None)
         if suffix is not None:
-            require_ct(volume := read_volume(path))
-            beside = (folder / f"{path.name[: len(path.name) - len(suffix)]}{end}" for end in _LANDMARK_SUFFIXES)
-            yield Scan(volume, next((read_landmarks(file) for file in beside if file.is_file()), None))
+            yield path.name[: len(path.name) - len(suffix)], path
+
+
+def scan_paths(folder: Path) -> dict[str, Path]:
+    """The images and DICOM folders in a folder, by their names without suffixes."""
+    paths: dict[str, Path] = {}
+    for name, path in _named_scans(folder):
+        if paths.setdefault(name, path) != path:
+            raise InputError(f"{path}: it has the name of {paths[name].name}, so their fields could not be told apart.")
+    return paths
+
+
+def read_scans(folder: Path) -> Iterator[Scan]:
+    from ..io.images import read_volume  # SimpleITK, which training from a pack does without
+    from ..io.landmarks import read_landmarks
+
+    for name, path in _named_scans(folder):
+        require_ct(volume := read_volume(path))
+        beside = (folder / f"{name}{end}" for end in _LANDMARK_SUFFIXES)
+        yield Scan(volume, next((read_landmarks(file) for file in beside if file.is_file()), None))
 
 
 def pack(folder: Path, path: Path) -> None:

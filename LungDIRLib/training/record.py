@@ -10,6 +10,15 @@ from typing import Any, BinaryIO
 
 from matplotlib.figure import Figure
 
+from ..errors import InputError
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be made. {error.strerror}") from error
+
 
 @contextmanager
 def replace_file(path: Path) -> Iterator[BinaryIO]:

@@ -1,0 +1,60 @@
+"""What every trainer does around its phases: guard the folder, run the loop, and write the weights."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import __version__
+from ..errors import InputError
+from ..networks.weights import AnyModel, weights_bytes
+from .loop import Phase, Schedule, rank_and_count, train
+from .record import make_folder, replace_file
+
+
+def require_run(weights: Path, epochs: int) -> None:
+    if not epochs:
+        raise InputError("Training needs at least one epoch.")
+    if weights.exists() and not weights.with_name("checkpoint.pt").exists():
+        raise InputError(f"{weights}: these weights would be overwritten. Choose another folder.")
+
+
+def uses_bfloat16(mixed_precision: bool | None, device: torch.device) -> bool:
+    """By default, on GPUs that have it."""
+    if mixed_precision is None:
+        return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+    return mixed_precision
+
+
+def describe_run(data: str, recipe: Any, schedule: Schedule, seed: int, start: AnyModel | None) -> Mapping[str, Any]:
+    """A checkpoint is resumed only by a run with the same description."""
+    return {
+        "data": data,
+        "recipe": asdict(recipe),
+        "schedule": asdict(schedule),
+        "seed": seed,
+        "started_from": start and start.provenance,
+    }
+
+
+def train_and_write(
+    model: AnyModel, phases: Sequence[Phase], schedule: Schedule, weights: Path, validation_is: str
+) -> None:
+    """The model's provenance is from `describe_run`."""
+    make_folder(weights.parent)
+    history = train(model.network, phases, schedule, weights.parent, json.dumps(model.provenance))
+    if rank_and_count()[0] == 0:
+        outcome = {
+            "epochs": len(history),
+            "validation": min(row["validation"] for row in history if row["phase"] == history[-1]["phase"]),
+            "validation_is": validation_is,
+            "lungdir_version": __version__,
+            "torch_version": torch.__version__,
+            "date": date.today().isoformat(),
+        }
+        with replace_file(weights) as file:
+            file.write(weights_bytes(replace(model, provenance={**model.provenance, **outcome})))
