@@ -93,7 +93,7 @@ def _halved(images: Tensor) -> Tensor:
 
 
 def _hints(target: Tensor, source: Tensor) -> Tensor:
-    """At the size of the codes: for three resolutions and each axis, the least-squares shift and the evidence for it."""
+    """At the codes' size: for three resolutions and each axis, the least-squares shift and the evidence for it."""
     both, change, sums = (target + source).contiguous(), (target - source)[:, 1:-1].contiguous(), []
     for halvings in (2, 1, 0):
         rim = F.pad(both[:, 1:-1], (1, 1, 1, 1))

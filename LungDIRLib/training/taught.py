@@ -10,7 +10,6 @@ import torch
 
 from ..errors import InputError
 from ..fields.sampling import grid_points, mapped_points, move
-from ..geometry import Transform
 from .examples import (
     Dataset,
     Example,
@@ -106,7 +105,7 @@ def _taught_dataset(lessons: Lessons, recipe: SlabRecipe, device: torch.device) 
         pair, rigid = pair_example(fixed, moving, recipe.preprocessing, device)
         if (path := files[patient][names]) is None:
             return pair
-        taught: Transform = transform_from_itk(read_transform(path), pair.grid, str(path))
+        taught = transform_from_itk(read_transform(path), pair.grid, str(path))
         if not taught.is_rigid and not taught.displacement[:, 1:-1, 1:-1, 1:-1].any():
             raise InputError(f"{path}: this field does not reach its fixed scan.")
         field = move(np.linalg.inv(rigid), mapped_points(taught, pair.grid, device)) - grid_points(pair.grid, device)
@@ -117,5 +116,5 @@ def _taught_dataset(lessons: Lessons, recipe: SlabRecipe, device: torch.device) 
         shuffled(training, example),
         len(training),
         [example(place) for place in validation[:: -(-len(validation) // recipe.validation_pairs)]],
-        f"{len(training)} pairs of {len(parts[0])} patients, with {len(validation)} of {len(parts[1])} more for validation",
+        f"{len(training)} pairs of {len(parts[0])} patients, with {len(parts[1])} more for validation",
     )
