@@ -43,7 +43,7 @@ class InceptionResNet(nn.Module):
         self.branches, remaining, joined = nn.ModuleList(), iter(widths), 0
         for kernels in branches:
             sizes = [channels, *(next(remaining) for _ in kernels)]
-            units = (Unit(*sizes[n : n + 2], kernel, slope=0) for n, kernel in enumerate(kernels))
+            units = (Unit(sizes[n], sizes[n + 1], kernel, slope=0) for n, kernel in enumerate(kernels))
             self.branches.append(nn.Sequential(*units))
             joined += sizes[-1]
         self.mix = nn.Conv2d(joined, channels, 1)

@@ -122,7 +122,7 @@ def _read(path: Path, model: type[_Model], device: torch.device) -> _Model:
         with torch.random.fork_rng(devices=[]):  # building layers draws numbers, and the caller's stream is not ours
             network: Any = kind.build(kind.architecture(**_with_tuples(described["architecture"])), preprocessing)
         network.load_state_dict(tensors)
-        return model(network.to(device).eval(), preprocessing, described["provenance"])  # type: ignore[return-value]
+        return model(network.to(device).eval(), preprocessing, described["provenance"])
     except (OSError, SafetensorError, ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise InputError(f"{path}: cannot be used as {kind.title} weights (a .safetensors file): {cause}") from error

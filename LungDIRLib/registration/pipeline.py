@@ -17,7 +17,8 @@ from ..geometry import Array, Transform, Volume, best_rigid_fit
 from ..inputs import require_ct
 from ..methods import METHODS
 from ..networks.prediction import predict
-from ..networks.weights import Model, load_model
+from ..networks.slab_prediction import predict_slabs
+from ..networks.weights import Model, SlabModel, load_model, load_slab_model
 from ..progress import Progress, part_of, silent
 from ..quality.checks import check_lungs, check_rigid, check_transform, overlap_at_all
 from ..quality.pair import Pair
@@ -50,9 +51,11 @@ def register_volumes(
     return register_pair(fixed, moving, pair, method, model, initial, progress, began)
 
 
-def model_for(method: str, weights: Path | None, device: torch.device) -> Model | None:
+def model_for(method: str, weights: Path | None, device: torch.device) -> Model | SlabModel | None:
     if method not in METHODS:
         raise InputError(f"Unknown method {method!r}: use {', '.join(METHODS)}.")
+    if method == "gdl-fire":
+        return load_slab_model(weights, device)
     return None if method == "rigid" else load_model(weights, device)
 
 
@@ -62,7 +65,7 @@ def register_pair(
     moving: Volume,
     pair: Pair,
     method: str,
-    model: Model | None,
+    model: Model | SlabModel | None,
     initial: Transform | None,
     progress: Progress,
     began: float,
@@ -70,7 +73,7 @@ def register_pair(
     """The rest, once the lungs are found. Without a model, `auto` does without the cascade's second start."""
     progress("Aligning rigidly", 0.2)
     rigid, start = (align_rigidly(pair.fixed, pair.moving), None) if initial is None else _split(initial, pair.fixed)
-    if method == "mjcnn" and start is not None:
+    if method in ("mjcnn", "gdl-fire") and start is not None:
         raise InputError("The network alone takes only a rigid initial transform, and this one deforms.")
     if initial is not None and not overlap_at_all(pair, Transform.from_matrix(rigid)):
         raise InputError(
@@ -78,7 +81,12 @@ def register_pair(
             "aligned automatically."
         )
 
-    if method == "auto":
+    spread, lungs_only = None, method == "mjcnn"
+    if isinstance(model, SlabModel):
+        answer = predict_slabs(model, pair.fixed, pair.moving, rigid, part_of(progress, 0.25, 0.8))
+        transform = finished_spline(pair.fixed.grid, rigid, answer.field)
+        spread, lungs_only = answer.spread, model.preprocessing.lungs_only
+    elif method == "auto":
         progress("Running the cascade", 0.22)
         guess = None if model is None else predict(model, pair.fixed, pair.moving, rigid, coarse_only=True)
         transform = refine(pair, rigid, start=start, guess=guess, progress=part_of(progress, 0.3, 0.85))
@@ -94,10 +102,10 @@ def register_pair(
     if method == "rigid" and start is None:
         verdict = check_rigid(pair, transform)
     else:
-        verdict = (check_lungs if method == "mjcnn" else check_transform)(pair, transform, inverse)
+        verdict = (check_lungs if lungs_only else check_transform)(pair, transform, inverse)
     progress("Registered", 1)
     return Registration(
-        fixed, moving, transform, inverse, verdict, method, pair.device, time.perf_counter() - began, pair
+        fixed, moving, transform, inverse, verdict, method, pair.device, time.perf_counter() - began, pair, spread
     )
 
 

@@ -72,7 +72,7 @@ def _write(fixed: sitk.Image, moving: sitk.Image, scratch: Path) -> None:
 def _run(folder: Path, program: str, *arguments: str) -> None:
     if (found := shutil.which(program)) is None:
         raise InputError(f"{program}: this program is not on the PATH. {_PROGRAMS[program]}")
-    line = [Path(found).absolute(), *arguments]
+    line = [str(Path(found).absolute()), *arguments]
     outcome = subprocess.run(line, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
     if outcome.returncode:
         last_words = " ".join((outcome.stderr or outcome.stdout).split())[-300:]

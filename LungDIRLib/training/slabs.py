@@ -93,10 +93,10 @@ class Slabs:
         shape = (self._thickness, *self._pixels)
         corner = rng.integers(np.subtract(pair.target.shape, shape) + 1)
         corner[0] = rng.choice(len(pair.odds), p=pair.odds)
-        box = (..., *(slice(start, start + count) for start, count in zip(corner.tolist(), shape, strict=True)))
-        target, source, field, region = pair.target[box], pair.source[box], pair.field[box], pair.region[box]
+        x, y, z = (slice(start, start + count) for start, count in zip(corner.tolist(), shape, strict=True))
+        target, source, field, region = (v[..., x, y, z] for v in (pair.target, pair.source, pair.field, pair.region))
         if residual:  # the aligned images are pulled apart again, by a field that is therefore known
-            field, source = _leftover(field, rng), pair.aligned[box]
+            field, source = _leftover(field, rng), pair.aligned[x, y, z]
             points = grid_points(Grid.create(shape, spacing=1, origin=corner), field.device).add_(field)
             voxels = Grid.create(pair.target.shape, spacing=1)
             target, region = sample(pair.target, voxels, points), sample(pair.region, voxels, points[_MIDDLE])

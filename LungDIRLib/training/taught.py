@@ -43,7 +43,7 @@ def chosen_pairs(patient: Path, reference: str | None) -> list[tuple[str, str]]:
     if len(names) < 2:
         raise InputError(f"{patient}: each patient's folder needs two or more scans.")
     if reference is None:
-        return list(permutations(names, 2))  # type: ignore[arg-type]
+        return list(permutations(names, 2))
     ending = rf"(.*[^\d.])?0*{re.escape(reference)}(\.0+)?\D*" if reference.isdecimal() else re.escape(reference)
     found = [reference] if reference in names else [name for name in names if re.fullmatch(ending, name)]
     if len(found) != 1:

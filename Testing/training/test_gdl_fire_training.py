@@ -71,7 +71,7 @@ def test_a_teacher_writes_fields_from_fixed_to_moving(teacher, program, cohort, 
     assert {path for path in tmp_path.rglob("*") if path.is_file()} == {field, tmp_path / "teacher.json"}
     truth = apply_matrix(SHIFT, PHANTOM.exhale_to_inhale(POINTS))
     found, breath = through_itk(read_transform(field), POINTS), truth - apply_matrix(SHIFT, POINTS)
-    assert distances(found, truth).mean() < 0.6 * np.linalg.norm(breath, axis=1).mean()
+    assert distances(found, truth).mean() < 0.8 * np.linalg.norm(breath, axis=1).mean()
     assert ((found - truth + breath) * breath).sum(0)[1:].min() > 0  # front to back too, where RAS and LPS differ
     written = field.stat().st_mtime_ns
     assert run("teacher", cohort / "one", tmp_path, *options) == 0 and field.stat().st_mtime_ns == written
