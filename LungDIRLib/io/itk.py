@@ -70,13 +70,14 @@ def transform_to_itk(transform: Transform) -> sitk.Transform:
     return sitk.CompositeTransform([rigid, field])  # ITK applies the last one first
 
 
-def own_transform_from_itk(transform: sitk.Transform) -> Transform:
-    """Exactly undoes `transform_to_itk`."""
+def own_transform_from_itk(transform: sitk.Transform, over: Grid, name: str) -> Transform:
+    """Exactly undoes `transform_to_itk`. What that did not make is taken as any other transform is."""
     parts = sitk.CompositeTransform(transform)
     parts.FlattenTransform()
+    kinds = [parts.GetNthTransform(number).GetTransformEnum() for number in range(parts.GetNumberOfTransforms())]
+    if kinds != [sitk.sitkAffine, sitk.sitkDisplacementField]:
+        return transform_from_itk(transform, over, name)
     rigid = _matrix_of(parts.GetNthTransform(0))
-    if parts.GetNumberOfTransforms() == 1:
-        return Transform.from_matrix(rigid)
     field = sitk.DisplacementFieldTransform(parts.GetNthTransform(1)).GetDisplacementField()
     grid = Grid.create(
         field.GetSize(), spacing=field.GetSpacing(), origin=field.GetOrigin(), direction=field.GetDirection()

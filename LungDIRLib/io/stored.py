@@ -6,11 +6,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..errors import InputError
 from ..geometry import Scan
 from ..radiotherapy.passage import Passage
 from .images import read_transform, read_volume
-from .itk import own_transform_from_itk, reading
+from .itk import own_transform_from_itk
 from .results import FORMAT, FORMAT_VERSION
 from .scans import described_scan, read_again
 
@@ -42,12 +44,16 @@ def open_result(
         scan = scans[index] = replace(scans[index], path=str(path or scans[index].path))
         if path or not scan.digest:
             scans[index] = _completed(scan, required=path is not None)
-    transforms = []
-    for path in (folder / "transform.h5", folder / "inverse.h5"):
-        with reading(path, "a transform of LungDIR's"):
-            transforms.append(own_transform_from_itk(read_transform(path)))
+    paths = folder / "transform.h5", folder / "inverse.h5"
+    forward, backward = (
+        own_transform_from_itk(read_transform(path), scan.grid, str(path))
+        for path, scan in zip(paths, scans, strict=True)
+    )
+    probes = scans[0].grid.to_patient(np.random.default_rng(0).uniform(0.25, 0.75, (200, 3)) * scans[0].grid.shape)
+    if not np.median(np.linalg.norm(backward.map_points(forward.map_points(probes)) - probes, axis=1)) < 0.5:
+        raise InputError(f"{folder}: inverse.h5 does not undo transform.h5, so one of them has been replaced.")
     regions = read_volume(folder / "regions.nrrd") if (folder / "regions.nrrd").exists() else None
-    return Passage(scans[0], scans[1], transforms[0], transforms[1], method, failures, regions)
+    return Passage(scans[0], scans[1], forward, backward, method, failures, regions)
 
 
 def _completed(scan: Scan, required: bool) -> Scan:

@@ -49,13 +49,17 @@ def lungdir(case, runs=1, **options):
 
 
 def command(paths, folder):
+    return measured("register", *paths, "-o", folder, "--device", "cpu")
+
+
+def measured(*arguments):
     """Seconds and peak gigabytes of a process of its own. A small parent measures, since children inherit the peak."""
     watch = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], capture_output=True, check=True); "
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    line = [sys.executable, "-c", watch, sys.executable, "-m", "LungDIRLib", "register", *paths, "-o", folder]
-    kilobytes, seconds = timed(lambda: subprocess.check_output([*line, "--device", "cpu"]))
+    line = [sys.executable, "-c", watch, sys.executable, "-m", "LungDIRLib", *map(str, arguments)]
+    kilobytes, seconds = timed(lambda: subprocess.check_output(line))
     return seconds, int(kilobytes) * 1024 / 1e9
 
 

@@ -161,6 +161,19 @@ def test_the_direction_comes_from_the_references_or_the_user(phases):
     assert propagate(result, folder / "2.dcm", folder / "out.dcm", side="moving")["from"] == scans[1].name
 
 
+def test_a_result_whose_transforms_do_not_match_is_refused(files, tmp_path):
+    sitk.WriteTransform(sitk.TranslationTransform(3, (1, 2, 3)), str(files[0] / "transform.h5"))
+    with pytest.raises(InputError, match="does not undo"):
+        propagate(files[0], tmp_path / "in.seg.nrrd", tmp_path / "out.dcm", side="fixed")
+
+
+def test_text_is_latin_1_where_that_holds_it(phases, tmp_path):
+    for name, charset in (("Rückenmark", "ISO_IR 100"), ("脊髄", "ISO_IR 192")):
+        write_contours(tmp_path / "out.dcm", [replace(GTV, label=Label(name))], Scan.of(phases[1][0]), "", {})
+        written = pydicom.dcmread(tmp_path / "out.dcm")
+        assert (written.StructureSetROISequence[0].ROIName, written.SpecificCharacterSet) == (name, charset)
+
+
 def test_files_without_references_need_a_side(files, tmp_path, capsys):
     assert main(["propagate", str(files[0]), str(tmp_path / "in.seg.nrrd"), "-o", str(tmp_path / "o.seg.nrrd")]) == 2
     assert "--from fixed" in capsys.readouterr().err and not list(tmp_path.glob("o.*"))

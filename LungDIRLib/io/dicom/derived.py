@@ -12,6 +12,7 @@ from pydicom.config import IGNORE
 from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import DataElement
 from pydicom.uid import CTImageStorage, ImplicitVRLittleEndian, generate_uid
+from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR
 
 from ... import __version__
 from ...errors import InputError
@@ -48,7 +49,6 @@ def new_object(sop_class: str, modality: str, scan: Scan, description: str) -> D
     """The first instance of a new series. `scan` must be `identified`."""
     now = datetime.now()
     dataset = item(
-        SpecificCharacterSet="ISO_IR 192",
         SOPClassUID=sop_class,
         SOPInstanceUID=generate_uid(None),
         InstanceCreationDate=f"{now:%Y%m%d}",
@@ -77,6 +77,8 @@ def slice_references(scan: Scan) -> list[Dataset]:
 
 def save(dataset: Dataset, path: Path) -> None:
     """Implicit VR, which every planning system takes, and which has room for long contours."""
+    texts = "".join(str(element.value) for element in dataset.iterall() if element.VR in CUSTOMIZABLE_CHARSET_VR)
+    dataset.SpecificCharacterSet = "ISO_IR 100" if max(texts) <= "\xff" else "ISO_IR 192"  # not all of them read UTF-8
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
     dataset.save_as(path, enforce_file_format=True)
