@@ -7,7 +7,7 @@ from typing import Any
 
 from ..methods import METHODS
 from .printing import DONE, FAILED_CHECKS, AddParser, progress_bar
-from .register import add_device_option, add_patient_option, add_weights_option
+from .register import add_device_option, add_offset_option, add_patient_option, add_weights_option
 from .results import add_override_option, print_outcome, print_rows
 
 _COLUMNS = {
@@ -32,7 +32,13 @@ def add_to(add_parser: AddParser) -> None:
     _add_target_options(parser, "--itv-phases")
     parser.add_argument("--dicom", action="store_true", help="write DICOM, even if the phases did not come as DICOM")
     parser.add_argument("--method", choices=[name for name in METHODS if name != "rigid"], default="auto")
-    for add_option in (add_override_option, add_patient_option, add_weights_option, add_device_option):
+    for add_option in (
+        add_offset_option,
+        add_override_option,
+        add_patient_option,
+        add_weights_option,
+        add_device_option,
+    ):
         add_option(parser)
     parser.set_defaults(run=run)
 

@@ -21,6 +21,8 @@ class Scan:
     path: str = ""
     digest: str = ""
     """Tells the phases of a 4D CT apart, which nothing else does in a plain image file."""
+    hu_offset: int = 0
+    """What is subtracted from the values at `path`."""
 
     @classmethod
     def of(cls, volume: Volume) -> Scan:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..geometry import Grid, Scan, Volume
+from ..inputs import without_offset
 from .dicom import CHOICE
 from .images import read_volume
 
@@ -22,12 +23,15 @@ def describe_scan(volume: Volume) -> dict[str, Any]:
     }
 
 
-def described_scan(record: Mapping[str, Any]) -> Scan:
+def described_scan(summary: Mapping[str, Any], side: str) -> Scan:
+    record, offset = summary[side], summary["settings"].get(f"{side}_hu_offset") or 0
     stored = record["grid"]
     grid = Grid.create(
         stored["size"], spacing=stored["spacing_mm"], origin=stored["origin_mm"], direction=stored["direction"]
     )
-    return Scan(record["name"], grid, record["dicom"], record.get("path", record["name"]), record.get("digest", ""))
+    return Scan(
+        record["name"], grid, record["dicom"], record.get("path", record["name"]), record.get("digest", ""), offset
+    )
 
 
 def read_again(scan: Scan) -> Volume:
@@ -37,7 +41,7 @@ def read_again(scan: Scan) -> Volume:
             f"{scan.path or scan.name}: this registered scan is needed, and is not there. Say where it is now "
             "(--fixed-image, --moving-image)."
         )
-    volume = read_volume(Path(scan.path))
+    volume = without_offset(read_volume(Path(scan.path)), scan.hu_offset)
     if not volume.grid.same_as(scan.grid) or scan.digest not in ("", Scan.of(volume).digest):
         raise InputError(f"{scan.path}: this is not the scan that was registered as {scan.name}.")
     return volume

@@ -35,7 +35,7 @@ def open_result(
     """From fixed to moving. The images say where the scans are now, if they have moved."""
     summary = read_summary(folder)
     try:
-        scans = [described_scan(summary[side]) for side in ("fixed", "moving")]
+        scans = [described_scan(summary, side) for side in ("fixed", "moving")]
         method, verdict = summary["settings"]["method"], summary["verdict"]
         failures = () if verdict["passed"] is True else tuple(verdict["failures"]) or ("no cause was recorded",)
     except (KeyError, ValueError, TypeError) as error:
@@ -59,7 +59,7 @@ def open_result(
 def _completed(scan: Scan, required: bool) -> Scan:
     """A summary without digests has no patient either. Both come from the scan itself, if it is at hand."""
     try:
-        return replace(Scan.of(read_again(scan)), name=scan.name)
+        return replace(Scan.of(read_again(scan)), name=scan.name, hu_offset=scan.hu_offset)
     except InputError:
         if required:
             raise

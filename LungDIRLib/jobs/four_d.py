@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..geometry import Scan
+from ..geometry import Scan, Volume
+from ..inputs import without_offset
 from ..io.contours import LABEL_MAP, RTSTRUCT, contour_format, open_contours, write_contours
 from ..io.cycle import CycleFiles
 from ..io.dicom.derived import is_dicom_scan
@@ -44,6 +45,7 @@ def register_4d(
     targets: Sequence[str] = (),
     itv_phases: Sequence[PathLike] = (),
     dicom: bool = False,
+    hu_offset: int = 0,
     method: str = "auto",
     weights: PathLike | None = None,
     device: str = "auto",
@@ -63,6 +65,7 @@ def register_4d(
     patient = require_one_acquisition(found, citation, same_patient)
     index = choose_reference(found, None if reference is None else phase_index(found, str(reference)), citation)
     chosen = [phase_index(found, str(phase)) for phase in itv_phases]
+    found = [replace(phase, read=partial(_in_hu, phase, hu_offset)) for phase in found]
     image = found[index].read()
     found[index] = replace(found[index], read=lambda: image)
     as_dicom = dicom or is_dicom_scan(found[index].scan)
@@ -74,7 +77,8 @@ def register_4d(
         def write_phase(phase: Phase, registration: Registration, carried: list[Carried] | None) -> None:
             place = unfinished / "phases" / phase.name
             place.mkdir(parents=True)
-            settings = {"weights": os.fspath(weights) if weights else None, "patient": patient}
+            settings: dict[str, Any] = {"weights": os.fspath(weights) if weights else None, "patient": patient}
+            settings |= dict.fromkeys(("fixed_hu_offset", "moving_hu_offset"), hu_offset or None)
             write_result(place, registration, None, summarise(registration, None, settings))
             passage = Passage.of(registration)
             summary["phases"].append({"name": phase.name, "passed": not passage.failures, "failures": passage.failures})
@@ -109,6 +113,10 @@ def register_4d(
     return summary
 
 
+def _in_hu(phase: Phase, offset: int) -> Volume:
+    return without_offset(phase.read(), offset)
+
+
 def rebuild_itv(
     folder: PathLike, output: PathLike, *, targets: Sequence[str] = (), phases: Sequence[str] = ()
 ) -> dict[str, Any]:
@@ -119,7 +127,7 @@ def rebuild_itv(
         format, names = summary["contours"]["format"], [phase["name"] for phase in summary["phases"]]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder}: this is no result of `lungdir 4d` with contours.") from error
-    scans = {name: described_scan(read_summary(folder / "phases" / name)["moving"]) for name in names}
+    scans = {name: described_scan(read_summary(folder / "phases" / name), "moving") for name in names}
     known = [Phase(name, scan, partial(read_again, scan)) for name, scan in scans.items()]
     chosen = [names[phase_index(known, phase)] for phase in phases] or names
     paths = [folder / "phases" / name / f"contours{format}" for name in chosen]

@@ -68,7 +68,10 @@ def error_over(structure: Structure, error: Volume) -> dict[str, float]:
 
     What lies beyond the map is left out.
     """
-    points, weights = structure.samples()
+    return error_at(*structure.samples(), error)
+
+
+def error_at(points: Array, weights: Array, error: Volume) -> dict[str, float]:
     inside = error.grid.contains(points)
     if not inside.any():
         return dict.fromkeys(("mean_mm", "p95_mm", "max_mm"), np.nan)

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import InputError
-from ..geometry import Array, Contoured, Grid, Marker, Structure
+from ..geometry import Array, Contoured, Grid, Marker, Structure, Volume
 from ..progress import Progress, silent
+from ..quality.trust import error_at
 from .agreement import MEASURES, agreement
 from .contours import Carried, Contours, fine_slices
 from .layers import abutting
@@ -24,15 +25,31 @@ def propagate_contours(
     grid: Grid,
     *,
     reference: Contours | None = None,
+    error: Volume | None = None,
     progress: Progress = silent,
 ) -> list[Carried]:
-    """On to `grid`: the destination's, with its slices last. `reference` is compared with the results, name by name."""
+    """On to `grid`: the destination's, with its slices last. `reference` is compared with the results, name by name.
+
+    `error`, the expected error on the fixed image, is summarised for each.
+    """
     _require_on_source(items, passage)
     carried, touching = [], abutting([item for item in items if isinstance(item, Structure)])
     for number, item in enumerate(items):
         progress("Propagating contours", number / len(items))
         carried.append(_carry(item, passage, grid, item in touching))
-    return carried if reference is None else _compared(carried, reference)
+    carried = carried if reference is None else _compared(carried, reference)
+    if error is None:
+        return carried
+    on_fixed = items if passage.source_side == "fixed" else [each.result for each in carried]
+    return [
+        replace(each, figures={**each.figures, **_expected_error(item, error)})
+        for each, item in zip(carried, on_fixed, strict=True)
+    ]
+
+
+def _expected_error(item: Contoured, error: Volume) -> dict[str, float | None]:
+    figures = error_at(*_samples(item), error)
+    return {f"expected_error_{name}": value if np.isfinite(value) else None for name, value in figures.items()}
 
 
 def _samples(item: Contoured) -> tuple[Array, Array]:

@@ -11,6 +11,7 @@ from helpers import distances, voxel_points
 from numpy.testing import assert_allclose
 from rt import centroid, dice, dicom_errors, known_result, plastimatch, sphere
 
+import LungDIRLib
 from LungDIRLib import InputError
 from LungDIRLib.cli.main import main
 from LungDIRLib.geometry import Grid, Label, Marker, Scan, Structure, Volume, rigid_matrix
@@ -21,6 +22,7 @@ from LungDIRLib.io.dicom.derived import identified
 from LungDIRLib.io.images import read_volume, write_volume
 from LungDIRLib.io.landmarks import read_landmarks
 from LungDIRLib.io.outputs import Output
+from LungDIRLib.io.stored import open_result
 from LungDIRLib.jobs.propagate import propagate
 from LungDIRLib.radiotherapy.passage import Passage
 from LungDIRLib.radiotherapy.propagation import propagate_contours
@@ -172,6 +174,23 @@ def test_text_is_latin_1_where_that_holds_it(phases, tmp_path):
         write_contours(tmp_path / "out.dcm", [replace(GTV, label=Label(name))], Scan.of(phases[1][0]), "", {})
         written = pydicom.dcmread(tmp_path / "out.dcm")
         assert (written.StructureSetROISequence[0].ROIName, written.SpecificCharacterSet) == (name, charset)
+
+
+def test_a_scan_with_an_offset_is_exported_in_hounsfield_units(scans, tmp_path):
+    for scan in scans:
+        write_volume(tmp_path / f"{scan.name}.nrrd", replace(scan, array=scan.array + 1024))
+    files = [tmp_path / f"{scan.name}.nrrd" for scan in scans]
+    LungDIRLib.register(*files, hu_offset=1024, method="rigid").save(tmp_path / "result")
+    assert main(["export", str(tmp_path / "result"), "-o", str(tmp_path / "dicom")]) == 0
+    assert (read_volume(tmp_path / "dicom/moving").array == scans[1].array).all()
+
+
+@pytest.mark.parametrize(("side", "expected"), [("fixed", 108), ("moving", 102)])
+def test_the_expected_error_is_read_where_a_structure_lies_on_the_fixed_image(files, side, expected):
+    error, passage = Volume(voxel_points(GRID)[..., 0] + 100, GRID), open_result(files[0]).starting_at(side)
+    gtv, empty = propagate_contours([GTV, EMPTY], passage, GRID, error=error)
+    assert gtv.row()["expected_error_mean_mm"] == pytest.approx(expected, abs=0.1)
+    assert empty.row()["expected_error_max_mm"] is None
 
 
 def test_files_without_references_need_a_side(files, tmp_path, capsys):
