@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from helpers import voxel_points
 
+from LungDIRLib.cli.main import main
 from LungDIRLib.geometry import Grid, Scan, Transform, Volume
 from LungDIRLib.radiotherapy.dose import Dose
 from LungDIRLib.radiotherapy.passage import Passage
@@ -34,3 +35,7 @@ def rigid_passage(fixed, moving, matrix=None, **fields):
 
 def value_at(dose, point, array=None):
     return (dose.volume.array if array is None else array)[tuple(dose.grid.to_index(point).round().astype(int))]
+
+
+def lungdir(*arguments):
+    return main(list(map(str, arguments)))

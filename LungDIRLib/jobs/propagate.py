@@ -1,4 +1,4 @@
-"""`lungdir propagate`: contours, points or an image carried from one scan of a result to the other."""
+"""`lungdir propagate`: contours, dose, points or an image carried from one scan of a result to the other."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -23,6 +23,7 @@ from ..io.contours import (
 from ..io.dicom import CHOICE, is_dicom
 from ..io.dicom.export import export_derived_ct, export_if_not_dicom, in_dicom
 from ..io.dicom.files import headers_in, read_header, text
+from ..io.doses import coverage_path, describe_dose, is_rtdose_name, read_dose, write_dose
 from ..io.images import read_volume, require_file, require_image_name, write_volume
 from ..io.landmarks import read_landmarks
 from ..io.outputs import Output
@@ -34,12 +35,13 @@ from ..io.tables import write_table
 from ..progress import Progress, part_of, silent
 from ..quality.landmarks import require_within
 from ..radiotherapy.contours import Contours
+from ..radiotherapy.dose_warping import carry_dose
 from ..radiotherapy.layers import label_values, require_no_overlap
 from ..radiotherapy.passage import Consent, Passage
 from ..radiotherapy.propagation import propagate_contours
 from . import PathLike
 
-_DICOM_KINDS = {"RTSTRUCT": "contours", "CT": "image"}
+_DICOM_KINDS = {"RTSTRUCT": "contours", "RTDOSE": "dose", "CT": "image"}
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Task:
     consent: Consent
     reference: Path | None
     progress: Progress
+    energy: bool
 
     def approved(self, citation: Citation) -> tuple[Passage, dict[str, Any]]:
         """The way that the input goes, and the beginning of the record."""
@@ -79,6 +82,7 @@ def propagate(
     side: str | None = None,
     kind: str | None = None,
     reference: PathLike | None = None,
+    energy: bool = False,
     allow_failed: bool = False,
     same_patient: bool = False,
     fixed_image: PathLike | None = None,
@@ -89,9 +93,16 @@ def propagate(
     progress("Reading", 0)
     passage = open_result(Path(result), fixed_image=fixed_image, moving_image=moving_image)
     consent, compared = Consent(allow_failed, same_patient), None if reference is None else Path(reference)
-    task = Task(Path(result), passage, Path(input), Path(output), side, consent, compared, progress)
-    carriers: dict[str, Callable[[Task], dict[str, Any]]] = {"contours": _contours, "points": _points, "image": _image}
+    task = Task(Path(result), passage, Path(input), Path(output), side, consent, compared, progress, energy)
+    carriers: dict[str, Callable[[Task], dict[str, Any]]] = {
+        "contours": _contours,
+        "dose": _dose,
+        "points": _points,
+        "image": _image,
+    }
     kind = kind or _kind_of(task.source)
+    if energy and kind != "dose":
+        raise InputError(f"{task.source}: only a dose has energy to transfer. If this is one, say so (--as dose).")
     if kind is None:  # only its voxels tell a label map from an image
         image = read_volume(task.source, is_scan=False)
         if label_values(image) is not None:
@@ -120,6 +131,8 @@ def _kind_of(path: Path) -> str | None:
         if modality not in _DICOM_KINDS:
             raise InputError(f"{path}: this is DICOM {modality}, and only {', '.join(_DICOM_KINDS)} can be propagated.")
         return _DICOM_KINDS[modality]
+    if coverage_path(path).exists():
+        return "dose"
     return "contours" if segmentation_header(path) else None
 
 
@@ -161,6 +174,27 @@ def _reference(task: Task, passage: Passage) -> Contours | None:
     opened, back = open_contours(task.reference), passage.reversed()
     back.for_data(opened.citation, back.source_side).approve(task.consent, opened.citation)
     return opened.on(passage.destination)
+
+
+def _dose(task: Task) -> dict[str, Any]:
+    file = task.target / "RTDOSE.dcm" if task.to_folder else task.target
+    as_dicom, output, dose = is_rtdose_name(file), task.output(file), read_dose(task.source)
+    passage = dose.way(task.passage, task.side)
+    destination = in_dicom(passage)[1] if as_dicom else passage.destination
+    carried = carry_dose(
+        dose,
+        passage,
+        side=passage.source_side,
+        consent=task.consent,
+        source_ct=read_again(passage.source) if task.energy else None,
+        progress=part_of(task.progress, 0.3, 0.9),
+    )
+    record = {"input": str(task.source), **carried.record, "kind": "dose", "dose": describe_dose(carried)}
+    with output.writing(record) as unfinished:
+        write_dose(unfinished / file.name, carried, destination)
+        if as_dicom:
+            export_if_not_dicom(unfinished / f"{file.stem}-CT", passage.destination, destination, read_again)
+    return record
 
 
 def _points(task: Task) -> dict[str, Any]:

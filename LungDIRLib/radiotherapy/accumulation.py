@@ -40,6 +40,7 @@ def accumulate(
     quantity: str = AUTO,
     alpha_beta: AlphaBeta | None = None,
     structures: Sequence[Structure] = (),
+    contours: Citation | None = None,
     scan: Scan | None = None,
     consent: Consent = Consent(),
     grid: Grid | None = None,
@@ -47,14 +48,17 @@ def accumulate(
 ) -> Sum:
     """On the scan where the passages end, which `structures` lie on too. `scan` names it if there is no passage.
 
-    By default courses that differ in fractionation are summed as EQD2, and all else as it is.
+    `contours` is what the structures say of their scan. By default, courses that differ in fractionation are summed
+    as EQD2, and all else as it is.
     """
     found = deliveries(contributions)
     quantity, notes = choose_quantity(found, quantity, alpha_beta is not None)
     ratios = alpha_beta or AlphaBeta()
     tissues = [(combined(name, structures), value) for name, value in ratios.by_structure.items()]
+    if scan is None:
+        _require_on_scan_of_sum(contributions)
     scan = scan_of_sum(contributions, scan)
-    record, more = _approved(contributions, scan, consent)
+    record, more = _approved(contributions, scan, contours, consent)
     grid = grid or dose_grid([(each.dose.grid, each.passage) for each in contributions])
     total, squares, coverage = _summed(found, grid, progress)
     values, first = total, contributions[0].dose
@@ -64,6 +68,11 @@ def accumulate(
     doses = [each.dose for each in contributions]
     plans = frozenset().union(*(dose.plans for dose in doses))
     one_course = quantity == PHYSICAL and len(courses_of(found)) == 1 and all(d[0].given for d in found)
+    delivered, planned = sum(delivery[0].given or 0 for delivery in found), found[0][0].fractions
+    if one_course and delivered != planned:
+        notes.append(f"{delivered}{f' of {planned}' if planned else ''} fractions")
+    if beams := {part for dose in doses for part in dose.parts if len(part) > 2}:
+        notes.append(f"made of {len(beams)} beam doses, which may not be all of the plan's")
     plan_classes = {key: value for dose in doses for key, value in dose.volume.dicom.get("PlanClasses", {}).items()}
     dose = Dose(
         Volume(values, grid, "the sum", {**first.volume.dicom, "PlanClasses": plan_classes}),
@@ -71,12 +80,12 @@ def accumulate(
         quantity=first.quantity if quantity == PHYSICAL else quantity,
         summation="MULTI_PLAN" if len(plans) > 1 else "PLAN",
         parts=frozenset((plan,) for plan in plans),
-        fractions=sum(delivery[0].given or 0 for delivery in found) if one_course else None,
+        fractions=delivered if one_course and delivered else None,
         origins=frozenset().union(*(dose.identities for dose in doses)),
         coverage=coverage,
         notes=tuple(dict.fromkeys([*notes, *more])),
-        record=record | {"sum": f"{len(doses)} doses"},
     )
+    dose = replace(dose, record=record | dose.override | {"sum": str(len(doses))})
     table = tuple(each.row() for delivery in found for each in delivery)
     return Sum(dose, table) if quantity == PHYSICAL else Sum(dose, table, ratios, (total, squares))
 
@@ -91,8 +100,21 @@ def scan_of_sum(contributions: Sequence[Contribution], stated: Scan | None = Non
     return ends[0] if ends else None
 
 
+def _require_on_scan_of_sum(contributions: Sequence[Contribution]) -> None:
+    """A dose without a registration may not name another scan, unless the user says where it lies."""
+    scan = scan_of_sum(contributions)
+    if scan is None or not scan.dicom.get("SOPInstanceUIDs"):
+        return
+    for citation in (each.dose.citation for each in contributions if each.passage is None):
+        if (citation.series or citation.instances) and not citation.cites(scan):
+            raise InputError(
+                f"{citation.name}: it refers to another scan than {scan.name}. Give its registration (--result), or, "
+                "if it does lie on that scan, name the scan (--scan)."
+            )
+
+
 def _approved(
-    contributions: Sequence[Contribution], scan: Scan | None, consent: Consent
+    contributions: Sequence[Contribution], scan: Scan | None, contours: Citation | None, consent: Consent
 ) -> tuple[dict[str, str], list[str]]:
     """The record, and the notes."""
     notes: list[str] = []
@@ -110,13 +132,20 @@ def _approved(
         if passage is not None:
             require_on_source(dose, passage, each.source_ct)
             notes += notes_on(passage, passage.approve(consent, citation), each.source_ct)
+    citations = [replace(each.dose.citation, name=each.dose.name) for each in contributions] + [
+        *filter(None, [contours])
+    ]
     if scan is None:
-        _require_one_scan([each.dose.citation for each in contributions])
-    ids = [(each.dose.name, each.dose.citation.patient_id) for each in contributions]
+        _require_one_scan(citations)
+    elif contours is not None:
+        drawn_on(contours, [scan, *sources], 0, "")
+        if (contours.series or contours.instances) and not contours.cites(scan):
+            notes.append("the contours refer to another series, and are taken to lie on the scan of the sum")
+    ids = [(each.name, each.patient_id) for each in citations]
     ids += [(each.name, each.dicom.get("PatientID", "")) for each in filter(None, [scan, *sources])]
     record = {"patient": require_one_patient(ids, consent.same_patient)} | ({"to": scan.name} if scan else {})
-    if overrides := [note for note in dict.fromkeys(notes) if note.startswith("FAILED")]:
-        record["override"] = " ".join(overrides)
+    if methods := sorted({each.passage.method for each in contributions if each.passage}):
+        record["method"] = ", ".join(methods)
     return record, notes
 
 
@@ -124,7 +153,8 @@ def _require_one_scan(citations: Sequence[Citation]) -> None:
     for first, second in combinations(citations, 2):
         if on_different_scans(first, second):
             raise InputError(
-                f"{first.name} and {second.name} lie on different scans. Give their registration (--result)."
+                f"{first.name} and {second.name} lie on different scans. Give their registration (--result). If "
+                "their references are wrong, name the one scan that they lie on (--scan)."
             )
 
 

@@ -1,5 +1,6 @@
 """The adaptive CT: the planning CT in the anatomy of the day."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,6 +35,12 @@ def adaptive_ct(
     """The passage runs from the planning CT to the cone-beam CT. `contours` lie on the first, and move with it."""
     if not planning.grid.same_as(passage.source.grid) or passage.source.digest not in ("", Scan.of(planning).digest):
         raise InputError(f"{planning.name}: this is not {passage.source.name}, which the registration starts from.")
+    sizes = [np.ptp(scan.grid.corners, axis=0) for scan in (passage.source, passage.destination)]
+    if (sizes[0] < 0.9 * sizes[1]).all():
+        raise InputError(
+            f"{planning.name}: it is smaller in every direction than {passage.destination.name}, so it is the "
+            "cone-beam CT. Start from the planning CT (--from)."
+        )
     if contours is not None:
         passage.for_data(contours.citation, passage.source_side)
     record = passage.approve(consent, contours.citation if contours else None)

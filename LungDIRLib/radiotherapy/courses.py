@@ -94,6 +94,20 @@ class AlphaBeta:
             if not 0 < value < math.inf:
                 raise InputError(f"alpha/beta: {value:g} is not a positive number of Gy.")
 
+    @classmethod
+    def parse(cls, texts: Sequence[str]) -> AlphaBeta:
+        """Each is "GTV=10" for a structure, or "3" for the rest."""
+        values: dict[str, float] = {}
+        for text in texts:
+            name, _, number = (part.strip() for part in text.rpartition("="))
+            if name in values:
+                raise InputError(f"alpha/beta: it is given twice for {name or 'the rest'}.")
+            try:
+                values[name] = float(number)
+            except ValueError:
+                raise InputError(f"alpha/beta: write {text!r} like GTV=10, or like 3.") from None
+        return cls(values.pop("", cls.default), values)
+
     def __str__(self) -> str:
         named = "".join(f"{value:g} Gy in {name}, " for name, value in self.by_structure.items())
         return f"alpha/beta {named}{self.default:g} Gy {'elsewhere' if named else 'throughout'}"
@@ -138,6 +152,12 @@ def over_phases(
         raise InputError(f"There are {count} phases and {len(weights)} weights.")
     each = zip([*doses] * (count // len(doses)), passages, weights or [1 / count] * count, strict=True)
     return [Contribution(dose, way.starting_at("moving"), weight=weight, **common) for dose, way, weight in each]  # type: ignore[arg-type]
+
+
+def cited_phase(dose: Dose, passages: Sequence[Passage]) -> int | None:
+    """Which of the passages of `over_phases` leads to the one phase that a dose refers to."""
+    cited = [index for index, way in enumerate(passages) if dose.citation.cites(way.starting_at("moving").source)]
+    return cited[0] if len(cited) == 1 else None
 
 
 def same_scan(first: Scan, second: Scan) -> bool:

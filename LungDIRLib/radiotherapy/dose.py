@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..geometry import Array, Grid, Scan, Volume
-from ..identity import Citation, require_one_patient
+from ..identity import Citation, drawn_on, require_one_patient
 from .passage import SIDES, Consent, Passage
 
 UNKNOWN, PARTIAL, UNREGISTERED, COVERED = range(4)
@@ -73,6 +73,12 @@ class Dose:
         return unit if self.quantity == PHYSICAL else f"{unit} ({self.quantity})"
 
     @property
+    def override(self) -> dict[str, str]:
+        """For a record: the failed registrations that it has come through, if any."""
+        failed = [note for note in self.notes if note.startswith("FAILED")]
+        return {"override": " ".join(failed)} if failed else {}
+
+    @property
     def plans(self) -> frozenset[str]:
         return frozenset(part[0] for part in self.parts)
 
@@ -98,10 +104,19 @@ class Dose:
         if self.quantity == ERROR:
             raise InputError(f"{self.name}: its Dose Type is ERROR, so it is a difference of doses and no dose.")
 
-    def require_under(self, contours: Citation, consent: Consent) -> str:
-        """Refuse contours of another scan or patient. Gives the sentence to record."""
-        if on_different_scans(self.citation, contours):
-            raise InputError(f"{contours.name} and {self.name} lie on different scans. Propagate one of them first.")
+    def require_under(self, contours: Citation, consent: Consent, scan: Scan | None = None) -> str:
+        """Refuse contours of another scan or patient. `scan` is what the user says that both lie on.
+
+        Gives the sentence to record.
+        """
+        if scan is not None:
+            for citation in (self.citation, contours):
+                drawn_on(citation, [scan], 0, "")
+        elif on_different_scans(self.citation, contours):
+            raise InputError(
+                f"{contours.name} and {self.name} refer to different scans. Propagate one of them first. If their "
+                "references are wrong, name the one scan that they lie on (--scan)."
+            )
         ids = [(each.name, each.patient_id) for each in (self.citation, contours)]
         return require_one_patient(ids, consent.same_patient)
 

@@ -43,15 +43,15 @@ def carry_dose(
     passage = confined(passage)
     grid = grid or dose_grid([(dose.grid, passage)])
     values, coverage = dose_on(dose, passage, grid, source_ct)
-    return replace(
+    carried = replace(
         dose,
         volume=Volume(values, grid, f"{dose.name} on {passage.destination.name}", dose.volume.dicom),
         citation=replace(Citation.of_scan(passage.destination), name=dose.name),
         origins=dose.identities,
         coverage=coverage,
         notes=tuple(dict.fromkeys((*dose.notes, *notes_on(passage, record, source_ct)))),
-        record={**dose.record, **record},
     )
+    return replace(carried, record={**dose.record, **record, **carried.override})
 
 
 def notes_on(passage: Passage, record: dict[str, str], source_ct: Volume | None) -> list[str]:

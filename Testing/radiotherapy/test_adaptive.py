@@ -95,3 +95,5 @@ def test_the_adaptive_ct_is_the_whole_planning_ct_in_the_anatomy_of_the_day(pair
     assert unseen[(beyond > 4) & scanned].all() and unseen[within].mean() < 0.02
     with pytest.raises(InputError, match="which the registration starts from"):
         adaptive_ct(cone_beam, passage)
+    with pytest.raises(InputError, match="so it is the cone-beam CT"):
+        adaptive_ct(cone_beam, passage.reversed())

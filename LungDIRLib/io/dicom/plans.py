@@ -1,0 +1,94 @@
+"""What an RT Dose is the dose of: its plan, and through that its structure set and its scan."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pydicom import Dataset
+
+from ...errors import InputError
+from ...identity import Citation
+from ...radiotherapy.dose import Part
+from . import is_dicom
+from .files import read_header, text, understanding
+from .structures import _citation
+
+BEAM, SETUP = "beam ", "setup "
+
+
+def parts_of(dose: Dataset) -> frozenset[Part]:
+    """No finer than its summation type says: some systems list the beams of a whole plan's dose too."""
+    summation, own = text(dose, "DoseSummationType"), text(dose, "SOPInstanceUID")
+    parts: set[Part] = set()
+    for reference in dose.get("ReferencedRTPlanSequence", []):
+        plan = text(reference, "ReferencedSOPInstanceUID")
+        if "PLAN" in summation:
+            parts.add((plan,))
+        elif summation == "RECORD":
+            parts.add((plan, f"record {own}"))
+        else:
+            for group in reference.get("ReferencedFractionGroupSequence") or [Dataset()]:
+                start = plan, text(group, "ReferencedFractionGroupNumber") or "1"
+                ends = [()] if summation.startswith("FRACTION") else _beams(group, summation) or [(own,)]
+                parts |= {(*start, *end) for end in ends}
+    return frozenset(part for part in parts if part[0])
+
+
+def _beams(group: Dataset, summation: str) -> list[Part]:
+    found: list[Part] = [
+        (SETUP + text(setup, "ReferencedBrachyApplicationSetupNumber"),)
+        for setup in group.get("ReferencedBrachyApplicationSetupSequence", [])
+    ]
+    for beam in group.get("ReferencedBeamSequence", []):
+        name = BEAM + text(beam, "ReferencedBeamNumber")
+        points = beam.get("ReferencedControlPointSequence", []) if summation == "CONTROL_POINT" else []
+        found += [(name, text(point, "ReferencedStartControlPointIndex")) for point in points] or [(name,)]
+    return found
+
+
+def follow(dose: Dataset, path: Path) -> tuple[Citation, int | None]:
+    """Its scan and its planned fractions, as far as it and the files beside it say."""
+    citation = Citation(str(path), text(dose, "PatientID"), text(dose, "FrameOfReferenceUID"))
+    citation = replace(citation, instances=frozenset(_referenced(dose, "ReferencedImageSequence")))
+    beside = _neighbours(path)
+    plans = _referenced(dose, "ReferencedRTPlanSequence")
+    if len(plans) != 1 or plans[0] not in beside or is_composed(dose):
+        return citation, None
+    plan = read_header(beside[plans[0]])
+    with understanding(plan.filename):
+        groups = {part[1] for part in parts_of(dose) if len(part) > 1}
+        counts = [
+            int(group.get("NumberOfFractionsPlanned") or 0)
+            for group in plan.get("FractionGroupSequence", [])
+            if not groups or text(group, "FractionGroupNumber") in groups
+        ]
+        sets = [beside[uid] for uid in _referenced(plan, "ReferencedStructureSetSequence") if uid in beside]
+    # A dose that has been moved still names its plan, and no longer lies on that plan's scan.
+    if sets and not citation.instances and text(dose, "SpatialTransformOfDose") in ("", "NONE"):
+        with understanding(sets[0]):
+            drawn = _citation(read_header(sets[0]), str(sets[0]))
+        if drawn.frame == citation.frame:
+            citation = replace(citation, series=drawn.series, instances=drawn.instances)
+    return citation, counts[0] or None if len(counts) == 1 else None  # several groups have no one fraction size
+
+
+def is_composed(dose: Dataset) -> bool:
+    """From prior doses, with radiobiological effects, or weighted by fractions: the plan's count no longer holds."""
+    codes = {text(code, "CodeValue") for code in dose.get("DerivationCodeSequence", [])}
+    return not codes.isdisjoint({"121370", "121371", "121377", "121378"})
+
+
+def _referenced(dataset: Dataset, keyword: str) -> list[str]:
+    return [text(each, "ReferencedSOPInstanceUID") for each in dataset.get(keyword, [])]
+
+
+def _neighbours(path: Path) -> dict[str, Path]:
+    """Plans and structure sets in the same folder, by UID."""
+    found = {}
+    for other in sorted(path.parent.iterdir()):
+        with suppress(InputError, OSError), understanding(other):  # a damaged bystander is no fault of this dose
+            if other.is_file() and is_dicom(other):
+                header = read_header(other, ["Modality", "SOPInstanceUID"])
+                if text(header, "Modality") in ("RTPLAN", "RTSTRUCT"):
+                    found[text(header, "SOPInstanceUID")] = other
+    return found

@@ -1,0 +1,261 @@
+import csv
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pydicom
+import pytest
+from doses import DOSE_GRID, SCAN_GRID, dose_of, lungdir, ramp, value_at
+from helpers import voxel_points
+from numpy.testing import assert_allclose
+from pydicom.uid import RTPlanStorage, RTStructureSetStorage
+from rt import centroid, dicom_errors, known_result, sphere
+
+from LungDIRLib import InputError
+from LungDIRLib.geometry import Grid, Scan, Volume, rigid_matrix
+from LungDIRLib.io.contours import open_contours, write_contours
+from LungDIRLib.io.dicom.ct import derived_scan, write_ct
+from LungDIRLib.io.dicom.derived import identified, item, new_object, save
+from LungDIRLib.io.dicom.dose_writing import write_rtdose
+from LungDIRLib.io.doses import read_dose
+from LungDIRLib.io.images import read_volume, write_volume
+from LungDIRLib.io.tables import write_json
+from LungDIRLib.radiotherapy.contours import fine_slices
+from LungDIRLib.radiotherapy.dose import COVERED, UNKNOWN
+
+GRID = SCAN_GRID.resized((3, 3, 10))
+CENTRE = np.full(3, 1.25)
+
+
+def up(mm):
+    return rigid_matrix((0, 0, 0), (0, 0, mm))
+
+
+def series(folder, seed, like=None, grid=GRID, scanner=None):
+    volume = Volume(np.random.default_rng(seed).integers(-900, 500, grid.shape).astype(np.int16), grid)
+    scan = derived_scan(volume, Scan.of(like)) if like else identified(Scan.of(volume))
+    write_ct(folder, volume, replace(scan, dicom=scan.dicom | {"PatientID": "P"}), folder.name, scanner=scanner or {})
+    return read_volume(folder)
+
+
+def planned(folder, ct, gy, fractions=30):
+    """An RTDOSE that leads by way of its plan and structure set to its scan, as a planning system's does."""
+    folder.mkdir()
+    scan = Scan.of(ct)
+    gtv = sphere(fine_slices(ct.grid), 0, 14, "=$GTV^$")
+    write_contours(folder / "RS.dcm", [gtv], scan, "RS", {})
+    plan = new_object(RTPlanStorage, "RTPLAN", scan, "plan")
+    plan.FractionGroupSequence = [item(FractionGroupNumber=1, NumberOfFractionsPlanned=fractions)]
+    uid = pydicom.dcmread(folder / "RS.dcm").SOPInstanceUID
+    plan.ReferencedStructureSetSequence = [
+        item(ReferencedSOPClassUID=RTStructureSetStorage, ReferencedSOPInstanceUID=uid)
+    ]
+    save(plan, folder / "RP.dcm")
+    dose = dose_of(gy, parts=frozenset({(str(plan.SOPInstanceUID),)}))
+    write_rtdose(folder / "RD.dcm", dose, replace(scan, dicom=scan.dicom | {"SOPInstanceUIDs": []}))
+    return folder / "RD.dcm"
+
+
+def edited(path, target, **attributes):
+    dataset = pydicom.dcmread(path)
+    dataset.update(item(**attributes))
+    dataset.save_as(target)
+    return target
+
+
+@pytest.fixture(scope="module")
+def clinic(tmp_path_factory):
+    """Three phases in one frame, 5 mm apart, each with a plan; and an earlier course in another frame."""
+    folder = tmp_path_factory.mktemp("clinic")
+    reference, old = (
+        series(folder / "ct0", 0, scanner={"Manufacturer": "Acme", "KVP": "120"}),
+        series(folder / "old", 9),
+    )
+    phases = [reference, *(series(folder / f"ct{n}", n, reference) for n in (1, 2))]
+    for n, phase in enumerate(phases):
+        known_result(folder / "4d" / "phases" / f"{30 * n}%", reference, phase, up(5 * n))
+        planned(folder / f"plan{n}", phase, lambda points, n=n: ramp(points) + 3 * n, 5)
+    names = [{"name": f"{30 * n}%"} for n in range(3)]
+    write_json(folder / "4d" / "summary.json", {"format": "lungdir-4d", "reference": "0%", "phases": names})
+    known_result(folder / "earlier", reference, old, up(-10))
+    planned(folder / "plan-old", old, lambda points: 2 * ramp(points))
+    return folder
+
+
+@pytest.fixture
+def here(clinic, monkeypatch):
+    monkeypatch.chdir(clinic)
+    return clinic
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+@pytest.mark.parametrize("steps", [[2.5] * 31, [-2.5] * 31, [2, 3, 3, 1] * 7 + [2] * 3, [-2.37, -1.11] * 15 + [-3]])
+def test_planes_lie_where_their_offsets_say(clinic, tmp_path, steps, absolute):
+    offsets, corner = np.r_[0, np.cumsum(steps)].round(2), [-38.75, -20, -12.5]
+    points = voxel_points(Grid.create((32, 32, 32), spacing=(2, 1.5, 1), origin=corner))
+    points[..., 2] = corner[2] + offsets
+    path = edited(
+        clinic / "plan0" / "RD.dcm",
+        tmp_path / "RD.dcm",
+        ImagePositionPatient=corner,
+        PixelSpacing=[1.5, 2],
+        GridFrameOffsetVector=(offsets + absolute * corner[2]).round(2).tolist(),
+        DoseGridScaling="1e-6",
+        BitsAllocated=32,
+        BitsStored=32,
+        HighBit=31,
+        PixelData=np.rint((ramp(points).T + 20) * 1e6).astype("<u4").tobytes(),
+    )
+    dose = read_dose(path)
+    assert_allclose(dose.volume.array, ramp(voxel_points(dose.grid)) + 20, atol=1e-3)
+    assert dose.grid.spacing[2] * (dose.grid.shape[2] - 1) == pytest.approx(np.ptp(offsets))
+
+
+@pytest.mark.parametrize(
+    ("cause", "attributes"),
+    [
+        ("cannot be placed", {"GridFrameOffsetVector": list(range(7, 39))}),
+        ("neither rise nor fall", {"GridFrameOffsetVector": [0, 2, 1, *range(3, 32)]}),
+        ("grid frame offsets", {"GridFrameOffsetVector": [0, 1]}),
+        ("one plane", {"NumberOfFrames": 1}),
+        ("Scaling is 0", {"DoseGridScaling": 0}),
+        ("Dose Type", {"DoseType": "CODED"}),
+        ("damaged", {"PixelData": b"1234"}),
+    ],
+)
+def test_a_dose_that_cannot_be_understood_is_refused(clinic, tmp_path, cause, attributes):
+    with pytest.raises(InputError, match=cause):
+        read_dose(edited(clinic / "plan0" / "RD.dcm", tmp_path / "RD.dcm", **attributes))
+
+
+def test_the_plan_tells_phases_apart_and_a_warped_dose_names_its_own_scan(here, tmp_path, capsys):
+    assert read_dose(here / "plan1" / "RD.dcm").fractions == 5
+    shutil.copytree("plan1", tmp_path / "plan")
+    assert lungdir("propagate", "4d/phases/30%", "plan1/RD.dcm", "-o", tmp_path / "plan" / "out.dcm") == 0
+    assert "ct1 to " in capsys.readouterr().out
+    assert value_at(read_dose(tmp_path / "plan" / "out.dcm"), CENTRE) == pytest.approx(ramp(CENTRE) + 4, abs=0.002)
+    (tmp_path / "plan" / "out.dcm.coverage.nrrd").unlink()
+    assert lungdir("propagate", "4d/phases/30%", tmp_path / "plan" / "out.dcm", "-o", tmp_path / "back.nrrd") == 0
+    assert value_at(read_dose(tmp_path / "back.nrrd"), CENTRE) == pytest.approx(ramp(CENTRE) + 3, abs=0.002)
+    shutil.copy("plan1/RD.dcm", tmp_path)
+    assert lungdir("propagate", "4d/phases/30%", tmp_path / "RD.dcm", "-o", tmp_path / "x.dcm") == 2
+    assert lungdir("propagate", "4d/phases/30%", "plan1/RD.dcm", "-o", tmp_path / "x.dcm", "--from", "fixed") == 2
+    assert not list(tmp_path.glob("x.*"))
+
+
+def test_a_volume_becomes_a_valid_rtdose_with_the_ct_that_it_lies_on(tmp_path):
+    for seed in (1, 2):
+        write_volume(tmp_path / f"{seed}.nrrd", Volume(np.full(GRID.shape, -500 * seed, np.int16), GRID))
+    scans = [read_volume(tmp_path / f"{seed}.nrrd") for seed in (1, 2)]
+    result = known_result(tmp_path / "result", *scans, rigid_matrix((0, 0, 0.3)))
+    write_volume(tmp_path / "dose.nii.gz", dose_of(20).volume)
+    arguments = "propagate", result, tmp_path / "dose.nii.gz", "--as", "dose", "--from", "fixed", "-o", tmp_path / "out"
+    assert lungdir(*arguments) == 0
+    dose = read_dose(tmp_path / "out" / "RTDOSE.dcm")
+    assert dose.citation.cites(Scan.of(read_volume(tmp_path / "out" / "RTDOSE-CT")))
+    assert (value_at(dose, CENTRE, dose.coverage), dose.coverage[0, 0, 0]) == (COVERED, UNKNOWN)
+    assert dicom_errors(tmp_path / "out" / "RTDOSE.dcm") == []
+    edited(tmp_path / "out" / "RTDOSE.dcm", tmp_path / "out" / "RTDOSE.dcm", DoseGridScaling=1)
+    with pytest.raises(InputError, match="has changed"):
+        read_dose(tmp_path / "out" / "RTDOSE.dcm")
+    with pytest.raises(InputError, match="must be in Gy"):
+        read_dose(tmp_path / "1.nrrd")
+
+
+def summed(folder, *arguments):
+    assert lungdir("accumulate", *arguments, "-o", folder) == 0
+    volume, rtdose = (read_dose(folder / name) for name in ("dose.nrrd", "RTDOSE.dcm"))
+    assert_allclose(rtdose.volume.array, volume.volume.array, atol=0.005)
+    assert rtdose.quantity == volume.quantity
+    return float(value_at(volume, CENTRE)), json.loads((folder / "summary.json").read_bytes())
+
+
+def test_a_4d_result_takes_a_static_dose_or_one_for_each_phase(here, tmp_path, capsys):
+    gy, summary = summed(tmp_path, "--dose", "plan0/RD.dcm", "--result", "4d", "--weights", 0.5, 0.25, 0.25)
+    assert gy == pytest.approx(ramp(CENTRE) + 0.75, abs=0.002)
+    assert "no recalculation, no interplay" in summary["dose"]["notes"]
+    assert "no recalculation, no interplay" in capsys.readouterr().out
+    assert "no interplay" in pydicom.dcmread(tmp_path / "RTDOSE.dcm").DoseComment
+    doses = [f"plan{n}/RD.dcm" for n in (2, 0, 1)]
+    gy, summary = summed(tmp_path, "--dose", *doses, "--result", "4d", "--delivered", 2, "--energy")
+    assert gy == pytest.approx(0.4 * (ramp(CENTRE) + 4), abs=0.05)
+    assert summary["dose"]["notes"] == ["2 of 5 fractions", "energy and mass transfer"]
+    assert lungdir("accumulate", "--dose", *doses[:2], "--result", "4d", "-o", tmp_path) == 2
+    assert "must sum to 1" in capsys.readouterr().err
+
+
+def test_two_courses_from_a_spreadsheet_are_summed_as_eqd2_with_a_dvh(here, tmp_path):
+    rows = [
+        "Dose;Registration;Delivered fractions;Note",
+        "plan0/RD.dcm;;;SBRT",
+        "plan-old/RD.dcm;earlier;25;2019",
+        ";;;",
+    ]
+    (here / "doses.csv").write_text("\r\n".join(rows), "utf-8-sig")
+    options = "--contours", "plan0/RS.dcm", "--alpha-beta", "=$GTV^$=10", "--metric", "V90Gy:cc"
+    gy, summary = summed(tmp_path, "doses.csv", *options)
+    new, old = ramp(CENTRE) / 5, 2 * (ramp(CENTRE) - 2) / 30
+    assert gy == pytest.approx((5 * new * (new + 10) + 25 * old * (old + 10)) / 12, abs=0.005)
+    (row,) = csv.DictReader((tmp_path / "dvh.csv").read_text().splitlines())
+    assert (row["name"], row["unit"], row["alpha_beta_gy"]) == ("'=$GTV^$", "Gy (EQD2)", "10.0")
+    assert 0 < float(row["V90Gy_ml"]) < float(row["volume_ml"]) and "dvh.png" in summary["files"]
+    written = pydicom.dcmread(tmp_path / "RTDOSE.dcm")
+    assert (written.DoseType, written.DoseSummationType) == ("EFFECTIVE", "MULTI_PLAN")
+    (tmp_path / "RTDOSE.dcm.coverage.nrrd").unlink()
+    assert read_dose(tmp_path / "RTDOSE.dcm").quantity == "EQD2"
+    assert dicom_errors(tmp_path / "RTDOSE.dcm") == []
+
+
+def test_beams_are_read_and_written_as_beams(here, tmp_path, capsys):
+    plan = pydicom.dcmread("plan0/RD.dcm").ReferencedRTPlanSequence[0]
+    for beam in (1, 2):
+        beams = [item(ReferencedBeamNumber=beam)]
+        plan.ReferencedFractionGroupSequence = [item(ReferencedFractionGroupNumber=1, ReferencedBeamSequence=beams)]
+        changes = {"SOPInstanceUID": f"1.2.{beam}", "DoseGridScaling": beam * 1e-4, "ReferencedRTPlanSequence": [plan]}
+        edited("plan0/RD.dcm", tmp_path / f"{beam}.dcm", DoseSummationType="BEAM", **changes)
+    gy, _ = summed(tmp_path / "sum", "--dose", tmp_path / "1.dcm", tmp_path / "2.dcm")
+    assert gy == pytest.approx(3 * value_at(read_dose(tmp_path / "1.dcm"), CENTRE), rel=1e-5)
+    assert lungdir("propagate", "earlier", tmp_path / "1.dcm", "-o", tmp_path / "moved.dcm") == 0
+    assert pydicom.dcmread(tmp_path / "moved.dcm").ReferencedRTPlanSequence[0].ReferencedFractionGroupSequence
+    assert lungdir("accumulate", "--dose", tmp_path / "1.dcm", "plan0/RD.dcm", "-o", tmp_path / "no") == 2
+    assert "or its beams'" in capsys.readouterr().err
+    assert dicom_errors(tmp_path / "moved.dcm") == []
+
+
+@pytest.mark.parametrize(
+    ("cause", "arguments"),
+    [
+        ("same dose", "accumulate --dose plan0/RD.dcm plan0/RD.dcm"),
+        ("different scans", "accumulate --dose plan0/RD.dcm plan1/RD.dcm"),
+        ("refers to", "accumulate --dose plan1/RD.dcm --dose plan2/RD.dcm --result 4d/phases/60%"),
+        ("refers to", "accumulate --dose plan0/RD.dcm --result 4d --contours plan1/RS.dcm"),
+        ("another frame", "accumulate --dose plan-old/RD.dcm --result 4d"),
+        ("one 4D CT", "accumulate --dose plan-old/RD.dcm --result earlier --energy"),
+        ("no column 'deliverd'", "accumulate misspelt.csv"),
+        ("different scans", "dvh plan0/RD.dcm plan1/RS.dcm"),
+        ("no dose", "dvh plan0/RS.dcm plan0/RS.dcm"),
+        ("--from", "adapt earlier"),
+    ],
+)
+def test_mismatched_input_is_refused_and_leaves_nothing(here, tmp_path, capsys, cause, arguments):
+    (here / "misspelt.csv").write_text("dose,deliverd\nplan0/RD.dcm,3")
+    assert lungdir(*arguments.split(), "-o", tmp_path / "out") == 2
+    assert cause in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_the_adaptive_ct_has_the_planning_scanner_and_the_cone_beam_frame(here, tmp_path):
+    planning, view = read_volume(here / "ct0"), DOSE_GRID.moved(up(200))
+    cone_beam = series(tmp_path / "cbct", 5, grid=view, scanner={"Manufacturer": "Linac", "KVP": "100"})
+    result = known_result(tmp_path / "result", cone_beam, planning, up(-200))
+    assert lungdir("adapt", result, "--contours", "plan0/RS.dcm", "-o", tmp_path / "out") == 0
+    ct = read_volume(tmp_path / "out" / "CT")
+    assert np.array_equal(ct.array, planning.array) and ct.grid.same_as(planning.grid.moved(up(200)))
+    assert (ct.dicom["Manufacturer"], ct.dicom["KVP"]) == ("Acme", "120")
+    assert ct.dicom["FrameOfReferenceUID"] == cone_beam.dicom["FrameOfReferenceUID"]
+    opened = open_contours(tmp_path / "out" / "RTSTRUCT.dcm")
+    unseen, gtv = opened.on(Scan.of(ct)).structures
+    assert opened.citation.cites(Scan.of(ct))
+    assert unseen.volume_ml == pytest.approx(12**3 - 8**3, rel=0.03)
+    assert_allclose(centroid(gtv), (0, 0, 200), atol=0.3)
+    assert dicom_errors(tmp_path / "out" / "RTSTRUCT.dcm") == dicom_errors(tmp_path / "out" / "CT" / "CT0001.dcm") == []
