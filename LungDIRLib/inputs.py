@@ -12,12 +12,14 @@ HU_OFFSETS = (0, 1000, 1024)
 _SIDE_MM = (20, 2500)
 
 
+def require_size_within_limit(shape: tuple[int, ...], name: str) -> None:
+    if np.prod(shape, dtype=float) > MOST_VOXELS:
+        raise InputError(f"{name}: {' x '.join(map(str, shape))} voxels is more than the limit of {MOST_VOXELS:,}.")
+
+
 def require_valid_grid(grid: Grid, name: str) -> None:
     """Needs only a header."""
-    if np.prod(grid.shape, dtype=float) > MOST_VOXELS:
-        raise InputError(
-            f"{name}: {' x '.join(map(str, grid.shape))} voxels is more than the limit of {MOST_VOXELS:,}."
-        )
+    require_size_within_limit(grid.shape, name)
     if not np.isfinite(grid.affine).all() or grid.voxel_ml <= 1e-4 * np.prod(grid.spacing):
         raise InputError(f"{name}: the spacing, origin or direction in its header is not valid.")
 

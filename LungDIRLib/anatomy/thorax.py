@@ -1,7 +1,7 @@
 """One scan, made ready to register: an upright working copy of its chest, with masks."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,12 @@ from ..fields.sampling import grid_points, sample
 from ..fields.separable import interpolate, resample_volume, shrink
 from ..geometry import AIR_HU, Array, Grid, Volume
 from . import cavity, lungs, shapes
+from .padding import with_air_for_padding
 
 _METAL_HU = 1200.0  # denser voxels are clamped, so that metal weighs no more than bone
 _VOXEL_MM = (2.0, 3.0)  # thin slices are averaged up to the first; thick ones interpolated down to the second
 _ROUGH_VOXEL_MM = 4.0
+_QUANTUM_MM = 0.005
 _ABOVE_LUNGS_MM, _BELOW_LUNGS_MM = 60, 100
 
 
@@ -51,6 +53,7 @@ class Thorax:
 
 def find_thorax(scan: Volume, device: torch.device, lung_mask: Volume | None = None) -> Thorax:
     """`lung_mask`, on any grid, replaces the automatic lungs."""
+    scan = _without_rounding_noise(with_air_for_padding(scan.reoriented()))
     hu, grid = _upright_copy(scan, device)
     rough = grid.resized(_ROUGH_VOXEL_MM)
     rough_hu = shrink(hu, grid, rough)
@@ -88,6 +91,14 @@ def find_thorax(scan: Volume, device: torch.device, lung_mask: Volume | None = N
     inside = refined(inside) | fine_lungs
     body, voxel_mm = refined(body) | fine_lungs, 10 * scan.grid.voxel_ml ** (1 / 3)
     return Thorax(grid, hu, seen, body, fine_lungs, masses, inside, refined(spine), voxel_mm, has_wall)
+
+
+def _without_rounding_noise(scan: Volume) -> Volume:
+    """Formats round their geometry differently, and removing folds can grow a millionth of a millimetre to tenths."""
+    if not scan.grid.upright:
+        return scan
+    low, high = np.floor(np.array(scan.grid.bounds) / _QUANTUM_MM + 0.43) * _QUANTUM_MM  # 0.5 would make ties common
+    return replace(scan, grid=Grid.filling(low, high, scan.grid.spacing))
 
 
 def _upright_copy(scan: Volume, device: torch.device) -> tuple[Tensor, Grid]:

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 
 from ..errors import InputError
 from ..geometry import Scan, Transform, Volume
-from ..inputs import require_plausible_grid, require_valid_grid
+from ..inputs import require_plausible_grid, require_size_within_limit, require_valid_grid
 from .dicom import CHOICE, is_dicom
 from .itk import grid_of, reading, transform_from_itk, volume_from_itk, volume_to_itk, writing
 
@@ -19,19 +19,16 @@ _TRANSFORM_SUFFIXES = (".h5", ".hdf5", ".tfm", ".txt", ".mat")
 
 
 def read_volume(path: Path, *, is_scan: bool = True) -> Volume:
-    """Any image file that SimpleITK reads, a folder with one DICOM CT series, or `FOLDER::SERIES`.
+    """Any image file that SimpleITK reads, a DICOM CT series in a folder or one file, or `FOLDER::SERIES`.
 
     What is not a scan may be as small as a nodule.
     """
-    if path.is_dir() or (CHOICE in str(path) and not path.exists()):
+    if is_series(path):
         from .dicom.series import choose_series
 
         return choose_series(path).read()
-    require_file(path)
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
+    reader = open_image(path)
     with reading(path, "an image"):
-        reader.ReadImageInformation()
         if reader.GetSize()[2:] == (1,) and reader.HasMetaDataKey("0008|0018"):
             raise InputError(f"{path}: this is one 2D slice of a DICOM series. Give the folder that holds them all.")
         (require_plausible_grid if is_scan else require_valid_grid)(grid_of(reader, str(path)), str(path))
@@ -39,6 +36,28 @@ def read_volume(path: Path, *, is_scan: bool = True) -> Volume:
     if path.name.lower().endswith((".nii", ".nii.gz")):
         _require_sound_nifti(path, reader, volume)
     return replace(volume, path=str(path.absolute()))
+
+
+def is_series(path: Path) -> bool:
+    """Whether it names CT slices that are placed by their own headers."""
+    if not path.is_file():
+        return path.is_dir() or CHOICE in str(path)
+    if not is_dicom(path):
+        return False
+    from .dicom.frames import is_multi_frame_ct
+
+    return is_multi_frame_ct(path)
+
+
+def open_image(path: Path, what: str = "an image") -> sitk.ImageFileReader:
+    """With its header read, and known to be within the limit on size."""
+    require_file(path)
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(str(path))
+    with reading(path, what):
+        reader.ReadImageInformation()
+    require_size_within_limit(reader.GetSize(), str(path))
+    return reader
 
 
 def require_image_name(path: Path) -> Path:
@@ -74,10 +93,10 @@ def read_transform(path: Path) -> sitk.Transform:
     with reading(path, "a transform"):
         if path.suffix.lower() in _TRANSFORM_SUFFIXES:
             return sitk.ReadTransform(str(path))
-        field = sitk.ReadImage(str(path))
-        if field.GetDimension() != 3 or field.GetNumberOfComponentsPerPixel() != 3:
+        field = open_image(path, "a transform")
+        if field.GetDimension() != 3 or field.GetNumberOfComponents() != 3:
             raise InputError(f"{path}: this image is no transform, since its voxels are not 3D displacement vectors.")
-        return sitk.DisplacementFieldTransform(sitk.Cast(field, sitk.sitkVectorFloat64))
+        return sitk.DisplacementFieldTransform(sitk.Cast(field.Execute(), sitk.sitkVectorFloat64))
 
 
 def require_file(path: Path) -> None:

@@ -10,14 +10,14 @@ from ..geometry import Grid, Scan
 from ..radiotherapy.cycle import Phase
 from .dicom import CHOICE, labels
 from .dicom.series import Series, choose_series, find_series
-from .images import read_volume, require_file
+from .images import is_series, read_volume, require_file
 
 _EXTENSIONS = re.compile(r"(\.[A-Za-z]\w*)+$")
 
 
 def find_phases(paths: Sequence[Path]) -> list[Phase]:
     """In breathing order for one folder, and otherwise as given. No voxels are read."""
-    if len(paths) == 1 and paths[0].is_dir():
+    if len(paths) == 1 and paths[0].exists() and is_series(paths[0]):
         return _labelled_phases(paths[0], find_series(paths[0]))
     return list(map(_phase_at, paths))
 
@@ -64,6 +64,6 @@ def _labelled_phases(folder: Path, found: list[Series]) -> list[Phase]:
             )
             break
     raise InputError(
-        f"{folder}: the folder holds {len(found)} CT series, and {problem}: {'; '.join(map(str, found))}. "
+        f"{folder}: it holds {len(found)} CT series, and {problem}: {'; '.join(map(str, found))}. "
         f"Give the phases one by one, as in {found[0].name}"
     )

@@ -11,8 +11,8 @@ import SimpleITK as sitk
 
 from ..errors import InputError
 from ..geometry import Grid, Label, Structure, Volume
-from ..inputs import MOST_VOXELS
 from ..radiotherapy.layers import default_colour, split_labels, stack_labels
+from .images import open_image
 from .itk import placed, reading, writing
 
 KIND_TAG = "RTROIInterpretedType"
@@ -21,17 +21,9 @@ _ID_TAG = "Segment ID"
 
 def segmentation_header(path: Path) -> dict[str, str]:
     """Empty unless the file describes segments."""
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
-    with reading(path, "an image"):
-        reader.ReadImageInformation()
-    if np.prod(reader.GetSize(), dtype=float) > MOST_VOXELS:
-        raise InputError(f"{path}: it has more voxels than the limit of {MOST_VOXELS:,}.")
-    return (
-        {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
-        if reader.HasMetaDataKey("Segment0_ID")
-        else {}
-    )
+    reader = open_image(path)
+    keys = filter(str.isprintable, reader.GetMetaDataKeys())  # SimpleITK cannot take back a key that is not UTF-8
+    return {key: reader.GetMetaData(key) for key in keys} if reader.HasMetaDataKey("Segment0_ID") else {}
 
 
 def read_segmentation(path: Path, header: Mapping[str, str]) -> list[Structure]:
@@ -55,7 +47,7 @@ def read_segmentation(path: Path, header: Mapping[str, str]) -> list[Structure]:
             voxels = layers[layer] if layers[0].size > 1 else np.zeros(grid.shape, np.uint8)  # one voxel means no image
             structures = split_labels(Volume(np.asfortranarray(voxels), grid), [label for _, label in segments])
             found |= {index: each for (index, _), each in zip(segments, structures, strict=True)}
-    except (ValueError, IndexError) as error:
+    except (ValueError, IndexError, OverflowError) as error:
         raise InputError(f"{path}: the description of its segments is damaged. {error}") from error
     ordered = [found[index] for index in sorted(found)]
     if len(by_layer) > 1:  # values repeat from layer to layer

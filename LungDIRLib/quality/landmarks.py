@@ -7,6 +7,12 @@ import numpy as np
 
 from ..errors import InputError
 from ..geometry import Array, Landmarks, Scan, Transform, Volume, apply_matrix
+from .misreadings import better_reading, in_open_air
+
+_ADVICE = (
+    "They must be millimetres, not voxels; a table with columns x, y, z is read as LPS, so name them r, a, s if it is "
+    "RAS."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +80,10 @@ def pair_landmarks(fixed: Landmarks | None, moving: Landmarks | None, scans: Seq
         raise InputError("Landmarks come in pairs: give them for both the fixed and the moving image.")
     require_within(fixed, scans[0])
     require_within(moving, scans[1])
+    return _require_matching(_paired(fixed, moving), (fixed.name, moving.name), scans)
+
+
+def _paired(fixed: Landmarks, moving: Landmarks) -> LandmarkPairs:
     count = len(fixed.labels)
     if count != len(moving.labels):
         raise InputError(
@@ -93,11 +103,23 @@ def pair_landmarks(fixed: Landmarks | None, moving: Landmarks | None, scans: Seq
 
 
 def require_within(landmarks: Landmarks, scan: Volume | Scan) -> None:
-    if not len(landmarks.points):
+    """Three quarters of the points must lie in the scan and, where its voxels are at hand, in the patient."""
+    count = len(landmarks.points)
+    if not count:
         raise InputError(f"{landmarks.name}: the list holds no points.")
-    outside = int((~scan.grid.contains(landmarks.points)).sum())
-    if outside > len(landmarks.points) / 4:
+    missing, where = ~scan.grid.contains(landmarks.points), scan.name
+    if missing.mean() <= 1 / 4 and isinstance(scan, Volume) and scan.array.size:
+        missing, where = missing | in_open_air(landmarks.points, scan), f"the patient in {scan.name}"
+    if missing.mean() > 1 / 4:
+        raise InputError(f"{landmarks.name}: {missing.sum()} of {count} points lie outside {where}. {_ADVICE}")
+
+
+def _require_matching(pairs: LandmarkPairs, names: Sequence[str], scans: Sequence[Volume]) -> LandmarkPairs:
+    """Points in the wrong frame often still land in the patient, as in the other lung."""
+    if all(scan.array.size for scan in scans) and (better := better_reading((pairs.fixed, pairs.moving), scans)):
         raise InputError(
-            f"{landmarks.name}: {outside} of {len(landmarks.points)} points lie outside {scan.name}. They must be "
-            "millimetres, not voxels; a table with columns x, y, z is read as LPS, so name them r, a, s if it is RAS."
+            f"{' and '.join(names[side] for side in better.sides)}: the points seem to be {better.frame}. Read as LPS "
+            f"millimetres, {better.as_given:.0%} of the pairs mark the same anatomy in both scans, and read as "
+            f"{better.frame}, {better.matching:.0%}. {_ADVICE}"
         )
+    return pairs

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from ...errors import InputError
+
 CHOICE = "::"
 """Between a folder and the number, description, phase or UID of one series in it."""
 
@@ -16,6 +18,9 @@ _BARE_BEGINNINGS = (
 
 def is_dicom(path: Path) -> bool:
     """Some planning systems write no preamble, and begin with the first attribute."""
-    with path.open("rb") as file:
-        start = file.read(132)
+    try:
+        with path.open("rb") as file:
+            start = file.read(132)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read. {error.strerror or error}") from error
     return start[128:] == b"DICM" or start.startswith(_BARE_BEGINNINGS)

@@ -13,7 +13,8 @@ from .derived import copy_attributes, decimals, item, new_object, save
 
 def derived_scan(volume: Volume, on: Scan) -> Scan:
     """The identity of a new series that shares the patient, study and frame of reference of `on`."""
-    dicom = {key: value for key, value in on.dicom.items() if key not in ("SliceIndices", "SOPClassUID")}
+    dropped = ("SliceIndices", "FrameNumbers", "SOPClassUID")
+    dicom = {key: value for key, value in on.dicom.items() if key not in dropped}
     dicom["SeriesInstanceUID"] = generate_uid(None)
     dicom["SOPInstanceUIDs"] = [generate_uid(None) for _ in range(volume.grid.shape[2])]
     return Scan(volume.name, volume.grid, dicom)

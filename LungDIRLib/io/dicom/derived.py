@@ -70,9 +70,12 @@ def new_object(sop_class: str, modality: str, scan: Scan, description: str) -> D
 
 def slice_references(scan: Scan) -> list[Dataset]:
     sop_class = scan.dicom.get("SOPClassUID", CTImageStorage)
-    return [
+    references = [
         item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=uid) for uid in scan.dicom["SOPInstanceUIDs"]
     ]
+    for reference, frame in zip(references, scan.dicom.get("FrameNumbers", ()), strict=False):
+        reference.ReferencedFrameNumber = frame
+    return references
 
 
 def save(dataset: Dataset, path: Path) -> None:

@@ -29,8 +29,8 @@ def read_header(path: Path, keywords: Sequence[str] | None = None) -> Dataset:
 
 
 def headers_in(folder: Path, keywords: Sequence[str]) -> Iterator[Dataset]:
-    """Of every DICOM file at any depth."""
-    for path in sorted(folder.rglob("*")):
+    """Of every DICOM file at any depth, or of one file."""
+    for path in [folder] if folder.is_file() else sorted(folder.rglob("*")):
         if path.is_file() and is_dicom(path):
             yield read_header(path, keywords)
 

@@ -1,33 +1,35 @@
 """Reading a DICOM CT series, with every slice where its own header puts it."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import SimpleITK as sitk
 from pydicom import Dataset
-from pydicom.uid import CTImageStorage, EnhancedCTImageStorage
+from pydicom.uid import CTImageStorage
 
 from ...errors import InputError
 from ...geometry import Array, Grid, Scan, Volume
 from ...inputs import require_plausible_grid
-from ..itk import reading
 from . import CHOICE, attributes, labels
 from .files import class_of, headers_in, text, understanding
+from .frames import FRAME_NUMBER, GROUPS, MULTI_FRAME_CT, frames_of
+from .pixels import RESCALE, hounsfield_slices
 
-_GEOMETRY = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "Rows", "Columns")
-_TAGS = [*attributes.KEPT, *_GEOMETRY, *labels.SOURCES, "SOPInstanceUID", "ImageType"]
+_GEOMETRY = {"ImagePositionPatient": 3, "ImageOrientationPatient": 6, "PixelSpacing": 2, "Rows": 1, "Columns": 1}
+_TAGS = [*attributes.KEPT, *_GEOMETRY, *labels.SOURCES, "SOPInstanceUID", "ImageType", *RESCALE]
 _SAME_PLACE_MM = 0.05
 _LONGEST_GAP_MM = 15
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """One stack of slices, of which only the headers have been read."""
+    """One stack of slices, of which only the headers have been read. A frame of a multi-frame file is a slice."""
 
     folder: Path
+    """Or one multi-frame file."""
     headers: list[Dataset]
     choice: str = ""
     """What picks it from its folder; empty if it is alone there."""
@@ -41,7 +43,8 @@ class Series:
         """All that a user may call it."""
         phases = (labels.common_label(self.headers, source) for source in labels.SOURCES)
         stated = (text(self.headers[0], key) for key in ("SeriesNumber", "SeriesDescription", "SeriesInstanceUID"))
-        return [*(label.name for label in phases if label), *filter(None, stated), str(self.headers[0].SOPInstanceUID)]
+        first = "-".join(filter(None, (text(self.headers[0], key) for key in ("SOPInstanceUID", FRAME_NUMBER))))
+        return [*(label.name for label in phases if label), *filter(None, stated), first]
 
     def __str__(self) -> str:
         return f"{self.choice}: {text(self.headers[0], 'SeriesDescription')!r} ({len(self.headers)} slices)"
@@ -52,16 +55,18 @@ class Series:
     def read(self) -> Volume:
         """A tilted series keeps its sheared grid. Unevenly spaced slices are interpolated to an even spacing."""
         scan, headers, heights, even_heights = self._placed()
-        slices = _interpolated([_pixels(header) for header in headers], heights, even_heights)
+        slices = _interpolated(hounsfield_slices(headers), heights, even_heights)
         return Volume(slices.T, scan.grid, scan.name, scan.dicom, scan.path)
 
     def _placed(self) -> tuple[Scan, list[Dataset], Array, Array]:
         first = self.headers[0]
-        for keyword in _GEOMETRY[1:]:
+        for keyword in list(_GEOMETRY)[1:]:
             if np.ptp(np.array([header.get(keyword) for header in self.headers], float), axis=0).max() > 1e-3:
                 raise InputError(f"{self.name}: the slices differ in {keyword}, and so form no single volume.")
         across, down = np.array(first.ImageOrientationPatient, float).reshape(2, 3)
         normal = np.cross(across, down)
+        if abs(np.linalg.norm(normal) - 1) > 0.01 or min(first.PixelSpacing) <= 0:
+            raise InputError(f"{self.name}: the slices' ImageOrientationPatient or PixelSpacing is not valid.")
         headers = sorted(self.headers, key=lambda header: float(np.array(header.ImagePositionPatient, float) @ normal))
         corners = np.array([header.ImagePositionPatient for header in headers], float)
         heights = (corners - corners[0]) @ normal
@@ -78,22 +83,27 @@ class Series:
         with understanding(first.filename):
             dicom: dict[str, Any] = {keyword: text(first, keyword) for keyword in attributes.KEPT}
         dicom["SOPInstanceUIDs"] = [str(header.SOPInstanceUID) for header in headers]
+        if FRAME_NUMBER in first:
+            dicom["FrameNumbers"] = [int(header.get(FRAME_NUMBER, 1)) for header in headers]
         dicom["SliceIndices"] = (heights / even_heights[1]).round(5).tolist()
         path = Series(self.folder.absolute(), headers, self.choice).name
         return Scan(self.name, grid, dicom, path), headers, heights, even_heights
 
 
 def find_series(folder: Path) -> list[Series]:
-    """Every CT stack under a folder. A series that holds several phases counts as one stack for each."""
-    found: dict[str, dict[str, Dataset]] = defaultdict(dict)
-    for header in filter(_is_slice, headers_in(folder, _TAGS)):
-        found[header.SeriesInstanceUID][header.SOPInstanceUID] = header  # a copied file is the same slice
-    stacks = [stack for slices in found.values() for stack in _phases_of(list(slices.values())) if len(stack) > 1]
+    """Every CT stack under a folder or in a file. A series that holds several phases counts as one stack for each."""
+    found: dict[tuple[str, int], dict[object, Dataset]] = defaultdict(dict)
+    for header in _placeable(list(_slices_in(folder))):
+        plane = np.abs(np.cross(*np.reshape(header.ImageOrientationPatient, (2, 3)))).argmax()
+        identity = text(header, "SOPInstanceUID"), header.get(FRAME_NUMBER)  # a copied file is the same slice
+        found[text(header, "SeriesInstanceUID"), int(plane)][identity] = header
+    with understanding(folder):
+        stacks = [stack for slices in found.values() for stack in _phases_of(list(slices.values())) if len(stack) > 1]
+        names = [Series(folder, stack).names for stack in stacks]
     if not stacks:
-        raise InputError(f"{folder}: the folder holds no DICOM CT series of two or more slices.")
+        raise InputError(f"{folder}: it holds no DICOM CT series of two or more slices.")
     if len(stacks) == 1:
         return [Series(folder, stacks[0])]
-    names = [Series(folder, stack).names for stack in stacks]
     return [
         Series(folder, stack, next(n for n in own if "/" not in n and sum(n in other for other in names) == 1))
         for stack, own in zip(stacks, names, strict=True)
@@ -101,31 +111,48 @@ def find_series(folder: Path) -> list[Series]:
 
 
 def choose_series(path: Path) -> Series:
-    folder, _, choice = (str(path), "", "") if path.is_dir() else str(path).partition(CHOICE)
-    if not Path(folder).is_dir():
+    folder, _, choice = (str(path), "", "") if path.exists() else str(path).partition(CHOICE)
+    if not Path(folder).exists():
         raise InputError(f"{folder}: there is no such folder.")
     found = find_series(Path(folder))
     chosen = [series for series in found if not choice or choice in series.names]
     if len(chosen) != 1:
         asked = f", and {choice!r} names {len(chosen)} of them" if choice else ""
         raise InputError(
-            f"{folder}: the folder holds {len(found)} CT series: {'; '.join(map(str, found))}{asked}. "
+            f"{folder}: it holds {len(found)} CT series: {'; '.join(map(str, found))}{asked}. "
             f"Choose one, as in {found[0].name}"
         )
     return chosen[0]
 
 
-def _is_slice(header: Dataset) -> bool:
-    """Plans, doses, structure sets and scouts are not."""
+def _slices_in(folder: Path) -> Iterator[Dataset]:
+    """Plans, doses, structure sets and scouts are none."""
+    for header in headers_in(folder, [*_TAGS, *GROUPS]):
+        with understanding(header.filename):
+            kind = class_of(header)
+            slices = frames_of(header, _TAGS) if kind in MULTI_FRAME_CT else [header] * (kind == CTImageStorage)
+            slices = [each for each in slices if "LOCALIZER" not in text(each, "ImageType")]
+        yield from slices
+
+
+def _placeable(slices: list[Dataset]) -> list[Dataset]:
+    """A series with no positions at all is a saved screen, such as a dose report, unless there is nothing else."""
+    faults = [_missing(header) for header in slices]
+    placed = [header for header, fault in zip(slices, faults, strict=True) if not fault]
+    series = {"", *(text(header, "SeriesInstanceUID") for header in placed)}
+    for header, fault in zip(slices, faults, strict=True):
+        if fault and (not placed or text(header, "SeriesInstanceUID") in series):
+            raise InputError(f"{header.filename}: the CT slice has no valid {fault}, so it cannot be placed.")
+    return placed
+
+
+def _missing(header: Dataset) -> str:
     with understanding(header.filename):
-        if class_of(header) == EnhancedCTImageStorage:
-            raise InputError(f"{header.filename}: this is a multi-frame CT. Give the file itself, and not its folder.")
-        if class_of(header) != CTImageStorage or "LOCALIZER" in header.get("ImageType", ()):
-            return False
-        missing = [key for key in (*_GEOMETRY, "SeriesInstanceUID", "SOPInstanceUID") if not header.get(key)]
-    if missing:
-        raise InputError(f"{header.filename}: the CT slice has no {', '.join(missing)}, so it cannot be placed.")
-    return True
+        for keyword, count in _GEOMETRY.items():
+            values = np.array(header.get(keyword), float)
+            if values.size != count or not (np.abs(values) < 1e6).all():
+                return keyword
+        return next((key for key in ("SeriesInstanceUID", "SOPInstanceUID") if not text(header, key)), "")
 
 
 def _phases_of(headers: list[Dataset]) -> list[list[Dataset]]:
@@ -153,14 +180,6 @@ def _even_heights(heights: Array, name: str) -> Array:
             f"{name}: slices are missing; one gap is {gaps.max():.1f} mm, and the limit is {_LONGEST_GAP_MM}."
         )
     return np.linspace(0, heights[-1], round(heights[-1] / np.percentile(gaps, 20)) + 1)
-
-
-def _pixels(header: Dataset) -> Array:
-    """In HU. SimpleITK decodes every usual compression, which pydicom alone does not."""
-    with reading(header.filename, "a DICOM slice"):
-        pixels = sitk.GetArrayFromImage(sitk.ReadImage(str(header.filename), imageIO="GDCMImageIO"))[0]
-    whole = pixels.dtype.kind != "f" or (pixels == pixels.round()).all()
-    return np.asarray(pixels.clip(-(2**15), 2**15 - 1).astype(np.int16) if whole else pixels.astype(np.float32))
 
 
 def _interpolated(slices: list[Array], heights: Array, even_heights: Array) -> Array:
