@@ -18,8 +18,7 @@ def reading(name: object, what: str) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        cause = re.sub(r"^.*ERROR: (\w+\(0x\w+\): )?", "", str(error), flags=re.DOTALL)
-        raise InputError(f"{name}: cannot be read as {what}. {' '.join(cause.split())}") from error
+        raise InputError(f"{name}: cannot be read as {what}. {_cause(error)}") from error
 
 
 @contextmanager
@@ -27,7 +26,11 @@ def writing() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:  # how ITK reports a full disk
-        raise OSError(str(error).strip().splitlines()[-1]) from error
+        raise OSError(f"Is the disk full? {_cause(error)}") from error
+
+
+def _cause(error: RuntimeError) -> str:
+    return " ".join(re.sub(r"^.*ERROR: (\w+\(0x\w+\): )?", "", str(error), flags=re.DOTALL).split())
 
 
 def grid_of(image: sitk.Image | sitk.ImageFileReader, name: str) -> Grid:

@@ -1,0 +1,1 @@
+"""Registering every pair of a table, on this machine or a cluster. docs/cohorts.md describes it."""

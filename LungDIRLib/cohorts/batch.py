@@ -1,0 +1,91 @@
+"""Running a table of pairs."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..io.folders import protect_inputs, staged
+from ..io.tables import write_table
+from .rows import ERROR, LOCKS, Outcome, Task
+from .summary import plot_summary, summary_rows
+from .table import Pair, read_pairs
+from .workers import connect, run_locally, run_on_cluster
+
+_TABLE, _PLOT = "summary.csv", "summary.png"
+
+
+def run_batch(
+    table: str | os.PathLike[str],
+    folder: str | os.PathLike[str],
+    *,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    on_row: Callable[[str, Outcome, int, int], None] = lambda *_: None,
+    method: str = "auto",
+    weights: str | os.PathLike[str] | None = None,
+    device: str = "auto",
+    hu_offset: int = 0,
+    same_patient: bool = False,
+    error_map: bool = False,
+    report: bool = False,
+    anonymous: bool = False,
+) -> list[dict[str, Any]]:
+    """Register every row that `folder` does not already hold, and return the rows of summary.csv.
+
+    `jobs` pairs run at once here, unless `scheduler` gives the address of a Dask cluster. `on_row` gets each pair's
+    name and outcome, and how many are done of how many. The rest is as in `register`.
+    """
+    if jobs < 1 or (jobs > 1 and scheduler):
+        raise InputError("--jobs must be at least 1, and is for this machine: a cluster runs one pair on each thread.")
+    defaults = {
+        "method": method,
+        "weights": weights and Path(weights).absolute(),
+        "device": device,
+        "hu_offset": hu_offset,
+        "same_patient": same_patient,
+        "error_map": error_map or report,
+        "report": report,
+        "anonymous": anonymous,
+    }
+    output, pairs = Path(folder).absolute(), read_pairs(Path(table), defaults)
+    names = {pair.folder_name: pair.name for pair in pairs}
+    outcomes = {pair.folder_name: Outcome(ERROR, pair.fault) for pair in pairs if pair.fault}
+    tasks = [Task(output / pair.folder_name, dict(pair.options)) for pair in pairs if not pair.fault]
+    with ExitStack() as stack:
+        client = stack.enter_context(connect(scheduler)) if scheduler else None
+        _claim(output, Path(table), pairs)
+        for done, (key, outcome) in enumerate(outcomes.items(), 1):
+            on_row(names[key], outcome, done, len(pairs))
+        _write_if_there_is_room(output, summary_rows(pairs, outcomes))
+        running = run_on_cluster(tasks, client) if client else run_locally(tasks, jobs)
+        for task, outcome in stack.enter_context(closing(running)):
+            outcomes[task.folder.name] = outcome
+            _write_if_there_is_room(output, summary_rows(pairs, outcomes))
+            on_row(names[task.folder.name], outcome, len(outcomes), len(pairs))
+    rows = summary_rows(pairs, outcomes)
+    with staged(output, (_PLOT, _TABLE)) as unfinished:
+        write_table(unfinished / _TABLE, rows)
+        plot_summary(unfinished / _PLOT, rows)
+    return rows
+
+
+def _claim(output: Path, table: Path, pairs: Sequence[Pair]) -> None:
+    """The folder of locks also marks the summary as ours."""
+    ours = [output / _TABLE, output / _PLOT]
+    files = {value for pair in pairs for value in pair.options.values() if isinstance(value, Path)}
+    protect_inputs(ours, {table, *filter(os.path.isfile, files)})  # a path that cannot be looked at is its row's fault
+    try:
+        if not (output / LOCKS).is_dir() and (taken := [path for path in ours if path.exists()]):
+            raise InputError(f"{taken[0]}: no batch wrote this, and it would be overwritten. Choose another folder.")
+        (output / LOCKS).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{output}: cannot be written. {error.strerror or error}") from error
+
+
+def _write_if_there_is_room(output: Path, rows: Sequence[dict[str, Any]]) -> None:
+    """The plot goes, since it shows an earlier run."""
+    with suppress(InputError), staged(output, (_PLOT, _TABLE)) as unfinished:
+        write_table(unfinished / _TABLE, rows)
