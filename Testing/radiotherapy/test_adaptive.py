@@ -91,6 +91,15 @@ def test_the_adaptive_ct_is_the_whole_planning_ct_in_the_anatomy_of_the_day(pair
     within = beyond < -8
     day, rigid = read(cone_beam, points[within]), read(planning, origins[within])
     assert 1 - np.corrcoef(values[within], day)[0, 1] < 0.5 * (1 - np.corrcoef(rigid, day)[0, 1])
+    centre, half = cone_beam.grid.corners.mean(0), np.ptp(cone_beam.grid.corners, axis=0) / 2
+    angles, heights = np.random.default_rng(0).uniform(-1, 1, (2, 5000))
+    outwards = np.c_[np.cos(np.pi * angles), np.sin(np.pi * angles), 0 * angles]
+    side = centre + half * (outwards + np.outer(heights, [0, 0, 1]))
+    disc = centre + half * outwards * np.abs(heights)[:, None]
+    for rim, across in ((side, outwards), (disc + half * [0, 0, 1], [0, 0, 1]), (disc - half * [0, 0, 1], [0, 0, 1])):
+        step = read(ct, rim + across) - read(ct, rim - across)
+        one, other = (read(planning, apply_matrix(passage.backward.rigid, end)) for end in (rim + across, rim - across))
+        assert np.abs(step).mean() < 1.1 * np.abs(one - other).mean()
     unseen = adapted.not_seen.mask_on(ct.grid)[every]
     assert unseen[(beyond > 4) & scanned].all() and unseen[within].mean() < 0.02
     with pytest.raises(InputError, match="which the registration starts from"):

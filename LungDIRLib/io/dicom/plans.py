@@ -11,7 +11,7 @@ from ...identity import Citation
 from ...radiotherapy.dose import Part
 from . import is_dicom
 from .files import read_header, text, understanding
-from .structures import _citation
+from .structures import read_structure_set
 
 BEAM, SETUP = "beam ", "setup "
 
@@ -65,8 +65,7 @@ def follow(dose: Dataset, path: Path) -> tuple[Citation, int | None]:
         sets = [beside[uid] for uid in _referenced(plan, "ReferencedStructureSetSequence") if uid in beside]
     # A dose that has been moved still names its plan, and no longer lies on that plan's scan.
     if sets and not citation.instances and text(dose, "SpatialTransformOfDose") in ("", "NONE"):
-        with understanding(sets[0]):
-            drawn = _citation(read_header(sets[0]), str(sets[0]))
+        drawn = read_structure_set(sets[0]).citation
         if drawn.frame == citation.frame:
             citation = replace(citation, series=drawn.series, instances=drawn.instances)
     return citation, counts[0] or None if len(counts) == 1 else None  # several groups have no one fraction size
