@@ -46,7 +46,8 @@ def print_result(result: Result, folder: Path) -> int:
 
 def print_summary(summary: Mapping[str, Any], folder: Path) -> int:
     print(f"Transform from {summary['fixed']['name']} (fixed) to {summary['moving']['name']} (moving)")
-    print(f"Method {summary['settings']['method']} on {summary['settings']['device']}, {summary['seconds']:.1f} s")
+    if "seconds" in summary:
+        print(f"Method {summary['settings']['method']} on {summary['settings']['device']}, {summary['seconds']:.1f} s")
     if tre := summary.get("tre"):
         print(
             f"Mean TRE of {tre['count']} landmarks, paired by {tre['paired_by']}: {tre['before']['mean_mm']:.2f} mm "

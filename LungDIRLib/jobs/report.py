@@ -17,6 +17,7 @@ from ..report.review import report_for
 from . import PathLike
 
 _FILES = ("error.nrrd", "report.html", "tre.csv")
+_OF_RESULT_FOLDERS = ("format", "format_version", "direction", "seconds")
 
 
 def report(
@@ -66,7 +67,7 @@ def report(
         progress=part_of(progress, 0.05, 0.95),
     )
     progress("Writing", 0.95)
-    record = {key: value for key, value in made.summary.items() if key not in ("format", "format_version", "direction")}
+    record = {key: value for key, value in made.summary.items() if key not in _OF_RESULT_FOLDERS}
     with folder.writing(record) as unfinished:
         write_review(unfinished, given.scans[0], made.error_map, made.html)
         if made.tre is not None:

@@ -58,7 +58,8 @@ def _alarms(expected: Volume, signs: dict[str, Array]) -> tuple[Alarm, ...]:
     for where in ndimage.value_indices(labels, ignore_value=0).values():
         errors, points = expected.array[where], expected.grid.to_patient(np.column_stack(where))
         middle = np.average(points, axis=0, weights=errors**2 + 1e-6)
-        centre = points[np.linalg.norm(points - middle, axis=1).argmin()]  # a shell's middle is not in it
+        worst = points[errors >= 0.99 * np.percentile(errors, 75)]  # a shell's middle is not in it
+        centre = worst[np.linalg.norm(worst - middle, axis=1).argmin()]
         shown = tuple(sign for sign, mask in signs.items() if mask[where].any())
         size = len(errors) * expected.grid.voxel_ml
         alarms.append(Alarm(tuple(centre.round(1).tolist()), size, float(errors.mean()), float(errors.max()), shown))

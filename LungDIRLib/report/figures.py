@@ -16,6 +16,7 @@ import torch
 
 from .. import __version__
 from ..geometry import Array, Label, Structure, Volume
+from ..geometry.structure import FULL
 from ..networks.weights import BUNDLED
 from ..quality.landmarks import LandmarkErrors
 from ..quality.trust import ErrorMap, spread_of, values_at
@@ -27,6 +28,7 @@ from ..registration.result import Registration
 from .options import ReportOptions, Tolerances
 
 _NETWORK_OF = {"auto": "mjcnn", "mjcnn": "mjcnn", "gdl-fire": "gdl-fire"}
+_AUTOMATIC = "automatic"
 Row = dict[str, Any]
 
 
@@ -39,12 +41,12 @@ def report_figures(
     options: ReportOptions,
 ) -> dict[str, Any]:
     """`jacobian` is on the transform's own nodes, where no interpolation hides a fold."""
-    thorax = registration.pair.fixed
-    masks = {"Lungs": thorax.lungs, "Body": thorax.body & thorax.seen}
-    regions = [Structure.from_mask(Label(name), mask.cpu().numpy(), thorax.grid) for name, mask in masks.items()]
-    automatic = [_within(region, "automatic", jacobian, error_map) for region in regions]
+    thorax, folds = registration.pair.fixed, jacobian.grid.to_patient(np.argwhere(jacobian.array <= 0))
+    lungs = Structure.from_mask(Label("Lungs"), error_map.lungs.array, error_map.lungs.grid)
+    body = Structure.from_mask(Label("Body"), (thorax.body & thorax.seen).cpu().numpy(), thorax.grid)
     drawn, contours = _structures(registration, options)
-    structures = automatic + [_within(structure, origin, jacobian, error_map) for structure, origin in drawn]
+    regions = [(lungs, _AUTOMATIC), (body, _AUTOMATIC), *drawn]
+    structures = [_within(structure, origin, jacobian, folds, error_map) for structure, origin in regions]
     landmarks = [] if tre is None else _landmarks(tre, error_map)
     tests = _tests(structures, landmarks, contours, error_map, options.tolerances)
     return {
@@ -55,7 +57,7 @@ def report_figures(
         "tolerances": asdict(options.tolerances),
         "within_tolerances": all(test["passed"] for test in tests),
         "tests": tests,
-        "inverse_consistency": automatic[0]["inverse_consistency"],
+        "inverse_consistency": structures[0]["inverse_consistency"],
         "structures": structures,
         "contours": contours,
         "landmarks": landmarks,
@@ -84,15 +86,16 @@ def _structures(registration: Registration, options: ReportOptions) -> tuple[lis
         passage, grid = Passage.of(registration).reversed(), fine_slices(registration.fixed.grid.slicewise())
         for carried in propagate_contours(options.moving_structures, passage, grid):
             assert isinstance(carried.result, Structure)
-            drawn.append((carried.result, "carried from moving"))
+            drawn.append((carried.result, "moving"))
             if twin := namesakes.get(carried.result.name.strip().casefold()):
                 flags = [flag for flag in carried.flags if "override" not in flag]  # the page has the verdict
                 rows.append({"name": twin.name, "flags": flags, **agreement(carried.result, twin)})
     return drawn, rows
 
 
-def _within(structure: Structure, origin: str, jacobian: Volume, error_map: ErrorMap) -> Row:
-    points, weights = structure.samples(300_000 if origin == "automatic" else 50_000)
+def _within(structure: Structure, origin: str, jacobian: Volume, folds: Array, error_map: ErrorMap) -> Row:
+    """Every folded node counts, while the other figures come from a sample."""
+    points, weights = structure.samples(100_000 if origin == _AUTOMATIC else 30_000)
     row: Row = {"name": structure.name, "origin": origin, "volume_ml": structure.volume_ml}
     mapped = error_map.expected.grid.contains(points)
     points, weights = points[mapped], weights[mapped]
@@ -100,13 +103,16 @@ def _within(structure: Structure, origin: str, jacobian: Volume, error_map: Erro
     if not len(points):
         return row | dict.fromkeys(("jacobian", "folded_percent", "expected_error", "inverse_consistency"))
     determinants = values_at(jacobian, points, order=0)
+    folds = folds[structure.grid.contains(folds)]
+    shares = values_at(Volume(structure.share, structure.grid), folds, order=0) / FULL
+    folded = shares.sum() * jacobian.grid.voxel_ml / structure.volume_ml
     return row | {
         "jacobian": {
-            "min": float(determinants.min()),
+            "min": float(values_at(jacobian, folds[shares > 0], order=0).min(initial=determinants.min())),
             "mean": float(np.average(determinants, weights=weights)),
             "max": float(determinants.max()),
         },
-        "folded_percent": float(100 * np.average(determinants <= 0, weights=weights)),
+        "folded_percent": 100 * min(1.0, float(folded or np.average(determinants <= 0, weights=weights))),
         "expected_error": spread_of(values_at(error_map.expected, points), weights),
         "inverse_consistency": spread_of(values_at(error_map.inconsistency, points), weights),
     }
@@ -124,7 +130,7 @@ def _tests(
 ) -> list[Row]:
     lungs, folds = structures[0], [row["folded_percent"] for row in structures if row["jacobian"]]
     tests = [
-        _test("Expected error in the lungs, mean", error_map.figures()["mean_mm"], "mm", limits.expected_error_mm),
+        _test("Expected error in the lungs, mean", lungs["expected_error"]["mean_mm"], "mm", limits.expected_error_mm),
         _test("Regions with signs of a fault", len(error_map.alarms), "", 0),
         _test(
             "Inverse consistency in the lungs, 95th percentile",
@@ -134,6 +140,10 @@ def _tests(
         ),
         _test("Folded share of the worst structure", max(folds), "%", limits.folded_percent),
     ]
+    if drawn := [
+        row["expected_error"]["mean_mm"] for row in structures if row["origin"] != _AUTOMATIC and row["jacobian"]
+    ]:
+        tests.append(_test("Expected error in the worst contour, mean", max(drawn), "mm", limits.expected_error_mm))
     if landmarks:
         mean = float(np.mean([row["after_mm"] for row in landmarks]))
         tests.append(_test(f"Landmark error, mean of {len(landmarks)}", mean, "mm", limits.landmark_mm))

@@ -65,7 +65,9 @@ def test_the_page_and_the_summary_hold_the_same_figures(result, tmp_path):
     result.save(tmp_path)
     summary = json.loads((tmp_path / "summary.json").read_text())
     report, text = summary["report"], Page((tmp_path / "report.html").read_text(encoding="utf-8")).text
-    assert all(re.search(rf"{re.escape(t['name'])}{t['value']:.0f}|{t['value']:.2f}", text) for t in report["tests"])
+    for test in report["tests"]:
+        shown = re.search(re.escape(test["name"]) + r"([\d.]+) ", text)[1]
+        assert float(shown) == pytest.approx(test["value"], abs=0.005)
     tumour, missed = report["contours"]
     assert tumour["dice"] > 0.8 > missed["dice"] and tumour["mean_distance_mm"] < 2 < 3 < missed["mean_distance_mm"]
     assert [test["name"] for test in report["tests"] if not test["passed"]] == [t["name"] for t in report["tests"][-2:]]
