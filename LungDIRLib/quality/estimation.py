@@ -6,7 +6,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from ..anatomy import shapes
-from ..fields.sampling import mapped_points
+from ..fields.sampling import mapped_points, sample
 from ..fields.separable import blur, interpolate, shrink
 from ..geometry import Array, Grid, Transform, Volume
 from .error_model import ErrorModel
@@ -14,18 +14,17 @@ from .pair import Pair
 from .trust import FLOOR_MM, UNMATCHED_MM, Alarm, ErrorMap
 
 _LOST_MM = 5.0
+_SOLID_BY_HU = 250
 
 
 def estimate(pair: Pair, transform: Transform, evidence: dict[str, Tensor], round_trip: Tensor, grid: Grid) -> ErrorMap:
     fixed, modelled = pair.fixed, ErrorModel.read()(evidence)
     # Where two independent opinions move a point the same way, that is the error, and needs no model.
     agreed = evidence["reverse"].minimum(evidence["loose"]).minimum(evidence["both"])
-    outlines = pair.outlines(mapped_points(transform, pair.outlines.grid, pair.device))
-    one_sided = interpolate(outlines.lung_only_in(0) | outlines.lung_only_in(1), outlines.grid, grid) > 0.5
     judged = (shrink(fixed.lungs | fixed.masses, fixed.grid, grid) > 0.9) & (evidence["unseen"] < 0.05)
 
     # Little to match raises the expected error, but is no sign of a fault. These three are.
-    unmatched = _at_least(10, one_sided, grid)
+    unmatched = _at_least(10, _lung_in_one_scan(pair, transform, grid), grid)
     mismatch = evidence["mismatch"]
     lost = _at_least(15, judged & (mismatch > (mismatch[judged].nanmedian() + 0.5).clamp(min=0.75)), grid)
     signs = {
@@ -45,6 +44,16 @@ def estimate(pair: Pair, transform: Transform, evidence: dict[str, Tensor], roun
         Volume((evidence["lung"] > 0.5).cpu().numpy(), grid, "the lungs"),
         _alarms(volume, {sign: where.cpu().numpy() for sign, where in signs.items()}),
     )
+
+
+def _lung_in_one_scan(pair: Pair, transform: Transform, grid: Grid) -> Tensor:
+    """By the masks, where the images bear them out: one mask may hold the trachea or bowel, and the other not."""
+    fixed, moving, coarse = pair.fixed, pair.moving, pair.outlines.grid
+    landed = mapped_points(transform, coarse, pair.device)
+    outlines = pair.outlines(landed)
+    denser = blur(sample(moving.hu, moving.grid, landed) - shrink(fixed.hu, fixed.grid, coarse), coarse, 3)
+    one_sided = outlines.lung_only_in(0) & (denser > _SOLID_BY_HU) | outlines.lung_only_in(1) & (denser < -_SOLID_BY_HU)
+    return interpolate(one_sided, coarse, grid) > 0.5
 
 
 def _at_least(volume_ml: float, mask: Tensor, grid: Grid) -> Tensor:

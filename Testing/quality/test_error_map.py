@@ -11,8 +11,9 @@ from rt import sphere
 from scipy.stats import spearmanr
 
 from LungDIRLib.geometry import Grid, Volume
+from LungDIRLib.quality.estimation import estimate
 from LungDIRLib.quality.trust import FLOOR_MM, UNMATCHED_MM, ErrorMap, error_over
-from LungDIRLib.registration.error_map import map_errors, on_scan
+from LungDIRLib.registration.error_map import evidence_for, map_errors, on_scan
 from LungDIRLib.registration.pipeline import register_volumes
 from LungDIRLib.training.calibration import Sample, fit
 
@@ -45,6 +46,14 @@ def test_a_collapsed_lobe_and_a_sorting_artefact_each_show_at_their_place(scans)
         assert min(distances(alarm.centre_mm, place) for alarm in found.alarms) < 30
         assert found.expected.array[distances(voxel_points(found.expected.grid), place) < 12].mean() > 3
     assert found.at(np.array([[-70, 10, 60]])) < 1.5
+
+
+def test_masks_that_differ_where_the_images_agree_raise_no_alarm(registration):
+    pair, transform = registration.pair, registration.fixed_to_moving
+    hole = torch.from_numpy(distances(voxel_points(pair.fixed.grid), (65, 35, 35)) < 25)
+    holed = replace(pair, fixed=replace(pair.fixed, lungs=pair.fixed.lungs & ~hole))
+    evidence, grid = evidence_for(pair, transform, transform)
+    assert not estimate(holed, transform, evidence, evidence["reverse"], grid).alarms
 
 
 def test_slices_that_were_not_registered_are_not_called_accurate():
