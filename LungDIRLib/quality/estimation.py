@@ -52,7 +52,9 @@ def _lung_in_one_scan(pair: Pair, transform: Transform, grid: Grid) -> Tensor:
     landed = mapped_points(transform, coarse, pair.device)
     outlines = pair.outlines(landed)
     denser = blur(sample(moving.hu, moving.grid, landed) - shrink(fixed.hu, fixed.grid, coarse), coarse, 3)
-    one_sided = outlines.lung_only_in(0) & (denser > _SOLID_BY_HU) | outlines.lung_only_in(1) & (denser < -_SOLID_BY_HU)
+    here, there = outlines.lung_only_in(0), outlines.lung_only_in(1)
+    one_sided = here & (denser > _SOLID_BY_HU) | there & (denser < -_SOLID_BY_HU)
+    one_sided |= _at_least(200, here | there, coarse)  # a mask that has lost a whole lobe misleads the registration
     return interpolate(one_sided, coarse, grid) > 0.5
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..anatomy.thorax import find_thorax
+from ..errors import InputError
 from ..fields.inversion import invert
 from ..fields.sampling import as_tensor, sample
 from ..fields.separable import blur
@@ -103,7 +104,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Fit the error map to simulated pairs.")
     parser.add_argument("scans", type=Path, metavar="SCANS", help="a folder with one chest CT for each patient")
     parser.add_argument("motion", type=Path, metavar="MOTION", help="measured motion, as for `lungdir train`")
-    parser.add_argument("-o", "--output", type=argparse.FileType("x"), metavar="MODEL.json", required=True)
+    parser.add_argument("-o", "--output", type=Path, metavar="MODEL.json", required=True)
     options = parser.parse_args()
-    with options.output as file:
-        file.write(model_json(fit(list(samples(options.scans, options.motion, torch.device("cpu"))))))
+    if options.output.exists() or not options.output.parent.is_dir():
+        parser.error(f"{options.output}: the model must be a new file in an existing folder.")
+    try:
+        measured = list(samples(options.scans, options.motion, torch.device("cpu")))
+    except InputError as error:
+        parser.error(str(error))
+    if not measured:
+        parser.error(f"{options.scans}: it holds no scans.")
+    options.output.write_text(model_json(fit(measured)))
