@@ -3,11 +3,10 @@
 from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 
 from .api import Result
 from .io.folders import staged
-from .io.itk import volume_to_itk
+from .io.itk import volume_to_itk, write_image
 from .io.results import RESULT_FILES, require_room
 from .progress import Progress, part_of
 from .quality.landmarks import LandmarkPairs, landmark_errors
@@ -35,7 +34,7 @@ def run_demo(folder: Path, *, device: str, progress: Progress, error_map: bool =
     progress("Writing", 0.9)
     with staged(folder, _FILES) as unfinished:
         for scan, positions in zip(scans, (pairs.fixed, pairs.moving), strict=True):
-            sitk.WriteImage(volume_to_itk(scan), str(unfinished / f"{scan.name}.nrrd"))
+            write_image(unfinished / f"{scan.name}.nrrd", volume_to_itk(scan))
             rows = np.column_stack([labels, positions.round(3)])
             np.savetxt(unfinished / f"{scan.name}.csv", rows, "%s", ",", header="label,x,y,z", comments="")
         result.write_into(unfinished)

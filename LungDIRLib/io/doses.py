@@ -18,7 +18,7 @@ from .dicom.dose_reading import read_rtdose
 from .dicom.dose_writing import write_rtdose
 from .dicom.files import headers_in, text
 from .images import read_volume, require_file, require_image_name, write_volume
-from .itk import reading, volume_from_itk, volume_to_itk, writing
+from .itk import reading, volume_from_itk, volume_to_itk, write_image
 
 _KEY, _VERSION = "LungDIR_dose", 1
 
@@ -86,8 +86,7 @@ def write_dose(path: Path, dose: Dose, scan: Scan) -> None:
     }
     image = volume_to_itk(mask)
     image.SetMetaData(_KEY, json.dumps(facts, default=sorted))
-    with writing():
-        sitk.WriteImage(image, str(coverage_path(path)), useCompression=True, compressionLevel=1)
+    write_image(coverage_path(path), image, compress=True)
 
 
 def describe_dose(dose: Dose) -> dict[str, Any]:

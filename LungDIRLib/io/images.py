@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..geometry import Scan, Transform, Volume
 from ..inputs import require_plausible_grid, require_size_within_limit, require_valid_grid
 from .dicom import CHOICE, is_dicom
-from .itk import grid_of, reading, transform_from_itk, volume_from_itk, volume_to_itk, writing
+from .itk import ends_at, grid_of, reading, transform_from_itk, volume_from_itk, volume_to_itk, write_image
 
 _IMAGE_SUFFIXES = (".nrrd", ".nii", ".nii.gz", ".mha")
 _TRANSFORM_SUFFIXES = (".h5", ".hdf5", ".tfm", ".txt", ".mat")
@@ -73,8 +73,7 @@ def write_volume(path: Path, volume: Volume, *, compress: bool = False) -> None:
         raise InputError(
             f"{path.name}: the scan was made with a tilted gantry, which NIfTI cannot hold. Write a .nrrd."
         )
-    with writing():
-        sitk.WriteImage(volume_to_itk(volume), str(path), useCompression=compress, compressionLevel=1)
+    write_image(path, volume_to_itk(volume), compress=compress)
 
 
 def read_transform_between(path: Path, fixed: Volume, moving: Volume) -> Transform:
@@ -109,10 +108,7 @@ def _require_sound_nifti(path: Path, header: sitk.ImageFileReader, volume: Volum
     offset, voxel_bytes = int(float(header.GetMetaData("vox_offset"))), int(header.GetMetaData("bitpix")) // 8
     expected, zipped = offset + voxel_bytes * volume.array.size, path.suffix.lower() == ".gz"
     has_floats = header.GetMetaData("datatype") in ("16", "64")
-    with path.open("rb") as file:
-        file.seek(-4, 2)
-        stated = int.from_bytes(file.read(), "little") if zipped else path.stat().st_size  # gzip ends with its length
-    if stated == expected and not has_floats:
+    if ends_at(path, expected, zipped) and not has_floats:
         return
     try:
         content = gzip.decompress(path.read_bytes()) if zipped else path.read_bytes()

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
+from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
@@ -10,6 +12,8 @@ import SimpleITK as sitk
 from ..errors import InputError
 from ..geometry import Array, Grid, Transform, Volume
 from .affine import SAMPLING_MM, affine_transform
+
+_NIFTI_HEADER = 352
 
 
 @contextmanager
@@ -27,6 +31,28 @@ def writing() -> Iterator[None]:
         yield
     except RuntimeError as error:  # how ITK reports a full disk
         raise OSError(f"Is the disk full? {_cause(error)}") from error
+
+
+def write_image(path: Path, image: sitk.Image, *, compress: bool = False) -> None:
+    """On a full disk ITK cuts a NIfTI file short, or the end of an NRRD, and says nothing."""
+    with writing():
+        sitk.WriteImage(image, str(path), useCompression=compress, compressionLevel=1)
+    is_nrrd, expected = path.suffix == ".nrrd", sitk.GetArrayViewFromImage(image).nbytes
+    if not is_nrrd and not path.name.endswith((".nii", ".nii.gz")):
+        return
+    with path.open("rb") as file:
+        header = sum(map(len, takewhile(bytes.strip, file))) + 1 if is_nrrd else 0
+    zipped = compress if is_nrrd else path.suffix == ".gz"
+    if not ends_at(path, expected + (header * (not zipped) if is_nrrd else _NIFTI_HEADER), zipped):
+        raise OSError(f"Is the disk full? {path.name} was cut short.")
+
+
+def ends_at(path: Path, length: int, zipped: bool) -> bool:
+    """gzip ends with the length of what it holds."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        file.seek(max(0, size - 4))
+        return int.from_bytes(file.read(), "little") == length % 2**32 if zipped else size == length
 
 
 def _cause(error: RuntimeError) -> str:

@@ -18,7 +18,7 @@ from ..quality.trust import FLOOR_MM, ErrorMap
 from ..registration.error_map import on_scan
 from ..registration.result import Registration
 from .folders import protect_inputs
-from .itk import transform_to_itk, volume_to_itk, writing
+from .itk import transform_to_itk, volume_to_itk, write_image, writing
 from .scans import describe_scan
 
 FORMAT, FORMAT_VERSION = "lungdir-result", 1
@@ -53,9 +53,9 @@ def write_result(
     with writing():
         sitk.WriteTransform(transform_to_itk(registration.fixed_to_moving), str(folder / "transform.h5"))
         sitk.WriteTransform(transform_to_itk(registration.moving_to_fixed), str(folder / "inverse.h5"))
-        sitk.WriteImage(volume_to_itk(registration.warped()), str(folder / "warped.nrrd"))
-        sitk.WriteImage(volume_to_itk(registration.jacobian()), str(folder / "jacobian.nrrd"))
-        sitk.WriteImage(volume_to_itk(registration.regions()), str(folder / "regions.nrrd"), useCompression=True)
+    write_image(folder / "warped.nrrd", volume_to_itk(registration.warped()))
+    write_image(folder / "jacobian.nrrd", volume_to_itk(registration.jacobian()))
+    write_image(folder / "regions.nrrd", volume_to_itk(registration.regions()), compress=True)
     if registration.spread is not None:
         _write_labelled(folder / "spread.nrrd", registration.spread, _SPREAD)
     if tre is not None:
@@ -74,8 +74,7 @@ def write_review(folder: Path, fixed: Volume, error_map: ErrorMap | None, html: 
 def _write_labelled(path: Path, volume: Volume, meaning: str) -> None:
     image = volume_to_itk(volume)
     image.SetMetaData("LungDIR_content", meaning)
-    with writing():
-        sitk.WriteImage(image, str(path))
+    write_image(path, image)
 
 
 def write_tre(path: Path, tre: LandmarkErrors) -> None:

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..geometry import Grid, Label, Structure, Volume
 from ..radiotherapy.layers import default_colour, split_labels, stack_labels
 from .images import open_image
-from .itk import placed, reading, writing
+from .itk import placed, reading, write_image
 
 KIND_TAG = "RTROIInterpretedType"
 _ID_TAG = "Segment ID"
@@ -86,5 +86,4 @@ def write_segmentation(path: Path, structures: Sequence[Structure], grid: Grid, 
         header |= {f"Segment{index}_{key}": text for key, text in fields.items()}
     for key, text in header.items():
         image.SetMetaData(key, text)
-    with writing():
-        sitk.WriteImage(image, str(path), useCompression=True, compressionLevel=1)
+    write_image(path, image, compress=True)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from LungDIRLib import InputError
 from LungDIRLib.geometry import Volume
 from LungDIRLib.io.folders import staged
-from LungDIRLib.io.images import read_transform, read_volume
+from LungDIRLib.io.images import read_transform, read_volume, write_volume
 from LungDIRLib.io.itk import transform_from_itk, transform_to_itk, volume_to_itk
 from LungDIRLib.io.landmarks import read_landmarks
 
@@ -28,6 +28,21 @@ def test_images_keep_their_values_and_their_place_and_are_refused_when_cut_short
     voxels.write_bytes(voxels.read_bytes()[:-2000])
     with pytest.raises(InputError, match=f"scan{suffix}"):
         read_volume(path)
+
+
+@pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".nrrd", ".mha"])
+@pytest.mark.parametrize("compress", [False, True])
+def test_an_image_whose_last_bytes_do_not_fit_is_an_error(suffix, compress, tmp_path):
+    resource, grid, path = pytest.importorskip("resource"), random_grid(3), tmp_path / f"scan{suffix}"
+    volume = Volume(np.random.default_rng(0).normal(size=grid.shape), grid)
+    write_volume(path, volume, compress=compress)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError, match="Is the disk full"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size - 10, limits[1]))
+        try:
+            write_volume(path, volume, compress=compress)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_an_oversized_image_is_refused_from_its_header(tmp_path):
