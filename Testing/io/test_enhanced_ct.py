@@ -14,6 +14,7 @@ from LungDIRLib.geometry import Scan, Volume
 from LungDIRLib.io.dicom.derived import slice_references
 from LungDIRLib.io.dicom.series import find_series
 from LungDIRLib.io.images import read_volume
+from LungDIRLib.io.phases import find_phases
 from LungDIRLib.io.scans import read_again
 
 
@@ -97,3 +98,10 @@ def test_a_faulty_file_is_refused_with_the_cause(damage, message, tmp_path):
     stored.save_as(tmp_path / "ct")
     with pytest.raises(InputError, match=message):
         read_volume(tmp_path / "ct")
+
+
+def test_one_file_is_a_4d_ct_in_breathing_order(tmp_path):
+    volumes = {percent: noise(percent, random_grid(1)) for percent in (50, 0, 25)}
+    phases = find_phases([write_enhanced(tmp_path / "4d", volumes)])
+    assert [phase.name for phase in phases] == ["0%", "25%", "50%"]
+    assert_same(phases[2].read(), volumes[50])
