@@ -10,7 +10,7 @@ from slicer.i18n import tr as _
 from ..errors import InputError
 from ..methods import METHODS
 from ..scene.reading import local_volume
-from ..scene.settings import OUTPUTS, Settings
+from ..scene.settings import ALL_OUTPUTS, Settings
 
 _DEVICES = ("auto", "cpu", "cuda")
 
@@ -28,7 +28,7 @@ class Form:
             "moving_landmarks": ui.movingLandmarksSelector,
         }
         self.segment_lists = {"fixed": ui.fixedSegments, "moving": ui.movingSegments}
-        self._outputs = {name: getattr(ui, f"{name}Check") for name in OUTPUTS}
+        self._outputs = {name: getattr(ui, f"{name}Check") for name in ALL_OUTPUTS}
         for index, (name, meaning) in enumerate(METHODS.items()):
             ui.methodBox.addItem(name)
             ui.methodBox.setItemData(index, meaning, qt.Qt.ToolTipRole)

@@ -1,6 +1,5 @@
 """The landmark tables."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from ..errors import InputError
 from ..quality.landmarks import LandmarkErrors, statistics
 from ..scene.results import ResultNodes
 from ..scene.review import jump_views
+from .tables import fill, fit_height, set_columns
 
 
 class LandmarkTables:
@@ -22,10 +22,7 @@ class LandmarkTables:
             (ui.summaryTable, [_("mm"), _("Mean"), _("SD"), _("95th pct."), _("Max")]),
             (ui.pointsTable, [_("Point"), _("Before"), _("After"), _("L"), _("P"), _("S")]),
         ):
-            table.columnCount = len(titles)
-            table.setHorizontalHeaderLabels(titles)
-            table.verticalHeader().visible = False
-            table.verticalHeader().defaultSectionSize = table.verticalHeader().minimumSectionSize + 4
+            set_columns(table, titles)
             table.horizontalHeader().setSectionResizeMode(qt.QHeaderView.Stretch)
         ui.pointsTable.horizontalHeader().setSectionResizeMode(0, qt.QHeaderView.ResizeToContents)
         ui.pointsTable.connect("currentCellChanged(int,int,int,int)", self._jump)
@@ -43,15 +40,14 @@ class LandmarkTables:
         if tre is None:
             return
         stages = {_("Before"): tre.before, _("After"): tre.after}
-        _fill(ui.summaryTable, list(stages), [list(statistics(errors).values()) for errors in stages.values()])
-        header = ui.summaryTable.horizontalHeader().sizeHint.height()
-        ui.summaryTable.setFixedHeight(header + ui.summaryTable.verticalHeader().length() + 4)
+        fill(ui.summaryTable, list(stages), [list(statistics(errors).values()) for errors in stages.values()])
+        fit_height(ui.summaryTable)
         labels = [
             _("{label} (outlier)").format(label=label) if far else label
             for label, far in zip(tre.pairs.labels, tre.outliers(), strict=True)
         ]
         lengths = [np.linalg.norm(errors, axis=1) for errors in stages.values()]
-        _fill(ui.pointsTable, labels, np.column_stack([*lengths, tre.after]).tolist())
+        fill(ui.pointsTable, labels, np.column_stack([*lengths, tre.after]).tolist())
         self._tre = tre  # last, so that refilling does not move the views
 
     def _jump(self, row: int, *_cell: int) -> None:
@@ -65,15 +61,3 @@ def _describe(tre: LandmarkErrors) -> str:
     if outliers := int(tre.outliers().sum()):
         parts.append(_("Outliers: {count}. They count in the figures; check them.").format(count=outliers))
     return " ".join(parts)
-
-
-def _fill(table: Any, labels: Sequence[str], rows: Sequence[Sequence[float]]) -> None:
-    table.rowCount = len(rows)
-    for row, (label, values) in enumerate(zip(labels, rows, strict=True)):
-        for column, text in enumerate([label, *(f"{value:z.2f}" for value in values)]):
-            if item := table.item(row, column):
-                item.setText(text)
-                continue
-            item = qt.QTableWidgetItem(text)
-            item.setTextAlignment(qt.Qt.AlignVCenter | (qt.Qt.AlignRight if column else qt.Qt.AlignLeft))
-            table.setItem(row, column, item)

@@ -8,7 +8,7 @@ import qt
 from slicer.i18n import tr as _
 
 from ..scene.results import ResultNodes
-from ..scene.review import MODES, Review
+from ..scene.review import MAPS, MODES, Review
 from .runner import Runner
 
 _FLICKER_MS = 500
@@ -35,12 +35,22 @@ def show_verdict(ui: Any, result: ResultNodes, icons: Path) -> None:
     ui.verdictLabel.text = "\n".join(lines)
     ui.verdictLabel.toolTip = "\n".join(f"{name}: {value:.3g}" for name, value in verdict.figures.items())
     run = _("Method {method}, on {device}, in {seconds:.1f} s.").format(method=result.settings.method, **record)
-    ui.detailsLabel.text = "\n".join([run, *record["warnings"], *result.cautions])
+    confirmed = (
+        [_("Patient: {record}.").format(record=record["patient"])] if "confirmed" in record.get("patient", "") else []
+    )
+    ui.detailsLabel.text = "\n".join([run, *confirmed, *_expected_error(result), *record["warnings"], *result.cautions])
+
+
+def _expected_error(result: ResultNodes) -> list[str]:
+    if not (figures := result.error_figures):
+        return []
+    text = _("Expected error in the lungs: mean {mean_mm:.1f} mm, 95th percentile {p95_mm:.1f} mm. Alarms: {count}.")
+    return [text.format(count=len(figures["alarms"]), **figures["lungs"])]
 
 
 class ReviewButtons:
     def __init__(self, ui: Any, failed: Callable[[Exception], None]) -> None:
-        self._ui, self._failed, self._runner = ui, failed, Runner(self._on_failure)
+        self._ui, self._failed, self._runner = ui, failed, Runner()
         self._buttons = {mode: getattr(ui, f"{mode}Button") for mode in MODES}
         self._result: ResultNodes | None = None
         self._review: Review | None = None
@@ -57,7 +67,7 @@ class ReviewButtons:
 
     def offer(self, result: ResultNodes | None) -> None:
         """None when there is nothing to review."""
-        if result != self._result or (self._mode == "jacobian" and result and not result.jacobian):
+        if result != self._result or (self._mode in MAPS and result and not getattr(result, self._mode)):
             self.choose("")
         self._result = result
         self._show_state()
@@ -69,7 +79,8 @@ class ReviewButtons:
         self._flicker.stop()
         if mode and self._result:
             self._review = self._review or Review(self._result)
-            self._runner.start(self._review.show(mode, before=self._ui.beforeButton.checked), self._on_shown)
+            steps = self._review.show(mode, before=self._ui.beforeButton.checked)
+            self._runner.start(steps, self._on_shown, self._on_failure)
         elif self._review:
             review, self._review = self._review, None
             review.close()
@@ -95,8 +106,9 @@ class ReviewButtons:
         ui, result = self._ui, self._result
         for mode, button in self._buttons.items():
             button.checked = mode == self._mode
-            button.enabled = result is not None and (mode != "jacobian" or result.jacobian is not None)
-        ui.beforeButton.enabled = ui.afterButton.enabled = bool(result) and self._mode not in ("jacobian", "arrows")
+            button.enabled = result is not None and (mode not in MAPS or getattr(result, mode) is not None)
+            button.visible = button.enabled or mode not in ("error", "spread")
+        ui.beforeButton.enabled = ui.afterButton.enabled = bool(result) and self._mode not in (*MAPS, "arrows")
         hint = _hints()[self._mode].format(**result.record["names"]) if result and self._mode else ""
         ui.reviewLabel.text = _("Preparing the views...") if self.busy else hint
         ui.reviewLabel.visible = bool(hint)
@@ -109,5 +121,7 @@ def _hints() -> dict[str, str]:
         "difference": _("{moving} minus {fixed}, from -500 HU (black) to 500 HU (white)."),
         "flicker": _("Whatever still jumps is not aligned."),
         "jacobian": _("Red: tissue is larger in {moving} than in {fixed}. Blue: smaller. Green: folded."),
+        "error": _("The expected error: blue is under 1 mm, yellow 2 mm, and red 5 mm or more."),
+        "spread": _("How far the network's answers scatter under dropout. A spread, and not an error."),
         "arrows": _("From {fixed} to {moving}, at true length and without the rigid alignment."),
     }

@@ -14,9 +14,8 @@ _TURN_S = 0.015
 class Runner:
     """Runs one piece of work at a time."""
 
-    def __init__(self, failed: Callable[[Exception], None]) -> None:
-        self._failed = failed
-        self._work: tuple[Steps[Any], Callable[[Any], None]] | None = None
+    def __init__(self) -> None:
+        self._work: tuple[Steps[Any], Callable[[Any], None], Callable[[Exception], None]] | None = None
         self._timer = qt.QTimer()
         self._timer.setSingleShot(True)  # so that a step which processes events is not entered again
         self._timer.connect("timeout()", self._take_turn)
@@ -25,9 +24,9 @@ class Runner:
     def running(self) -> bool:
         return self._work is not None
 
-    def start(self, steps: Steps[Any], finished: Callable[[Any], None]) -> None:
+    def start(self, steps: Steps[Any], finished: Callable[[Any], None], failed: Callable[[Exception], None]) -> None:
         self.cancel()
-        self._work = steps, finished
+        self._work = steps, finished, failed
         self._timer.start(0)
 
     def cancel(self) -> None:
@@ -38,7 +37,7 @@ class Runner:
     def _take_turn(self) -> None:
         if self._work is None:
             return
-        (steps, finished), deadline = self._work, time.perf_counter() + _TURN_S
+        (steps, finished, failed), deadline = self._work, time.perf_counter() + _TURN_S
         try:
             while time.perf_counter() < deadline:
                 next(steps)
@@ -47,6 +46,6 @@ class Runner:
             finished(end.value)
         except Exception as error:
             self._work = None
-            self._failed(error)
+            failed(error)
         else:
             self._timer.start(0)

@@ -1,6 +1,8 @@
 """How result volumes look."""
 
 import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import slicer
@@ -8,15 +10,68 @@ import slicer
 LUNG_WINDOW_HU = (-1000, 400)
 GREY = "vtkMRMLColorTableNodeGrey"
 
-_JACOBIAN_RANGE = (-0.25, 2.25)
-_JACOBIAN_COLOURS = {
-    0.5: (0.02, 0.15, 0.5),
-    0.8: (0.2, 0.55, 0.9),
-    1.0: (0.95, 0.95, 0.95),
-    1.25: (0.95, 0.4, 0.15),
-    2.0: (0.45, 0.0, 0.05),
-}
-_FOLDED_COLOUR = (0.0, 1.0, 0.0)
+Colour = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Scale:
+    name: str
+    window: tuple[float, float]
+    stops: Mapping[float, Colour]
+    labels: int
+    digits: int
+    not_positive: Colour | None = None
+    clear_at_zero: bool = False
+    """For a map that holds 0 wherever it says nothing."""
+
+
+JACOBIAN = Scale(
+    "Jacobian",
+    (-0.25, 2.25),
+    {
+        0.5: (0.02, 0.15, 0.5),
+        0.8: (0.2, 0.55, 0.9),
+        1.0: (0.95, 0.95, 0.95),
+        1.25: (0.95, 0.4, 0.15),
+        2.0: (0.45, 0.0, 0.05),
+    },
+    labels=11,
+    digits=2,
+    not_positive=(0.0, 1.0, 0.0),
+)
+VENTILATION = Scale(
+    "Ventilation",
+    (-0.1, 0.75),  # 0 then falls on one of the 256 colours
+    {
+        -0.1: (0.27, 0.0, 0.33),
+        0.05: (0.23, 0.32, 0.55),
+        0.15: (0.13, 0.57, 0.55),
+        0.3: (0.37, 0.79, 0.38),
+        0.6: (1, 0.9, 0.15),
+    },
+    labels=6,
+    digits=2,
+    clear_at_zero=True,
+)
+
+
+ERROR = Scale(
+    "Error",
+    (0, 5),
+    {0: (0.1, 0.2, 0.55), 1: (0.15, 0.55, 0.75), 2: (0.95, 0.95, 0.4), 3: (0.95, 0.5, 0.1), 5: (0.8, 0.0, 0.1)},
+    labels=6,
+    digits=0,
+)
+SPREAD = Scale("Spread", (0, 2), {0: (0.1, 0.1, 0.1), 1: (0.6, 0.3, 0.75), 2: (1, 0.85, 1)}, labels=5, digits=1)
+"""Unlike the error's colours, so that one is not taken for the other."""
+DOSE = Scale(
+    "Dose",
+    (0, 1),
+    {0: (0, 0, 0.6), 0.25: (0, 0.7, 1), 0.5: (0.1, 0.85, 0.2), 0.75: (1, 0.9, 0), 1: (0.9, 0, 0)},
+    labels=6,
+    digits=1,
+    clear_at_zero=True,
+)
 
 
 def show_as(node: slicer.vtkMRMLScalarVolumeNode, window: tuple[float, float], colours: str = GREY) -> None:
@@ -31,12 +86,17 @@ def show_as(node: slicer.vtkMRMLScalarVolumeNode, window: tuple[float, float], c
 
 
 def show_as_jacobian(node: slicer.vtkMRMLScalarVolumeNode, moving_name: str) -> None:
-    show_as(node, _JACOBIAN_RANGE, _jacobian_colours(node.GetScene()).GetID())
-    legend = slicer.vtkMRMLColorLegendDisplayNode()
     name = textwrap.fill(moving_name, 18, max_lines=2, placeholder="...")
-    legend.SetTitleText(f"Volume ratio\nRed: larger in\n{name}\nBlue: smaller\nGreen: folded")
-    legend.SetNumberOfLabels(11)
-    legend.SetLabelFormat("%.2f")
+    show_on_scale(node, JACOBIAN, f"Volume ratio\nRed: larger in\n{name}\nBlue: smaller\nGreen: folded")
+
+
+def show_on_scale(node: slicer.vtkMRMLScalarVolumeNode, scale: Scale, title: str, times: float = 1) -> None:
+    """In colour, with a legend. `times` stretches the scale."""
+    show_as(node, (times * scale.window[0], times * scale.window[1]), _colours(node.GetScene(), scale).GetID())
+    legend = slicer.vtkMRMLColorLegendDisplayNode()
+    legend.SetTitleText(title)
+    legend.SetNumberOfLabels(scale.labels)
+    legend.SetLabelFormat(f"%.{scale.digits}f")
     legend.SetSize(0.1, 0.68)
     legend.SetPosition(0.97, 0.1)  # low, since the title grows upwards
     for text in (legend.GetTitleTextProperty(), legend.GetLabelTextProperty()):
@@ -46,20 +106,23 @@ def show_as_jacobian(node: slicer.vtkMRMLScalarVolumeNode, moving_name: str) -> 
     legend.SetVisibility(True)
 
 
-def _jacobian_colours(scene: slicer.vtkMRMLScene) -> slicer.vtkMRMLColorTableNode:
-    """One table serves every result in a scene."""
+def _colours(scene: slicer.vtkMRMLScene, scale: Scale) -> slicer.vtkMRMLColorTableNode:
+    """One table serves every map of its kind in a scene."""
     for node in slicer.util.getNodesByClass("vtkMRMLColorTableNode", scene):
-        if node.GetAttribute("LungDIR.Colours") == "jacobian":
+        if node.GetAttribute("LungDIR.Colours") == scale.name.lower():
             return node
     node = slicer.vtkMRMLColorTableNode()
-    node.SetName("LungDIR Jacobian")
-    node.SetAttribute("LungDIR.Colours", "jacobian")
+    node.SetName(f"LungDIR {scale.name}")
+    node.SetAttribute("LungDIR.Colours", scale.name.lower())
     node.SetTypeToUser()
     node.SetNumberOfColors(256)
     node.GetLookupTable().SetTableRange(0, 255)
-    stops, channels = list(_JACOBIAN_COLOURS), np.transpose(list(_JACOBIAN_COLOURS.values()))
+    values, channels = np.linspace(*scale.window, 256), np.transpose(list(scale.stops.values()))
+    clear = np.abs(values).argmin() if scale.clear_at_zero else None
     with slicer.util.NodeModify(node):
-        for index, ratio in enumerate(np.linspace(*_JACOBIAN_RANGE, 256)):
-            colour = _FOLDED_COLOUR if ratio <= 0 else [np.interp(ratio, stops, channel) for channel in channels]
-            node.SetColor(index, f"{ratio:.2f}", *colour, 1)
+        for index, value in enumerate(values):
+            colour = (value <= 0 and scale.not_positive) or [
+                np.interp(value, [*scale.stops], part) for part in channels
+            ]
+            node.SetColor(index, f"{value:.2f}", *colour, float(index != clear))
     return scene.AddNode(node)

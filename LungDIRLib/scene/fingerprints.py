@@ -23,9 +23,9 @@ def fingerprints(settings: Settings) -> dict[str, Fingerprint]:
     found = {}
     for side, scan, mask, segments in settings.sides():
         if scan:
-            found[side] = _of_voxels(scan, None, scan)
+            found[side] = placed_fingerprint(scan, Placement.of(scan, scan))
         if mask:
-            found[f"{side}_mask"] = _of_voxels(mask, segments, scan)
+            found[f"{side}_mask"] = placed_fingerprint(mask, Placement.of(mask, scan), segments)
     if settings.initial and found.get("fixed"):
         start = Placement([settings.initial, *Placement.of(settings.initial, settings.moving).chain])
         found["initial"] = _fingerprint(0, start.backward(np.array(found["fixed"]["points"])), start)
@@ -39,18 +39,29 @@ def difference(then: Fingerprint, now: Fingerprint) -> str | None:
     return None if moved <= then["tolerance_mm"] else "has been moved"
 
 
-def _of_voxels(node: slicer.vtkMRMLNode, segments: tuple[str, ...] | None, scan: slicer.vtkMRMLNode) -> Fingerprint:
+def content_mark(node: slicer.vtkMRMLScalarVolumeNode) -> int:
+    """The same for the same voxels, wherever they lie."""
+    return _content(node, None)[0]
+
+
+def placed_fingerprint(
+    node: slicer.vtkMRMLNode, placement: Placement, segments: tuple[str, ...] | None = None
+) -> Fingerprint:
+    try:
+        checksum, grid = _content(node, segments)
+    except InputError:
+        return {}
+    return _fingerprint(checksum, placement.forward(lattice(grid, 6)), placement)
+
+
+def _content(node: slicer.vtkMRMLNode, segments: tuple[str, ...] | None) -> tuple[int, Grid]:
     key = (node.GetID(), segments, *_revision(node))
     if key not in _contents:
-        try:
-            volume = local_volume(node) if segments is None else local_mask(node, segments)
-        except InputError:
-            return {}
+        volume = local_volume(node) if segments is None else local_mask(node, segments)
         if len(_contents) > 200:
             _contents.clear()
         _contents[key] = _checksum(volume), volume.grid
-    (checksum, grid), placement = _contents[key], Placement.of(node, scan)
-    return _fingerprint(checksum, placement.forward(lattice(grid, 6)), placement)
+    return _contents[key]
 
 
 def _revision(node: slicer.vtkMRMLNode) -> list[object]:

@@ -48,13 +48,7 @@ class Placement:
 
     def copy(self) -> slicer.vtkMRMLTransformNode:
         """The whole chain as one new node."""
-        node, linear = slicer.vtkMRMLTransformNode(), vtk.vtkTransform()
-        if node.IsGeneralTransformLinear(self.to_world, linear):
-            node.SetMatrixTransformToParent(linear.GetMatrix())
-        else:
-            from_world = vtk.vtkGeneralTransform()
-            node.DeepCopyTransform(from_world, self.to_world.GetInverse())
-            node.SetAndObserveTransformFromParent(from_world)
+        node = copied_as_node(self.to_world)
         for original in self._originals():
             node.AddNodeReferenceID(_REPEATS, original)
         return node
@@ -88,6 +82,17 @@ class Placement:
             return local.moved(matrix)
         points = self.forward(lattice(local, 12))
         return Grid.filling(points.min(0), points.max(0), local.spacing[np.abs(local.direction).argmax(1)])
+
+
+def copied_as_node(to_parent: vtk.vtkGeneralTransform) -> slicer.vtkMRMLTransformNode:
+    node, linear = slicer.vtkMRMLTransformNode(), vtk.vtkTransform()
+    if node.IsGeneralTransformLinear(to_parent, linear):
+        node.SetMatrixTransformToParent(linear.GetMatrix())
+    else:
+        from_parent = vtk.vtkGeneralTransform()
+        node.DeepCopyTransform(from_parent, to_parent.GetInverse())
+        node.SetAndObserveTransformFromParent(from_parent)
+    return node
 
 
 def lattice(grid: Grid, count: int) -> Array:

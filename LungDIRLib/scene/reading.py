@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..geometry import AIR_HU, Grid, Landmarks, Transform, Volume, apply_matrix, best_rigid_fit
 from ..inputs import require_plausible_grid
 from . import RAS_TO_LPS
+from .origins import with_origin
 from .placement import Placement
 from .steps import Steps
 from .writing import voxels, vtk_image
@@ -37,29 +38,42 @@ def local_mask(node: slicer.vtkMRMLNode, segments: Sequence[str]) -> Volume:
     if not len(spans[0]):
         raise InputError(f"{mask.name}: the mask is empty.")
     box = replace(mask, array=inside.view(np.uint8)).cropped(tuple(slice(span[0], span[-1] + 1) for span in spans))
-    margin = np.eye(4)
-    margin[:3, 3] = -1
-    array = np.pad(box.array.T, 1).T
-    return Volume(array, Grid(array.shape, box.grid.affine @ margin), mask.name)
+    return with_margin(box)
+
+
+def with_margin(mask: Volume) -> Volume:
+    """One empty voxel all round, so that its edge is interpolated like the rest."""
+    return Volume(np.pad(mask.array.T, 1).T, mask.grid.padded(1), mask.name)
 
 
 def _merged(node: slicer.vtkMRMLSegmentationNode, segments: Sequence[str]) -> Volume:
-    name, source = node.GetName(), node.GetSegmentation()
+    name = node.GetName()
     if not segments:
         raise InputError(f"{name}: choose the segments that make up the lungs.")
-    copy = slicer.vtkMRMLSegmentationNode()  # contours must be converted, which would change the user's node
+    image = slicer.vtkOrientedImageData()
+    copy = as_label_maps(node, segments)
+    copy.GenerateMergedLabelmapForAllSegments(image, slicer.vtkSegmentation.EXTENT_UNION_OF_SEGMENTS)
+    if image.IsEmpty():
+        raise InputError(f"{name}: the mask is empty.")
+    return oriented_volume(image, name)
+
+
+def as_label_maps(node: slicer.vtkMRMLSegmentationNode, segments: Sequence[str]) -> slicer.vtkMRMLSegmentationNode:
+    """A copy, since to convert contours would change the user's node."""
+    name, source, copy = node.GetName(), node.GetSegmentation(), slicer.vtkMRMLSegmentationNode()
     copy.GetSegmentation().SetSourceRepresentationName(source.GetSourceRepresentationName())
     copy.GetSegmentation().CopyConversionParameters(source)
     for segment in segments:
         if source.GetSegment(segment) is None:
             raise InputError(f"{name}: there is no segment with the ID {segment!r}.")
         copy.GetSegmentation().CopySegmentFromSegmentation(source, segment, False)
-    image, to_ras = slicer.vtkOrientedImageData(), vtk.vtkMatrix4x4()
     if not copy.CreateBinaryLabelmapRepresentation():
         raise InputError(f"{name}: Slicer cannot turn these segments into a label map.")
-    copy.GenerateMergedLabelmapForAllSegments(image, slicer.vtkSegmentation.EXTENT_UNION_OF_SEGMENTS)
-    if image.IsEmpty():
-        raise InputError(f"{name}: the mask is empty.")
+    return copy
+
+
+def oriented_volume(image: slicer.vtkOrientedImageData, name: str) -> Volume:
+    to_ras = vtk.vtkMatrix4x4()
     image.GetImageToWorldMatrix(to_ras)
     return _volume(image, to_ras, name)
 
@@ -73,8 +87,14 @@ def _volume(image: vtk.vtkImageData | None, to_ras: vtk.vtkMatrix4x4, name: str)
     return Volume(array, Grid(array.shape, affine), name)
 
 
-def placed_scan(node: slicer.vtkMRMLScalarVolumeNode) -> Steps[Volume]:
-    scan, placement = local_volume(node), Placement.of(node, node)
+def local_scan(node: slicer.vtkMRMLScalarVolumeNode) -> Volume:
+    """With what is known of its DICOM series."""
+    return with_origin(local_volume(node), node)
+
+
+def placed_scan(node: slicer.vtkMRMLScalarVolumeNode, placement: Placement | None = None) -> Steps[Volume]:
+    """`placement` is for a frame of a sequence, which has no parent of its own."""
+    scan, placement = local_scan(node), placement or Placement.of(node, node)
     require_plausible_grid(scan.grid, scan.name)
     if (matrix := placement.matrix) is not None:
         return replace(scan, grid=scan.grid.moved(matrix))
@@ -112,10 +132,10 @@ def resampled(volume: Volume, placement: Placement, grid: Grid, fill: float) -> 
         reslice.SetOutputExtent(0, width - 1, y, min(y + rows, height) - 1, z, z)
         reslice.UpdateWholeExtent()
         array[:, y : y + rows, z] = voxels(reslice.GetOutput())[0, :, :, 0]
-    return Volume(array, grid, volume.name)
+    return replace(volume, array=array, grid=grid)
 
 
-def sampled_transform(placement: Placement, over: Grid, name: str) -> Steps[Transform]:
+def sampled_transform(placement: Placement, over: Grid, name: str, step_mm: float = _SAMPLING_MM) -> Steps[Transform]:
     """From fixed to moving, for a `placement` that puts the moving scan on the fixed one."""
     if (matrix := placement.matrix) is not None:
         if not np.linalg.det(matrix) > 0:
@@ -124,7 +144,7 @@ def sampled_transform(placement: Placement, over: Grid, name: str) -> Steps[Tran
         rigid = best_rigid_fit(over.corners, landed)
         if np.abs(apply_matrix(rigid, over.corners) - landed).max() < 0.1:
             return Transform.from_matrix(rigid)
-    grid = Grid.filling(*over.bounds, _SAMPLING_MM)
+    grid = Grid.filling(*over.bounds, step_mm).padded(1)
     shifts = grid.to_patient(np.indices(grid.shape).reshape(3, -1).T)
     for part in np.array_split(shifts, 1 + len(shifts) // _BENT_POINTS_A_STEP):
         yield
@@ -140,6 +160,21 @@ def transform_parts(node: slicer.vtkMRMLTransformNode) -> list[vtk.vtkAbstractTr
     for part in parts:
         part.Update()
     return parts
+
+
+def own_transform(node: slicer.vtkMRMLTransformNode) -> Transform:
+    """What `transform_node` was given."""
+    *fields, linear = transform_parts(node) or [vtk.vtkTransform()]
+    rigid = RAS_TO_LPS @ slicer.util.arrayFromVTKMatrix(linear.GetMatrix()) @ RAS_TO_LPS
+    if not fields:
+        return Transform.from_matrix(rigid)
+    vectors = fields[0].GetDisplacementGrid()
+    direction = slicer.util.arrayFromVTKMatrix(fields[0].GetGridDirectionMatrix())[:3, :3]
+    grid = Grid.create(
+        vectors.GetDimensions(), spacing=vectors.GetSpacing(), origin=vectors.GetOrigin(), direction=direction
+    )
+    field = np.ascontiguousarray(voxels(vectors), np.float32) * np.array([-1, -1, 1], np.float32).reshape(3, 1, 1, 1)
+    return Transform(rigid, field, grid.moved(RAS_TO_LPS))
 
 
 def landmarks_from_node(node: slicer.vtkMRMLMarkupsNode, scan: slicer.vtkMRMLVolumeNode) -> Landmarks:

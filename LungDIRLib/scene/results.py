@@ -13,17 +13,13 @@ from ..quality.verdict import Check, Verdict
 from . import RAS_TO_LPS
 from .fingerprints import difference, fingerprints
 from .placement import CARRIES, Placement, ancestry, carries
+from .products import ROLE, member, put_in_folder
 from .reading import landmarks_from_node, local_volume, transform_parts
 from .settings import Settings, read_json, refer
 from .writing import fill_table
 
-ROLE = "LungDIR.Role"
-_MEMBERS = ("inverse", "with_parents", "warped", "jacobian", "tre_table", "tre_summary")
+_MEMBERS = ("inverse", "with_parents", "warped", "jacobian", "error", "spread", "tre_table", "tre_summary")
 _STALE = "STALE "
-
-
-def _member(role: str) -> Any:
-    return property(lambda result: result.transform.GetNodeReference(f"LungDIR.{role}"))
 
 
 @dataclass(frozen=True)
@@ -32,13 +28,17 @@ class ResultNodes:
 
     transform: slicer.vtkMRMLTransformNode
     """Takes whatever lies where the moving scan lay on to the fixed scan."""
-    inverse = _member("inverse")
-    with_parents = _member("with_parents")
+    inverse = member("transform", "inverse")
+    with_parents = member("transform", "with_parents")
     """For a moving scan that had parent transforms: those, and then `transform`. Put the scan under this one."""
-    warped = _member("warped")
-    jacobian = _member("jacobian")
-    tre_table = _member("tre_table")
-    tre_summary = _member("tre_summary")
+    warped = member("transform", "warped")
+    jacobian = member("transform", "jacobian")
+    error = member("transform", "error")
+    """The expected error in millimetres."""
+    spread = member("transform", "spread")
+    """Of "gdl-fire" alone: how far its answers scatter under dropout, in millimetres. It is not an error."""
+    tre_table = member("transform", "tre_table")
+    tre_summary = member("transform", "tre_summary")
 
     @classmethod
     def all_in(cls, scene: slicer.vtkMRMLScene) -> list["ResultNodes"]:
@@ -54,12 +54,25 @@ class ResultNodes:
         return [self.transform, *filter(None, (getattr(self, role) for role in _MEMBERS))]
 
     @property
+    def inputs(self) -> list[slicer.vtkMRMLNode | None]:
+        return [self.transform, *self.scans.values()]
+
+    @property
+    def scans(self) -> dict[str, slicer.vtkMRMLScalarVolumeNode]:
+        return {side: scan for side, scan, *_ in self.settings.sides()}
+
+    @property
     def settings(self) -> Settings:
         return Settings.load(self.transform)
 
     @property
     def record(self) -> dict[str, Any]:
         return read_json(self.transform, "Record")
+
+    @property
+    def error_figures(self) -> dict[str, Any]:
+        """Of the error map in the `lungs`, and its `alarms`; empty without one."""
+        return read_json(self.error, "Figures") if self.error else {}
 
     @property
     def verdict(self) -> Verdict:
@@ -84,6 +97,19 @@ class ResultNodes:
         if not np.abs(landed - record["landed"]).max() < 0.01:
             reasons.append("The transform has been edited or inverted.")
         return reasons
+
+    @property
+    def inverse_is_intact(self) -> bool:
+        """False also for a result that was saved without the means to tell."""
+        record = self.record
+        if self.inverse is None or "returned" not in record:
+            return False
+        self._keep_linear()
+        return bool(np.abs(Placement([self.inverse]).backward(record["landed"]) - record["returned"]).max() < 0.01)
+
+    def require_fresh(self) -> None:
+        if reasons := self.stale:
+            raise InputError(f"The result is stale, so register again. {' '.join(reasons)}")
 
     @property
     def cautions(self) -> list[str]:
@@ -161,14 +187,6 @@ class ResultNodes:
                 self.adopt(role, slicer.vtkMRMLTableNode(), name)
             if table := getattr(self, role):
                 fill_table(table, columns(tre) if tre else {"note": [note]}, note)
-
-
-def put_in_folder(node: slicer.vtkMRMLNode, folder: int) -> None:
-    hierarchy = node.GetScene().GetSubjectHierarchyNode()
-    if item := hierarchy.GetItemByDataNode(node):  # the application makes one for every new node
-        hierarchy.SetItemParent(item, folder)
-    else:
-        hierarchy.CreateItem(folder, node)
 
 
 def paired_landmarks(settings: Settings) -> LandmarkPairs | None:

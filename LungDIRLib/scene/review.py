@@ -15,11 +15,13 @@ from .settings import read_json, write_json
 from .steps import Steps
 from .writing import volume_node
 
-MODES = ("overlay", "checkerboard", "difference", "flicker", "jacobian", "arrows")
+MODES = ("overlay", "checkerboard", "difference", "flicker", "jacobian", "arrows", "error", "spread")
+MAPS = ("jacobian", "error", "spread")
+"""The modes that show the result's node of that name."""
 _SQUARE_MM = 40
 _SQUARE_LIFT_HU = 70  # or a good result would show no squares at all
 _DIFFERENCE_HU = 500
-_JACOBIAN_OPACITY = 0.6
+_MAP_OPACITY = 0.6
 
 
 class Review:
@@ -34,7 +36,7 @@ class Review:
     def show(self, mode: str, *, before: bool = False) -> Steps[None]:
         """`before` compares the fixed scan with the moving scan as it lay, and otherwise as registered."""
         fixed = yield from self._fixed()
-        other = fixed if mode in ("jacobian", "arrows") else (yield from self._moving(fixed, before))
+        other = fixed if mode in (*MAPS, "arrows") else (yield from self._moving(fixed, before))
         if mode in ("checkerboard", "difference"):
             fixed = yield from _mixed(fixed, other, mode)
         self._remove_scratch()
@@ -46,8 +48,8 @@ class Review:
             opacity, compositing = 1, slicer.vtkMRMLSliceCompositeNode.Add
         elif mode == "flicker":
             front = self._add(other, window, GREY)
-        elif mode == "jacobian":
-            front, opacity = self.result.jacobian, _JACOBIAN_OPACITY
+        elif mode in MAPS:
+            front, opacity = getattr(self.result, mode), _MAP_OPACITY
         elif mode == "arrows":
             self._add_arrows()
         for view in _composites(self._scene):
@@ -111,6 +113,13 @@ class Review:
         while self._scratch:
             if self._scene.IsNodePresent(node := self._scratch.pop(0)):  # volumes first, or views replace their display
                 self._scene.RemoveNode(node)
+
+
+def show_over(back: slicer.vtkMRMLVolumeNode | None, front: slicer.vtkMRMLVolumeNode | None = None) -> None:
+    """Put a map on its scan in every slice view, to stay. Without `back`, the views keep theirs."""
+    for view in _composites(slicer.mrmlScene):
+        behind = back or slicer.mrmlScene.GetNodeByID(view.GetBackgroundVolumeID())
+        _set_view(view, behind, front, _MAP_OPACITY, slicer.vtkMRMLSliceCompositeNode.Alpha)
 
 
 def jump_views(scene: slicer.vtkMRMLScene, point: Array) -> None:

@@ -10,6 +10,8 @@ from ..errors import InputError
 
 SCENE_FORMAT_VERSION = 1
 OUTPUTS = ("inverse", "warped", "jacobian")
+"""Made unless they are switched off."""
+ALL_OUTPUTS = (*OUTPUTS, "error")
 NODE_FIELDS = ("fixed", "moving", "fixed_mask", "moving_mask", "initial", "fixed_landmarks", "moving_landmarks")
 
 
@@ -44,6 +46,11 @@ class Settings:
             for name in NODE_FIELDS:
                 refer(node, name, getattr(self, name))
             write_json(node, "Settings", {name: v for name, v in vars(self).items() if name not in NODE_FIELDS})
+
+    @property
+    def inputs(self) -> list[slicer.vtkMRMLNode | None]:
+        """Those that steer a registration."""
+        return [self.fixed, self.moving, self.fixed_mask, self.moving_mask, self.initial]
 
     def sides(self) -> list[tuple[str, slicer.vtkMRMLScalarVolumeNode, slicer.vtkMRMLNode | None, tuple[str, ...]]]:
         """The side's name, scan, mask and segments."""

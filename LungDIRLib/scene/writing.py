@@ -2,20 +2,36 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import slicer
 import vtk
 from vtk.util.numpy_support import get_vtk_array_type, numpy_to_vtk, vtk_to_numpy
 
-from ..geometry import Array, Transform, Volume
+from ..geometry import Array, Transform, Volume, apply_matrix
 from . import RAS_TO_LPS
 
 
-def volume_node(volume: Volume) -> slicer.vtkMRMLScalarVolumeNode:
-    node = slicer.vtkMRMLScalarVolumeNode()
+def volume_node(volume: Volume, *, of_labels: bool = False) -> slicer.vtkMRMLScalarVolumeNode:
+    node = slicer.vtkMRMLLabelMapVolumeNode() if of_labels else slicer.vtkMRMLScalarVolumeNode()
     node.SetIJKToRASMatrix(slicer.util.vtkMatrixFromArray(RAS_TO_LPS @ volume.grid.affine))
     node.SetAndObserveImageData(vtk_image(volume.array[None]))
+    return node
+
+
+def copy_place(node: slicer.vtkMRMLVolumeNode, voxels_of: slicer.vtkMRMLVolumeNode, placed: Volume) -> None:
+    """Let `node` share another's voxels, and lie where `placed` does."""
+    affine = RAS_TO_LPS @ placed.grid.affine
+    affine[:3, 3] = apply_matrix(affine, np.negative(voxels_of.GetImageData().GetExtent()[::2]))
+    node.SetIJKToRASMatrix(slicer.util.vtkMatrixFromArray(affine))
+    node.SetAndObserveImageData(voxels_of.GetImageData())
+
+
+def point_list(labels: Sequence[str], points: Array) -> slicer.vtkMRMLMarkupsFiducialNode:
+    node = slicer.vtkMRMLMarkupsFiducialNode()
+    for label, point in zip(labels, apply_matrix(RAS_TO_LPS, points).tolist(), strict=True):
+        node.AddControlPoint(point, label)
     return node
 
 
@@ -63,6 +79,18 @@ def vtk_image(channels: Array) -> vtk.vtkImageData:
 def voxels(image: vtk.vtkImageData) -> Array:
     """A view, as (channel, x, y, z)."""
     return np.asarray(vtk_to_numpy(image.GetPointData().GetScalars()).reshape(*image.GetDimensions()[::-1], -1).T)
+
+
+def table_node(rows: Sequence[Mapping[str, Any]], description: str) -> slicer.vtkMRMLTableNode:
+    """A figure that is None becomes NaN."""
+    columns: dict[str, Array | Sequence[str]] = {}
+    for name in rows[0] if rows else ():
+        cells = [row.get(name) for row in rows]
+        is_text = any(isinstance(cell, str) for cell in cells)
+        columns[name] = [cell or "" for cell in cells] if is_text else np.array(cells, float)
+    node = slicer.vtkMRMLTableNode()
+    fill_table(node, columns, description)
+    return node
 
 
 def fill_table(node: slicer.vtkMRMLTableNode, columns: Mapping[str, Array | Sequence[str]], description: str) -> None:

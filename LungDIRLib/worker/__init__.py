@@ -1,4 +1,4 @@
-"""Registering in a child process, so that Slicer needs no torch, stays responsive and survives a crash.
+"""Computing in a child process, so that Slicer needs no torch, stays responsive and survives a crash.
 
 Scans and results travel through pipes and never touch a disk.
 """

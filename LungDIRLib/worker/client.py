@@ -11,7 +11,7 @@ from threading import Thread
 from typing import IO, Any
 
 from ..errors import InputError
-from .messages import GREETING, Failed, Finished, Output, Request, Stage, send
+from .messages import GREETING, Failed, Finished, Output, Request, Stage, Supplied, Wanted, send
 
 _WAIT_S = 0.02
 
@@ -21,10 +21,11 @@ class WorkerError(RuntimeError):
 
 
 class Worker:
-    """A child process that stays alive between registrations, so that torch is imported once."""
+    """A child process that stays alive between jobs, so that torch is imported once."""
 
-    def __init__(self, python: Sequence[str], package_folders: Sequence[Path] = ()) -> None:
-        self._command = [*python, str(Path(__file__).with_name("start.py")), *map(str, package_folders)]
+    def __init__(self, python: Sequence[str], first: Sequence[Path] = (), last: Sequence[Path] = ()) -> None:
+        """`first` and `last` are folders of packages that go before and after the interpreter's own."""
+        self._command = [*python, str(Path(__file__).with_name("start.py")), *map(str, [*first, "--", *last])]
         self._child: _Child | None = None
         self.busy = False
 
@@ -39,21 +40,29 @@ class Worker:
             self.stop()
             self._child = _Child(self._command)
 
-    def submit(self, request: Request) -> None:
+    def require_idle(self) -> None:
         if self.busy:
-            raise WorkerError("Another registration is still running.")
+            raise WorkerError("Another job of LungDIR's is still running.")
+
+    def submit(self, request: Request) -> None:
+        self.require_idle()
         self.warm_up()
         assert self._child
         self._child.outbox.put(request)
         self.busy = True
 
-    def receive(self) -> Stage | Output | Finished | None:
+    def supply(self, value: object) -> None:
+        """The answer to `Wanted`."""
+        if self._child:
+            self._child.outbox.put(Supplied(value))
+
+    def receive(self) -> Stage | Output | Wanted | Finished | None:
         """The next message, or None after a moment.
 
         Call it often: Slicer's idle event loop keeps Python's lock, so the pipes move only during this wait.
         """
         if self._child is None:
-            raise WorkerError("The registration was stopped.")
+            raise WorkerError("The job was stopped.")
         try:
             message = self._child.inbox.get(timeout=_WAIT_S)
         except Empty:
@@ -65,7 +74,7 @@ class Worker:
             self.stop()
             cause = child.last_words[-1].decode(errors="replace").strip() if child.last_words else ""
             raise WorkerError(
-                f"The registration process ended unexpectedly, with status {child.process.returncode}. "
+                f"LungDIR's worker process ended unexpectedly, with status {child.process.returncode}. "
                 + (cause or "It may have run out of memory.")
             )
         self.busy = not isinstance(message, Finished | Failed)
@@ -92,7 +101,7 @@ class _Child:
         except OSError as error:
             raise WorkerError(f"{command[0]} cannot be started: {error}") from error
         self.inbox: SimpleQueue[Any] = SimpleQueue()
-        self.outbox: SimpleQueue[Request | None] = SimpleQueue()
+        self.outbox: SimpleQueue[Request | Supplied | None] = SimpleQueue()
         self.last_words: deque[bytes] = deque(maxlen=1)
         jobs = (self._write, self.process.stdin), (self._read, self.process.stdout), (self._log, self.process.stderr)
         self._threads = [Thread(target=job, args=(stream,), daemon=True) for job, stream in jobs]

@@ -6,8 +6,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..geometry import Array, Transform, Volume
-from ..quality.verdict import Verdict
+from ..geometry import Array
 
 GREETING = b"LungDIR worker\n"
 """Ends whatever a launcher printed before the worker took over its output."""
@@ -15,11 +14,21 @@ GREETING = b"LungDIR worker\n"
 
 @dataclass(frozen=True)
 class Request:
-    fixed: Volume
-    moving: Volume
-    options: dict[str, Any]
-    """Keywords of `register_volumes`."""
-    outputs: tuple[str, ...]
+    task: str
+    """A function in `tasks`, as "module.function". It goes by name, since Slicer cannot import it."""
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The task waits for one more input, so that it never holds them all."""
+
+    key: int
+
+
+@dataclass(frozen=True)
+class Supplied:
+    value: Any
 
 
 @dataclass(frozen=True)
@@ -33,14 +42,12 @@ class Output:
     """Sent as soon as it is known, so that its node is built while the next one is computed."""
 
     role: str
-    value: Transform | Volume
+    value: Any
 
 
 @dataclass(frozen=True)
 class Finished:
-    verdict: Verdict
-    device: str
-    seconds: float
+    value: Any
     warnings: tuple[str, ...]
 
 

@@ -32,7 +32,7 @@ assert "scipy" not in sys.modules, "the panel would be slow to draw"
 module.LungDIRTest().runTest()
 window.settle()
 assert window.ui.resultSection.visible
-assert "torch" not in sys.modules
+assert not {"torch", "matplotlib", "contourpy", "jinja2"} & set(sys.modules)
 window.widget.cleanup()
 """
 
@@ -71,6 +71,8 @@ def test_cmake_installs_every_file_and_the_installed_layout_runs(checkout, tmp_p
     run("cmake", "-S", checkout, "-B", build, f"-DSlicer_DIR={CHECKOUT / 'Testing' / 'standins'}", cwd=tmp_path)
     run("cmake", "--install", build, "--prefix", modules.parent, cwd=tmp_path)
     assert files_in(modules) == shipped
+    data = {"report/templates/report.html", "quality/error_model.json", "networks/bundled/gdl-fire.safetensors"}
+    assert {f"LungDIRLib/{name}" for name in data} <= shipped
     assert "py_LungDIR.py" in run("ctest", "-N", cwd=build)
 
     extension = dict(line.split("=", 1) for line in (build / "extension.txt").read_text("utf-8").splitlines())
@@ -125,5 +127,8 @@ def test_packages_are_installed_only_on_consent_and_apart(torch, private, window
     window.register()
     assert "Nothing was installed" in window.ui.statusLabel.text and not pip and "torch" not in installed
     window.register()
-    assert pip == [["--target", str(packages.private_folder()), "--upgrade", "--no-deps", *private]]
+    assert pip == [
+        ["--target", str(packages.private_folder()), "--upgrade", "--no-deps", *private],
+        ["--target", str(packages.writing_folder()), "--upgrade", "contourpy", "matplotlib", "Jinja2", "numpy==2.4.*"],
+    ]
     assert str(packages.private_folder()) not in sys.path

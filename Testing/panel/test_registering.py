@@ -71,7 +71,7 @@ def test_register_is_disabled_with_the_reason_until_the_inputs_make_sense(window
 
 def test_labels_that_show_names_never_take_them_for_markup(window):
     labels = [label for label in window.frame.findChildren(QLabel) if label.objectName().endswith("Label")]
-    assert len(labels) == 5 and all(label.textFormat() == Qt.PlainText for label in labels)
+    assert len(labels) == 5 + len(window.panel.sections) and all(label.textFormat() == Qt.PlainText for label in labels)
 
 
 def test_settings_and_result_survive_saving_and_reopening(window, scene, scans, pair, tmp_path):
@@ -175,7 +175,7 @@ def test_the_chosen_weights_and_device_reach_the_worker(window, pair, tmp_path, 
     window.ui.weightsEdit.currentPath, window.ui.deviceBox.currentText = str(weights), "cpu"
     window.click(window.ui.registerButton)
     window.wait_until(lambda: sent)
-    assert sent[0].options == {"method": "auto", "device": "cpu", "weights": weights}
+    assert [sent[0].arguments[key] for key in ("method", "device", "weights")] == ["auto", "cpu", weights]
 
 
 def test_settings_from_a_newer_version_are_refused_by_name(window):

@@ -132,7 +132,7 @@ def test_a_failure_while_adding_nodes_takes_them_out_again(logic, scene, scans, 
     fixed, moving = (add(scene, scan) for scan in scans)
     hierarchy = scene.GetSubjectHierarchyNode()
     before = set(scene.GetNodes()), hierarchy.GetNumberOfItems()
-    monkeypatch.setattr("LungDIRLib.scene.job.show_as_jacobian", lambda *_: 1 / 0)
+    monkeypatch.setattr("LungDIRLib.scene.registration.show_as_jacobian", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         logic.register(fixed, moving, method="rigid")
     assert (set(scene.GetNodes()), hierarchy.GetNumberOfItems()) == before

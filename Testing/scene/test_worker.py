@@ -21,6 +21,10 @@ child.wait()
 """
 
 
+def registering(scans):
+    return Request("registration.register", {"fixed": scans[0], "moving": scans[1], "outputs": ()})
+
+
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
@@ -34,13 +38,13 @@ def test_stopping_ends_a_busy_worker_behind_a_launcher_and_leaves_no_file(scans,
     monkeypatch.setenv("TMPDIR", str(scratch))
     monkeypatch.chdir(scratch)
     worker = Worker([sys.executable, "-c", LAUNCHER, str(tmp_path / "pid")])
-    worker.submit(Request(*scans, {}, ()))
+    worker.submit(registering(scans))
     while not isinstance(worker.receive(), Stage):
         pass
     pid = int((tmp_path / "pid").read_text())
     assert is_running(pid) and pid != worker.pid
     with pytest.raises(WorkerError, match="still running"):
-        worker.submit(Request(*scans, {}, ()))
+        worker.submit(registering(scans))
     deadline = time.monotonic() + 1
     worker.stop()
     while is_running(pid):
@@ -51,7 +55,7 @@ def test_stopping_ends_a_busy_worker_behind_a_launcher_and_leaves_no_file(scans,
 def test_private_packages_come_first_and_a_broken_one_is_named(scans, tmp_path):
     (tmp_path / "torch.py").write_text("raise ImportError('this torch is broken')")
     worker = Worker([sys.executable], [tmp_path])
-    worker.submit(Request(*scans, {}, ()))
+    worker.submit(registering(scans))
     with pytest.raises(WorkerError, match=r"ended unexpectedly.*this torch is broken"):
         while True:
             assert worker.receive() is None

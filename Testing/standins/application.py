@@ -97,6 +97,8 @@ def new_scene(cache_folder):
         "Transforms": slicer.vtkSlicerTransformLogic(),
         "Markups": slicer.vtkSlicerMarkupsLogic(),
         "Segmentations": slicer.vtkSlicerSegmentationsModuleLogic(),
+        "Sequences": slicer.vtkSlicerSequencesLogic(),
+        "Plots": slicer.vtkSlicerPlotsLogic(),
     }
     for name, logic in scene.logics.items():
         logic.SetMRMLApplicationLogic(hub)

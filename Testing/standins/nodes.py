@@ -1,12 +1,14 @@
 """Making real nodes, and asking Slicer itself where things are."""
 
 import numpy as np
+import pydicom
 import SimpleITK as sitk
 import slicer
 import vtk
 
 from LungDIRLib.geometry import Transform
 from LungDIRLib.io.itk import volume_to_itk
+from LungDIRLib.scene.reading import oriented_volume
 from LungDIRLib.scene.writing import transform_node, volume_node
 
 FLIP = np.array([-1, -1, 1])
@@ -74,6 +76,51 @@ def shown_at(node, points):
 def column(table, name):
     values = table.GetTable().GetColumnByName(name)
     return [values.GetValue(row) for row in range(table.GetNumberOfRows())]
+
+
+def segment_mask(node, name, reference):
+    """As Slicer gives it, indexed [x, y, z] on the reference volume's grid."""
+    identifier = node.GetSegmentation().GetSegmentIdBySegmentName(name)
+    return slicer.util.arrayFromSegmentBinaryLabelmap(node, identifier, reference).T > 0
+
+
+def centre_of(node, name):
+    """Of a segment's own voxels, in LPS and without parent transforms."""
+    segment = node.GetSegmentation().GetSegment(node.GetSegmentation().GetSegmentIdBySegmentName(name))
+    layer = oriented_volume(segment.GetRepresentation("Binary labelmap"), name)
+    return layer.grid.to_patient(np.argwhere(layer.array == segment.GetLabelValue()).mean(0))
+
+
+class DicomDatabase:
+    """The calls of ctkDICOMDatabase that the module makes."""
+
+    isOpen = True
+
+    def __init__(self):
+        self.instances, self.series = {}, {}
+
+    def fileForInstance(self, uid):
+        return self.instances.get(uid, "")
+
+    def filesForSeries(self, uid):
+        return tuple(self.series.get(uid, ()))
+
+    def load(self, scene, folder):
+        """A CT series, by Slicer's own reader and with the attribute that its DICOM module sets."""
+        files = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder))
+        uids = [pydicom.dcmread(file, stop_before_pixels=True).SOPInstanceUID for file in files]
+        self.instances |= dict(zip(uids, files, strict=True))
+        node, storage = (
+            scene.AddNewNodeByClass("vtkMRMLScalarVolumeNode", folder.name),
+            slicer.vtkMRMLVolumeArchetypeStorageNode(),
+        )
+        storage.SetFileName(files[0])
+        storage.SetSingleFile(False)
+        for file in files:
+            storage.AddFileName(file)
+        assert storage.ReadData(node)
+        node.SetAttribute("DICOM.instanceUIDs", " ".join(uids))
+        return node
 
 
 def save_and_reopen(scene, folder):

@@ -83,8 +83,12 @@ def _file(path):
 
 _file.ReadOnly = QtCore.QIODevice.OpenModeFlag.ReadOnly
 
+opened = []
+"""What a browser would have been asked to show."""
 qt = types.ModuleType("qt")
 vars(qt).update(
+    QDesktopServices=types.SimpleNamespace(openUrl=opened.append),
+    QUrl=QtCore.QUrl,
     QFile=_file,
     QHeaderView=QtWidgets.QHeaderView.ResizeMode,
     QIcon=QtGui.QIcon,

@@ -43,7 +43,7 @@ class qMRMLNodeComboBox(QWidget):
         fill(self, self.box)
 
     def addAttribute(self, kind, name, value):
-        self.attributes[name] = value
+        self.attributes[kind, name] = value
 
     def setMRMLScene(self, scene):
         assert self.noneEnabled, "only selectors that offer None are imitated"
@@ -62,7 +62,12 @@ class qMRMLNodeComboBox(QWidget):
             self.watched.add(node)
             node.AddObserver("ModifiedEvent", self.relist)
         wanted = self.attributes.items()
-        listed = [n for n in typed if not n.GetHideFromEditors() and all(n.GetAttribute(k) == v for k, v in wanted)]
+        listed = [
+            node
+            for node in typed
+            if not node.GetHideFromEditors()
+            and all(node.GetAttribute(name) == value for (kind, name), value in wanted if node.IsA(kind))
+        ]
         row, self.nodes = self.nodes.index(self.current), [None, *listed]
         self.box.clear()
         self.box.addItems([self.noneDisplay, *(node.GetName() for node in listed)])
@@ -141,7 +146,7 @@ class ctkCollapsibleButton(QWidget):
 
 
 class ctkPathLineEdit(QWidget):
-    PUBLIC = ()
+    PUBLIC = ("setCurrentPath",)
     currentPathChanged = Signal(str)
     nameFilters = stored("QStringList", "nameFilters", [])
     showHistoryButton = stored(bool, "showHistoryButton", True)
@@ -152,7 +157,10 @@ class ctkPathLineEdit(QWidget):
         self.edit.textChanged.connect(self.currentPathChanged)
         fill(self, self.edit, QToolButton(text="..."))
 
-    currentPath = Property(str, lambda self: self.edit.text(), lambda self, path: self.edit.setText(path))
+    def setCurrentPath(self, path):
+        self.edit.setText(path)
+
+    currentPath = Property(str, lambda self: self.edit.text(), setCurrentPath)
 
 
 class Loader(QUiLoader):

@@ -1,0 +1,110 @@
+from functools import partial
+
+import slicer
+from slicer.i18n import tr as _
+
+from ...errors import InputError
+from ...radiotherapy.courses import QUANTITIES
+from ...scene.accumulation import DoseEntry, SumNodes, SumSettings, sum_steps
+from ...scene.cycles import CycleNodes
+from ...scene.products import ROLE
+from ...scene.results import ResultNodes
+from .base import ContourChoice, Section, SideChoice, dvh_columns, listed
+
+
+class AccumulationSection(Section):
+    NAME, NEEDS_RESULT = "Accumulation", False
+
+    def set_up(self) -> None:
+        ui = self.ui
+        self._entries: list[DoseEntry] = []
+        self._side, self._contours = SideChoice(ui.sideBox), ContourChoice(ui.contoursSelector, ui.contoursPathEdit)
+        ui.resultSelector.addAttribute("vtkMRMLTransformNode", ROLE, "transform")
+        ui.resultSelector.addAttribute("vtkMRMLSequenceNode", ROLE, "cycle")
+        ui.quantityBox.addItems(list(QUANTITIES))
+        ui.entryList.connect("currentRowChanged(int)", self.refresh)
+        self.on_click(ui.addButton, self._add)
+        self.on_click(ui.removeButton, self._remove)
+        self.on_click(ui.sumButton, self._sum)
+
+    def update(self) -> None:
+        ui, result = self.ui, self._registration
+        self._side.offer(result if isinstance(result, ResultNodes) else None, ui.doseSelector.currentNode())
+        ui.sideBox.enabled = isinstance(result, ResultNodes)
+        ui.phaseText.enabled = ui.weightsText.enabled = isinstance(result, CycleNodes)
+        self.allow(ui.addButton, ui.doseSelector.currentNode())
+        self.allow(ui.removeButton, ui.entryList.currentRow >= 0)
+        self.allow(ui.sumButton, self._entries)
+
+    def clear(self) -> None:
+        super().clear()
+        self._entries.clear()
+        self.ui.entryList.clear()
+        self.ui.plannedSpin.value = self.ui.deliveredSpin.value = self.ui.quantityBox.currentIndex = 0
+
+    @property
+    def _registration(self) -> ResultNodes | CycleNodes | None:
+        node = self.ui.resultSelector.currentNode()
+        return node and (CycleNodes(node) if node.IsA("vtkMRMLSequenceNode") else ResultNodes(node))
+
+    def _add(self) -> None:
+        ui, is_4d = self.ui, isinstance(self._registration, CycleNodes)
+        try:
+            weights = tuple(map(float, listed(ui.weightsText))) if is_4d else ()
+        except ValueError:
+            self.control.fail(InputError(_("Write the weights as numbers between commas, such as 0.25, 0.5, 0.25.")))
+            return
+        entry = DoseEntry(
+            ui.doseSelector.currentNode(),
+            self._registration,
+            self._side.chosen,
+            fractions=ui.plannedSpin.value or None,
+            delivered=ui.deliveredSpin.value or None,
+            phase=ui.phaseText.text.strip() if is_4d else "",
+            weights=weights or None,
+            course=ui.courseText.text.strip(),
+        )
+        self._entries.append(entry)
+        ui.entryList.addItem(_describe(entry, ui.resultSelector.currentNode()))
+        self.refresh()
+
+    def _remove(self) -> None:
+        row = self.ui.entryList.currentRow
+        del self._entries[row]
+        self.ui.entryList.takeItem(row)
+        self.refresh()
+
+    def _sum(self) -> None:
+        ui = self.ui
+        settings = SumSettings(
+            tuple(self._entries),
+            self._contours.chosen,
+            ui.scanSelector.currentNode(),
+            ui.quantityBox.currentText,
+            listed(ui.alphaBetaText),
+            ui.energyCheck.checked,
+            listed(ui.structuresText),
+            listed(ui.metricsText),
+        )
+        self.control.start(partial(sum_steps, settings), self._on_done)
+
+    def _on_done(self, done: SumNodes) -> None:
+        self.show_over(None, done.dose)
+        text = _("Summed, in {notes}.").format(notes=done.dose.GetDescription())
+        if done.dvh:
+            self.report(text, done.dvh.rows, dvh_columns(), done.dvh.plot)
+        else:
+            self.report(text, done.rows, {"dose": _("Dose"), "factor": _("Counts")})
+
+
+def _describe(entry: DoseEntry, registration: slicer.vtkMRMLNode | None) -> str:
+    stated = {
+        _("on the {} scan"): entry.side,
+        _("{} planned"): entry.fractions,
+        _("{} delivered"): entry.delivered,
+        _("phase {}"): entry.phase,
+        _("weights {}"): entry.weights,
+        _("course {}"): entry.course,
+        _("by {}"): registration and registration.GetName(),
+    }
+    return ", ".join([entry.dose.GetName(), *(text.format(value) for text, value in stated.items() if value)])

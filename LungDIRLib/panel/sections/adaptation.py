@@ -1,0 +1,29 @@
+from functools import partial
+
+from slicer.i18n import tr as _
+
+from ...scene.adaptation import AdaptedNodes, adaptation_steps
+from .base import ContourChoice, Section, SideChoice, contour_columns
+
+
+class AdaptationSection(Section):
+    NAME = "Adaptation"
+
+    def set_up(self) -> None:
+        self._contours = ContourChoice(self.ui.contoursSelector, self.ui.contoursPathEdit)
+        self._side = SideChoice(self.ui.sideBox, _("The one that the contours refer to"))
+        self.ui.sideBox.connect("currentIndexChanged(int)", self.refresh)
+        self.on_click(self.ui.adaptButton, self._adapt)
+
+    def update(self) -> None:
+        self._side.offer(self.panel.shown_result, None)
+        self.allow(self.ui.adaptButton, self._side.chosen or self._contours.chosen)
+
+    def _adapt(self) -> None:
+        choices = self._side.chosen, self._contours.chosen
+        self.control.start(partial(adaptation_steps, self.result, *choices), self._on_done)
+
+    def _on_done(self, done: AdaptedNodes) -> None:
+        self.show_over(done.ct)
+        text = _("The cone-beam CT did not see {ml:.0f} mL of it. That part is outlined, and is as on the planning CT.")
+        self.report(text.format(ml=done.not_seen_ml), done.rows, contour_columns())

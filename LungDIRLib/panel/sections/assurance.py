@@ -1,0 +1,63 @@
+from functools import partial
+from pathlib import Path
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from ...radiotherapy.contours import Row
+from ...scene.assurance import Reported, ReportSettings, error_steps, report_steps
+from ...scene.products import ROLE
+from ...scene.results import ResultNodes
+from ...scene.review import jump_views
+from .base import Section
+
+
+class AssuranceSection(Section):
+    NAME, NEEDS_RESULT = "Assurance", False
+
+    def set_up(self) -> None:
+        ui = self.ui
+        self._alarms: list[Row] = []
+        ui.outcomeTable.connect("cellClicked(int,int)", self._jump)
+        self.on_click(ui.errorMapButton, self._map_errors)
+        self.on_click(ui.reportButton, self._report)
+        self.on_click(
+            ui.loadButton, lambda: self.panel.load_transform(ui.transformPathEdit, ui.transformSelector, self.control)
+        )
+
+    def update(self) -> None:
+        ui, result, form = self.ui, self.panel.shown_result, self.panel.settings
+        scans, foreign = form.fixed and form.moving, ui.transformSelector.currentNode()
+        self.allow(ui.errorMapButton, result)
+        self.allow(ui.loadButton, scans, ui.transformPathEdit.currentPath)
+        self.allow(ui.reportButton, scans if foreign else result, ui.folderPathEdit.currentPath)
+
+    def _map_errors(self) -> None:
+        result = self.result
+
+        def mapped(_node: slicer.vtkMRMLNode) -> None:
+            self.panel.show()
+            self.panel.review.choose("error")
+            self._alarms = [alarm | {"signs": ", ".join(alarm["signs"])} for alarm in result.error_figures["alarms"]]
+            text = _("Choose an alarm to see its place.") if self._alarms else _("The map raises no alarm.")
+            self.report(text, self._alarms, {"signs": _("Alarm"), "volume_ml": _("mL"), "max_mm": _("Max, mm")})
+
+        self.control.start(lambda _consent, progress: error_steps(result, progress), mapped)
+
+    def _jump(self, row: int, _column: int) -> None:
+        jump_views(slicer.mrmlScene, self._alarms[row]["centre_mm"])  # type: ignore[arg-type]
+
+    def _report(self) -> None:
+        ui, transform, result = self.ui, self.ui.transformSelector.currentNode(), self.panel.shown_result
+        if transform:
+            result = ResultNodes(transform) if transform.GetAttribute(ROLE) == "transform" else None
+        contours = ui.fixedContoursSelector.currentNode(), ui.movingContoursSelector.currentNode()
+        settings = ReportSettings(result, transform, self.panel.settings, *contours, ui.anonymousCheck.checked)
+        self.control.start(partial(report_steps, settings, Path(ui.folderPathEdit.currentPath)), self._on_reported)
+
+    def _on_reported(self, done: Reported) -> None:
+        within = done.summary["report"]["within_tolerances"] and done.summary["verdict"]["passed"]
+        verdict = _("Within all tolerances.") if within else _("NOT within all checks and tolerances.")
+        self.report(_("{verdict} Written to {path}").format(verdict=verdict, path=done.page))
+        qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(done.page.absolute())))

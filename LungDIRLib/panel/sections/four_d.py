@@ -1,0 +1,125 @@
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import slicer
+from slicer.i18n import tr as _
+
+from ...radiotherapy.passage import Consent
+from ...scene.cycles import CycleNodes
+from ...scene.four_d import CycleSettings, cycle_steps, itv_steps
+from ...scene.products import ROLE
+from ...scene.sequences import frames_of, loading_steps, proxy_of
+from ..tables import CheckList
+from .base import ContourChoice, Section, listed
+
+
+class FourDSection(Section):
+    NAME, NEEDS_RESULT = "FourD", False
+
+    def set_up(self) -> None:
+        ui = self.ui
+        self._contours = ContourChoice(ui.contoursSelector, ui.contoursPathEdit)
+        self._volumes, self._itv = CheckList(ui.volumeList, ticked=False), CheckList(ui.itvList, ticked=True)
+        self._offered: object = None
+        ui.cycleSelector.addAttribute("vtkMRMLSequenceNode", ROLE, "cycle")
+        ui.cycleSelector.connect("currentNodeChanged(vtkMRMLNode*)", self._on_cycle_chosen)
+        ui.volumeList.connect("itemChanged(QListWidgetItem*)", self.refresh)
+        ui.itvList.connect("itemChanged(QListWidgetItem*)", self.refresh)
+        self.on_click(ui.loadButton, self._load)
+        self.on_click(ui.registerPhasesButton, self._register)
+        self.on_click(ui.rebuildButton, self._rebuild)
+
+    def update(self) -> None:
+        ui, cycle = self.ui, self._cycle
+        self._volumes.offer({node: node.GetName() for node in sorted(_plain_volumes(), key=_by_numbers_in_name)})
+        ui.volumeList.visible = ui.phasesSelector.currentNode() is None
+        names, contours = self._names, self._contours.chosen
+        if self._offered != (self._phases, names, contours):  # the reference was said of other phases or contours
+            self._offered = self._phases, names, contours
+            ui.referenceBox.clear()
+            ui.referenceBox.addItems([_("As the contours refer to") if contours else _("The first phase"), *names])
+        self._itv.offer({name: name for name in names})
+        ui.itvList.enabled = ui.targetsText.enabled = bool(contours or (cycle and cycle.contours))
+        self.allow(ui.loadButton, ui.folderPathEdit.currentPath)
+        self.allow(ui.registerPhasesButton, len(names) > 1, self._itv.chosen)
+        self.allow(ui.rebuildButton, cycle and cycle.contours and cycle.phases is self._phases, self._itv.chosen)
+
+    @property
+    def _cycle(self) -> CycleNodes | None:
+        return (node := self.ui.cycleSelector.currentNode()) and CycleNodes(node)
+
+    @property
+    def _phases(self) -> Any:
+        return self.ui.phasesSelector.currentNode() or self._volumes.chosen
+
+    @property
+    def _names(self) -> list[str]:
+        phases = self._phases
+        return [node.GetName() for node in phases] if isinstance(phases, list) else list(frames_of(phases))
+
+    @property
+    def _itv_phases(self) -> list[str]:
+        return [] if self._itv.chosen == self._names else self._itv.chosen
+
+    def _load(self) -> None:
+        folder = Path(self.ui.folderPathEdit.currentPath)
+        self.control.start(lambda _consent, progress: loading_steps(folder, progress), self._on_loaded)
+
+    def _on_loaded(self, sequence: slicer.vtkMRMLSequenceNode) -> None:
+        self.ui.folderPathEdit.currentPath = ""
+        self.ui.phasesSelector.setCurrentNode(sequence)
+        self.show_over(proxy_of(sequence))
+
+    def _register(self) -> None:
+        ui, form, contours = self.ui, self.panel.settings, self._contours.chosen
+        reference = ui.referenceBox.currentText if ui.referenceBox.currentIndex > 0 else None
+        targets, itv = (listed(ui.targetsText), self._itv_phases) if contours else ([], [])
+        settings = CycleSettings(
+            self._phases, reference, contours, targets, itv, form.method, form.device, form.weights
+        )
+        consent, ui.allowFailedCheck.checked = Consent(allow_failed=ui.allowFailedCheck.checked), False
+        self.control.start(partial(cycle_steps, settings), self._on_registered, consent)
+
+    def _on_registered(self, cycle: CycleNodes) -> None:
+        self.ui.cycleSelector.setCurrentNode(cycle.transforms)
+        self.show_over(proxy_of(cycle.phases))
+
+    def _on_cycle_chosen(self, *_node: object) -> None:
+        if not (cycle := self._cycle):
+            self.report("")
+            return
+        record = cycle.record
+        self.ui.phasesSelector.setCurrentNode(cycle.phases)
+        lines = [_("Registered to phase {reference}. Play the phases in the Sequences toolbar.").format(**record)]
+        for name in cycle.failed:
+            failures = "; ".join(record["phases"][name]["failures"])
+            lines.append(_("Phase {name} FAILED its checks: {failures}").format(name=name, failures=failures))
+        if cycle.failed and not cycle.mid_position:
+            lines.append(_("Whatever needs a failed phase was not made."))
+        columns = {"target": _("Target"), "amplitude_mm": _("Amplitude, mm")}
+        columns |= {"amplitude_x_mm": _("LR"), "amplitude_y_mm": _("AP"), "amplitude_z_mm": _("SI")}
+        self.report("\n".join([*lines, *record["warnings"]]), record["amplitudes"], columns, cycle.plot)
+
+    def _rebuild(self) -> None:
+        cycle, choices = self._cycle, (self._itv_phases, listed(self.ui.targetsText))
+        assert cycle is not None
+        self.control.start(lambda _consent, progress: itv_steps(cycle, *choices, progress), self._on_rebuilt)
+
+    def _on_rebuilt(self, itv: slicer.vtkMRMLSegmentationNode) -> None:
+        self._on_cycle_chosen()
+        self.control.message = _("{name} follows the contours as they are now.").format(name=itv.GetName())
+
+
+def _plain_volumes() -> list[slicer.vtkMRMLScalarVolumeNode]:
+    return [
+        node
+        for node in slicer.util.getNodesByClass("vtkMRMLScalarVolumeNode")
+        if node.GetClassName() == "vtkMRMLScalarVolumeNode" and not node.GetHideFromEditors()
+    ]
+
+
+def _by_numbers_in_name(node: slicer.vtkMRMLNode) -> list[int | str]:
+    """Phase 10 comes after phase 5."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", node.GetName() or ""))]

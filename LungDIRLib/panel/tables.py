@@ -1,0 +1,60 @@
+"""Filling Qt's tables and lists."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import qt
+
+
+def set_columns(table: Any, titles: Sequence[str]) -> None:
+    table.columnCount = len(titles)
+    table.setHorizontalHeaderLabels(list(titles))
+    table.verticalHeader().visible = False
+    table.verticalHeader().defaultSectionSize = table.verticalHeader().minimumSectionSize + 4
+
+
+def fill(table: Any, labels: Sequence[str], rows: Sequence[Sequence[float | str | None]]) -> None:
+    table.rowCount = len(rows)
+    for row, (label, values) in enumerate(zip(labels, rows, strict=True)):
+        for column, text in enumerate([label, *map(_text, values)]):
+            if item := table.item(row, column):
+                item.setText(text)
+                continue
+            item = qt.QTableWidgetItem(text)
+            item.setTextAlignment(qt.Qt.AlignVCenter | (qt.Qt.AlignRight if column else qt.Qt.AlignLeft))
+            table.setItem(row, column, item)
+
+
+def fit_height(table: Any, most: int = 220) -> None:
+    table.setFixedHeight(min(most, table.horizontalHeader().sizeHint.height() + table.verticalHeader().length() + 4))
+
+
+def _text(value: float | str | None) -> str:
+    return "" if value is None else value if isinstance(value, str) else f"{value:z.2f}"
+
+
+class CheckList:
+    """A `QListWidget` of things to tick."""
+
+    def __init__(self, widget: Any, *, ticked: bool) -> None:
+        self._widget, self._ticked = widget, ticked
+        self._keys: list[Any] = []
+
+    def offer(self, titles: dict[Any, str]) -> None:
+        """What stays on offer keeps its tick."""
+        if list(titles) != self._keys:
+            states = {key: self._widget.item(row).checkState() for row, key in enumerate(self._keys)}
+            self._keys = []  # it signals while it is filled
+            self._widget.clear()
+            self._widget.addItems(list(titles.values()))
+            for row, key in enumerate(titles):
+                self._widget.item(row).setCheckState(
+                    states.get(key, qt.Qt.Checked if self._ticked else qt.Qt.Unchecked)
+                )
+            self._keys = list(titles)
+        for row, title in enumerate(titles.values()):
+            self._widget.item(row).setText(title)
+
+    @property
+    def chosen(self) -> list[Any]:
+        return [key for row, key in enumerate(self._keys) if self._widget.item(row).checkState() == qt.Qt.Checked]

@@ -1,0 +1,157 @@
+"""Contours from segmentations, label maps and files, and back into nodes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import slicer
+import vtk
+
+from ..errors import InputError
+from ..geometry import Contoured, Grid, Label, Marker, Scan, Structure, Volume
+from ..identity import Citation
+from ..io.segment_tags import KIND_TAG, segment_label, segment_tags
+from ..radiotherapy.contours import Contours
+from . import RAS_TO_LPS
+from .origins import node_citation
+from .placement import Placement
+from .products import Folder
+from .reading import (
+    as_label_maps,
+    landmarks_from_node,
+    local_scan,
+    local_volume,
+    oriented_volume,
+    placed_mask,
+    with_margin,
+)
+from .running import in_worker
+from .settings import refer
+from .steps import Steps
+from .writing import point_list, vtk_image
+
+ContourSource: TypeAlias = "slicer.vtkMRMLNode | Path"
+"""A segmentation, a label map, or a file such as an RTSTRUCT."""
+
+_LABEL_MAP = slicer.vtkSegmentationConverter.GetBinaryLabelmapRepresentationName()
+_TAGS = (KIND_TAG, "RTROIIdentificationCode", slicer.vtkSegment.GetTerminologyEntryTagName())  # Python cannot list them
+
+
+def citation_of(source: ContourSource) -> Steps[Citation]:
+    if isinstance(source, Path):
+        citation: Citation = yield from in_worker("contours.citation", path=source)
+        return citation
+    if not isinstance(source, slicer.vtkMRMLSegmentationNode | slicer.vtkMRMLLabelMapVolumeNode):
+        raise InputError("Contours are needed: a segmentation, a label map or an RTSTRUCT file.")
+    return node_citation(source)
+
+
+def read_contours(
+    source: ContourSource, scan: slicer.vtkMRMLScalarVolumeNode, shown: slicer.vtkMRMLScalarVolumeNode = None
+) -> Steps[Contours]:
+    """Drawn on `scan`, which the node `shown` stands for if it is a frame of a sequence. A file moves with its scan."""
+    shown, points = shown or scan, []
+    if isinstance(source, Path):
+        local: Contours = yield from in_worker("contours.read", path=source, scan=Scan.of(local_scan(scan)))
+        placement = Placement.of(shown, shown)
+    else:
+        structures = yield from (segments_of if source.IsA("vtkMRMLSegmentationNode") else _labels_of)(source)
+        local, placement = Contours(tuple(structures), node_citation(source)), Placement.of(source, shown)
+        if markups := source.GetNodeReference("LungDIR.points"):
+            marks = landmarks_from_node(markups, shown)
+            points = [Marker(Label(name), at[None]) for name, at in zip(marks.labels, marks.points, strict=True)]
+    if not local.items:
+        raise InputError(f"{local.citation.name}: it holds no contours.")
+    items = []
+    for item in local.items:
+        items.append((yield from _placed(item, placement)))
+    return replace(local, items=(*items, *points))
+
+
+def segments_of(node: slicer.vtkMRMLSegmentationNode) -> Steps[list[Structure]]:
+    """Where they lie without parent transforms."""
+    whole, structures = node.GetSegmentation(), []
+    identifiers = list(whole.GetSegmentIDs())
+    for number, identifier in enumerate(identifiers, 1):
+        yield
+        if list(whole.GetSegmentIDs()) != identifiers:
+            raise InputError(f"{node.GetName()}: its segments changed while they were read. Try again.")
+        holder = node if whole.GetSourceRepresentationName() == _LABEL_MAP else as_label_maps(node, [identifier])
+        segment = holder.GetSegmentation().GetSegment(identifier)
+        label = Label(segment.GetName(), number, tuple(round(255 * part) for part in segment.GetColor()))
+        tags = {key: str(text) for key in _TAGS if segment.GetTag(key, text := vtk.reference(""))}
+        image = segment.GetRepresentation(_LABEL_MAP)
+        if image is None or image.IsEmpty():
+            mask, grid = np.zeros((1, 1, 1), bool), Grid.create((1, 1, 1), spacing=1)
+        else:
+            layer = oriented_volume(image, node.GetName())
+            mask, grid = layer.array == segment.GetLabelValue(), layer.grid
+        structures.append(Structure.from_mask(segment_label(label, identifier, tags), mask.view(np.uint8), grid))
+    return structures
+
+
+def _labels_of(node: slicer.vtkMRMLLabelMapVolumeNode) -> Steps[list[Structure]]:
+    structures = yield from in_worker("contours.split", image=local_volume(node))
+    colours = node.GetDisplayNode() and node.GetDisplayNode().GetColorNode()
+    return [replace(each, label=_coloured(each.label, colours)) for each in structures]
+
+
+def _coloured(label: Label, colours: slicer.vtkMRMLColorNode | None) -> Label:
+    """Only a table of the user's own has names that mean something."""
+    if colours is None or label.number >= colours.GetNumberOfColors():
+        return label
+    colours.GetColor(label.number, colour := [0.0] * 4)
+    name = colours.GetColorName(label.number) if colours.GetSaveWithScene() else ""
+    return replace(label, name=name or label.name, colour=tuple(round(255 * part) for part in colour[:3]))
+
+
+def _placed(item: Contoured, placement: Placement) -> Steps[Contoured]:
+    if not placement.chain:
+        return item
+    if isinstance(item, Marker):
+        return replace(item, points=placement.forward(item.points))
+    share = yield from placed_mask(with_margin(Volume(item.share, item.grid)), placement)
+    return replace(item, share=share.array, grid=share.grid).trimmed()
+
+
+def segmentation_node(items: Sequence[Contoured], grid: Grid) -> slicer.vtkMRMLSegmentationNode:
+    """Of the structures among `items`, which lie on the voxels of `grid`."""
+    node, to_ras = slicer.vtkMRMLSegmentationNode(), slicer.util.vtkMatrixFromArray(RAS_TO_LPS @ grid.affine)
+    converter, whole = slicer.vtkSegmentationConverter, node.GetSegmentation()
+    geometry = converter.SerializeImageGeometry(to_ras, [end for count in grid.shape for end in (0, count - 1)])
+    whole.SetConversionParameter(converter.GetReferenceImageGeometryParameterName(), geometry)
+    for index, structure in enumerate(item for item in items if isinstance(item, Structure)):
+        box, image, segment = (
+            grid.box_around(structure.grid.corners),
+            slicer.vtkOrientedImageData(),
+            slicer.vtkSegment(),
+        )
+        image.ShallowCopy(vtk_image(structure.mask_on(grid.cropped(box)).view(np.uint8)[None]))
+        image.SetExtent([end for span in box for end in (span.start, span.stop - 1)])
+        image.SetImageToWorldMatrix(to_ras)
+        identifier, tags = segment_tags(structure.label, index)
+        segment.SetName(structure.name)
+        segment.SetColor([part / 255 for part in structure.label.colour])
+        for key, text in tags.items():
+            segment.SetTag(key, text)
+        segment.AddRepresentation(_LABEL_MAP, image)
+        whole.AddSegment(segment, identifier)
+    return node
+
+
+def add_contours(
+    folder: Folder, items: Sequence[Contoured], grid: Grid, name: str, on: slicer.vtkMRMLScalarVolumeNode
+) -> slicer.vtkMRMLSegmentationNode:
+    """A segmentation, and a point list that goes with it wherever it is read."""
+    node = folder.add(segmentation_node(items, grid), name, on=on)
+    node.CreateDefaultDisplayNodes()
+    if markers := [item for item in items if isinstance(item, Marker)]:
+        labels = [marker.label.name for marker in markers for _ in marker.points]
+        points = folder.add(
+            point_list(labels, np.concatenate([marker.points for marker in markers])), f"{name}, points"
+        )
+        points.CreateDefaultDisplayNodes()
+        refer(node, "points", points)
+    return node

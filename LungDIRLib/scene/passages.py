@@ -1,0 +1,68 @@
+"""A result in the scene, as the library's `Passage`."""
+
+import base64
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..geometry import Grid, Scan, Volume
+from ..identity import Citation
+from ..radiotherapy.passage import SIDES, Consent, Passage
+from .products import known_scan, override_of
+from .reading import own_transform, placed_scan
+from .results import ResultNodes
+from .running import in_worker
+from .settings import read_json
+from .steps import Steps
+
+
+def packed(regions: Volume) -> dict[str, Any]:
+    """A few kilobytes for a node's attribute, where nobody edits or deletes it by mistake."""
+    voxels = base64.b64encode(zlib.compress(regions.array.astype(np.uint8).tobytes())).decode()
+    return {"shape": regions.grid.shape, "affine": regions.grid.affine.tolist(), "voxels": voxels}
+
+
+def unpacked(stored: Mapping[str, Any]) -> Volume | None:
+    """None for a result that was saved without."""
+    if not stored:
+        return None
+    array = np.frombuffer(zlib.decompress(base64.b64decode(stored["voxels"])), np.uint8).reshape(stored["shape"])
+    return Volume(array.copy(), Grid(array.shape, np.array(stored["affine"])), "the regions")
+
+
+def open_passage(result: ResultNodes) -> Steps[tuple[Passage, dict[str, Volume]]]:
+    """From fixed to moving, and both scans by side. A stale result is refused."""
+    result.require_fresh()
+    volumes, scans = {}, []
+    for side, node in result.scans.items():
+        yield
+        volumes[side] = yield from placed_scan(node)
+        scans.append(Scan.of(volumes[side]))
+    yield
+    forward = own_transform(result.transform)
+    yield
+    if result.inverse_is_intact:
+        backward = own_transform(result.inverse)
+    else:
+        backward = yield from in_worker("registration.inverse", transform=forward)
+    failures, regions = tuple(map(str, result.verdict.failures)), unpacked(read_json(result.transform, "Regions"))
+    return Passage(scans[0], scans[1], forward, backward, result.settings.method, failures, regions), volumes
+
+
+def said_side(result: ResultNodes, data: object, side: str | None) -> str | None:
+    """The side that `data` lies on, if LungDIR made it or the user says."""
+    if side not in (None, *SIDES):
+        raise InputError(f"Unknown side {side!r}: use fixed or moving.")
+    index = known_scan(data, list(result.scans.values()), None if side is None else SIDES.index(side))
+    return None if index is None else SIDES[index]
+
+
+def approved(
+    result: ResultNodes, passage: Passage, consent: Consent, citation: Citation | None = None, data: object = None
+) -> dict[str, str]:
+    """The record, with what was confirmed to register the scans, and any override that `data` was made with."""
+    scans = {"patient_of_scans": result.record["patient"]} if "patient" in result.record else {}
+    return override_of(data) | scans | passage.approve(consent, citation)

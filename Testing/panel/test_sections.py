@@ -1,0 +1,224 @@
+"""Each job's section, driven by clicks."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import slicer
+from doses import dose_of, ramp
+from helpers import distances, voxel_points
+from PySide6.QtCore import Qt
+from standins.fixtures import SHIFT
+from standins.nodes import add, add_transform, column, segmentation
+from standins.pythonqt import opened, real
+from standins.views import SliceView
+
+from LungDIRLib.geometry import rigid_matrix
+from LungDIRLib.scene.results import ResultNodes
+
+
+def section(window, name):
+    ui = window.panel.sections[name].ui
+    ui.section.collapsed = False
+    return ui
+
+
+def run(window, button):
+    window.click(button)
+    window.wait_until(lambda: not window.panel.job.running)
+
+
+def cells(table):
+    return [[table.item(row, col).text() for col in range(table.columnCount)] for row in range(table.rowCount)]
+
+
+def gtv(scene, ct, grid):
+    return segmentation(scene, ct, GTV=distances(voxel_points(grid), (0, 0, 0)) < 15)
+
+
+@pytest.fixture
+def answers(monkeypatch):
+    """What the user will say, last first. Each is replaced by the question."""
+    asked = []
+
+    def ask(text):
+        asked.insert(0, text)
+        return asked.pop()
+
+    monkeypatch.setattr(slicer.util, "confirmYesNoDisplay", ask)
+    return asked
+
+
+@pytest.fixture
+def shown(window, shifted):
+    window.settle()
+    window.choose(window.ui.resultSelector, shifted.transform)
+    return shifted
+
+
+def test_sections_begin_collapsed_and_wait_for_a_result(window):
+    sections = window.panel.sections
+    assert all(each.ui.section.collapsed for each in sections.values())
+    assert [name for name, each in sections.items() if not each.widget.visible] == [
+        "Contours",
+        "Ventilation",
+        "Adaptation",
+    ]
+    buttons = [w for each in sections.values() for name, w in vars(each.ui).items() if name.endswith("Button")]
+    assert not any(button.visible and button.enabled for button in buttons)
+
+
+def test_contours_need_a_side_that_is_then_forgotten(window, scene, shown, shifted_scans):
+    ui, drawn = section(window, "Contours"), gtv(scene, shown.settings.fixed, shifted_scans[0].grid)
+    window.choose(ui.contoursSelector, drawn)
+    run(window, ui.propagateButton)
+    assert "does not say which image" in ui.statusLabel.text and "--" not in ui.statusLabel.text
+    ui.sideBox.currentText = "planning (fixed)"
+
+    before = set(scene.GetNodes())
+    window.click(ui.propagateButton)
+    assert ui.progressRow.visible and not window.ui.progressRow.visible and not ui.propagateButton.enabled
+    window.click(ui.cancelButton)
+    window.settle()
+    assert ui.statusLabel.text == "Cancelled." and set(scene.GetNodes()) == before
+
+    run(window, ui.propagateButton)
+    assert ui.statusLabel.text.startswith("Carried from planning to today")
+    assert cells(ui.outcomeTable)[0][::3] == ["GTV", f"{np.linalg.norm(SHIFT):.2f}"]
+    scene.RemoveNode(drawn)
+    assert ui.contoursSelector.currentNode() is None and ui.sideBox.currentIndex == 0
+    scene.Clear()
+    window.settle()
+    assert not ui.statusLabel.text
+
+
+def test_the_user_is_asked_each_time_about_patients_and_failed_results(
+    window, scene, series, database, answers, tmp_path
+):
+    for selector, (folder, _) in zip((window.ui.fixedSelector, window.ui.movingSelector), series, strict=True):
+        window.choose(selector, database.load(scene, folder))
+    window.choose(window.ui.initialSelector, add_transform(scene, rigid_matrix((0, 0, 0), np.add(SHIFT, 30))))
+    window.ui.methodBox.currentText = "rigid"
+    answers[:] = [False]
+    window.register()
+    assert "patient ID 'B-2'" in answers[0] and not ResultNodes.all_in(scene)
+    answers[:] = [True]
+    window.register()
+    assert "the user confirmed" in window.ui.detailsLabel.text and window.ui.verdictLabel.text.startswith("FAILED")
+
+    ui = section(window, "Export")
+    ui.folderPathEdit.currentPath = str(tmp_path / "out")
+    for answer in (True, False):
+        answers[:] = [answer]
+        run(window, ui.registrationButton)
+        (written,) = (tmp_path / "out").iterdir()
+        assert "failed its quality checks" in answers[0] and "override" in (written / "export.json").read_text()
+
+    window.ui.optionsSection.collapsed, window.ui.initialEdit.currentPath = False, str(written / "REG.dcm")
+    run(window, window.ui.loadInitialButton)
+    assert window.panel.settings.initial.GetName() == "REG, from today to planning"
+
+
+def test_phases_are_ticked_registered_and_their_itv_rebuilt(window, scene, coarse):
+    view, ui = SliceView(scene), section(window, "FourD")
+    nodes = [add(scene, replace(coarse.phase(share), name=name)) for name, share in (("T10", 1), ("T5", 0.5))]
+    window.choose(ui.contoursSelector, segmentation(scene, nodes[0], GTV=coarse.tumour(voxel_points(coarse.grid), 1)))
+    window.settle()
+    for row in range(2):
+        assert not ui.registerPhasesButton.enabled
+        ui.volumeList.item(row).setCheckState(Qt.Checked)
+    assert [ui.referenceBox.itemText(row) for row in (1, 2)] == ["T5", "T10"]
+    ui.referenceBox.currentText = "T10"
+    run(window, ui.registerPhasesButton)
+    assert ui.statusLabel.text.startswith("Registered to phase T10") and 4 < float(cells(ui.outcomeTable)[0][1]) < 10
+    assert scene.GetNodeByID(view.composite.GetBackgroundVolumeID()).GetName().startswith("4D CT")
+    window.click(ui.plotButton)
+    ui.itvList.item(0).setCheckState(Qt.Unchecked)
+    run(window, ui.rebuildButton)
+    assert ui.statusLabel.text.startswith("ITV of phases T10") and slicer.util.getNode("Superseded ITV of all phases")
+
+
+def test_doses_are_warped_summed_measured_and_exported(window, scene, shown, shifted_scans, tmp_path):
+    view, plan = SliceView(scene), add(scene, dose_of(ramp, name="plan").volume)
+    ui = section(window, "Dose")
+    window.choose(ui.doseSelector, plan)
+    ui.sideBox.currentText = "planning (fixed)"
+    run(window, ui.warpButton)
+    warped = slicer.util.getNode("plan on today")
+    assert view.composite.GetForegroundVolumeID() == warped.GetID() and "direct dose mapping" in ui.statusLabel.text
+
+    ui, drawn = section(window, "Accumulation"), gtv(scene, shown.settings.fixed, shifted_scans[0].grid)
+    window.choose(ui.doseSelector, warped)
+    window.choose(ui.resultSelector, shown.transform)
+    ui.plannedSpin.value, ui.deliveredSpin.value = 30, 10
+    for _ in range(2):
+        window.click(ui.addButton)
+    window.choose(ui.contoursSelector, drawn)
+    run(window, ui.sumButton)
+    assert "count twice" in ui.statusLabel.text
+    window.click_row(real(ui.entryList), 1)
+    window.click(ui.removeButton)
+    run(window, ui.sumButton)
+    assert float(cells(ui.outcomeTable)[0][1]) == pytest.approx(10, abs=0.1) and ui.plotButton.visible
+
+    ui = section(window, "Dvh")
+    window.choose(ui.doseSelector, plan)
+    window.choose(ui.contoursSelector, drawn)
+    run(window, ui.measureButton)
+    assert float(cells(ui.outcomeTable)[0][1]) == pytest.approx(30, abs=0.2)
+
+    ui = section(window, "Adaptation")
+    ui.sideBox.currentText = "planning (fixed)"
+    run(window, ui.adaptButton)
+    ui = section(window, "Export")
+    ui.folderPathEdit.currentPath = str(tmp_path / "out")
+    window.choose(ui.ctSelector, scene.GetNodeByID(view.composite.GetBackgroundVolumeID()))
+    run(window, ui.objectsButton)
+    assert ui.ctSelector.currentNode().GetName() == "Adaptive CT" and list(tmp_path.glob("out/*/CT/*.dcm"))
+
+
+def test_the_spread_the_error_map_and_the_report(window, scene, coarse, tmp_path):
+    view = SliceView(scene)
+    exhale, inhale = add(scene, replace(coarse.exhale(), name="Doe^Jane")), add(scene, coarse.inhale())
+    window.choose(window.ui.fixedSelector, exhale)
+    window.choose(window.ui.movingSelector, inhale)
+    window.ui.methodBox.currentText = "gdl-fire"
+    window.register()
+    (result,) = ResultNodes.all_in(scene)
+    assert (
+        "not an error" in result.spread.GetName()
+        and window.ui.spreadButton.visible
+        and not window.ui.errorButton.visible
+    )
+
+    ui = section(window, "Assurance")
+    run(window, ui.errorMapButton)
+    window.settle()
+    assert view.composite.GetForegroundVolumeID() == result.error.GetID() and window.ui.errorButton.checked
+    assert "mm" in slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(result.error).GetTitleText()
+    assert "Expected error in the lungs" in window.ui.detailsLabel.text
+    tumour = coarse.tumour(voxel_points(coarse.grid), 1)
+    drawn = segmentation(scene, exhale, GTV=tumour)
+    table = window.widget.logic.propagate(result, drawn, side="fixed", allowFailed=True).table
+    expected = slicer.util.arrayFromVolume(result.error).T[tumour].mean()
+    assert column(table, "expected_error_mean_mm") == pytest.approx([expected], abs=0.01)
+
+    # Another system's transform, which does nothing, and so is found wanting.
+    window.choose(ui.transformSelector, add_transform(scene, np.eye(4)))
+    window.choose(ui.fixedContoursSelector, drawn)
+    ui.folderPathEdit.currentPath, ui.anonymousCheck.checked = str(tmp_path / "out"), True
+    run(window, ui.reportButton)
+    (page,) = tmp_path.glob("out/*/*")
+    assert ui.statusLabel.text.startswith("NOT within") and opened.pop().toLocalFile() == str(page)
+    assert "GTV" in page.read_text("utf-8") and "Doe" not in page.read_text("utf-8")
+
+
+def test_the_error_map_is_an_output_and_a_result_is_reported_with_its_landmarks(logic, scene, tmp_path):
+    settings = logic.loadPhantom((4, 4, 5))
+    points = {"fixedLandmarks": settings.fixed_landmarks, "movingLandmarks": settings.moving_landmarks}
+    result = logic.register(settings.fixed, settings.moving, outputs=["error"], **points)
+    assert 0.5 < result.error_figures["lungs"]["mean_mm"] < 3 and logic.mapErrors(result) is result.error
+    reported = logic.report(result, tmp_path, tolerances={"landmark_mm": 2.5})
+    assert reported.summary["tre"]["mean_mm"] == pytest.approx(np.mean(column(result.tre_table, "after_mm")), abs=0.01)
+    assert reported.summary["report"]["tolerances"]["landmark_mm"] == 2.5
+    assert "phantom-exhale" in reported.page.read_text("utf-8") and reported.page.with_name("summary.json").exists()
