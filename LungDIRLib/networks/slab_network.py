@@ -35,6 +35,10 @@ class SlabArchitecture:
     hints: bool = False
     """Also show the core how the match changes with a shift along each axis, which convolutions take long to learn."""
     passes: int = MOST_PASSES
+    coarse_passes: int = 0
+    """How many of the first passes see voxels twice as large, and so reach twice as far. The last pass never does."""
+    over_relaxation: float = 1
+    """Each pass's field is multiplied by this, since a network that is unsure answers short."""
     samples: int = 10
     """Draws of dropout in each pass."""
     smoothing_mm: float = 0
@@ -48,6 +52,8 @@ class SlabArchitecture:
             and all(0 <= count <= 20 for count in self.blocks)
             and 0 < self.dropout < 1
             and 1 <= self.passes <= MOST_PASSES
+            and 0 <= self.coarse_passes < MOST_PASSES
+            and 1 <= self.over_relaxation < 2
             and 2 <= self.samples <= 100
             and 0 <= self.smoothing_mm <= 50
         ):

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -9,13 +10,14 @@ from torch import Tensor
 
 from ..anatomy import shapes
 from ..anatomy.thorax import Thorax
-from ..fields.sampling import compose, grid_points, sample
+from ..fields.sampling import as_tensor, compose, grid_points, sample
 from ..fields.separable import blur, interpolate, shrink
 from ..fields.spline import Spline
 from ..geometry import Array, Grid, Volume
 from ..progress import Progress, silent
 from .inception import fold_norms
 from .slab_network import SLICES, SlabNetwork, slabs_of
+from .slab_preprocessing import SlabPreprocessing
 from .weights import SlabModel
 
 _BATCH_PIXELS = 70_000  # few enough to stay in a CPU's cache
@@ -39,10 +41,11 @@ def predict_slabs(
     """The same scans always give the same answer, since dropout has a seeded generator of its own."""
     preprocessing, scan = model.preprocessing, model.preprocessing.scan(fixed)
     target, source, grid = preprocessing.pair(scan, preprocessing.scan(moving), rigid)
-    target, source = (preprocessing.shown(image, grid) for image in (target, source))
     generator = torch.Generator(target.device).manual_seed(0)
     region = interpolate(scan.lungs, scan.grid, grid)
-    field, variance, held_on = run_passes(model.network, target, source, region, grid, generator, progress)
+    field, variance, held_on = run_passes(
+        model.network, preprocessing, target, source, region, grid, generator, progress
+    )
     whole = fixed.grid.resized(_SPREAD_POOLING_MM)
     spread = interpolate(blur(variance, held_on, _SPREAD_POOLING_MM), held_on, whole).sqrt_()
     spread *= shapes.dilate(interpolate(scan.lungs, scan.grid, whole) > 0.2)
@@ -52,6 +55,7 @@ def predict_slabs(
 @torch.no_grad()
 def run_passes(
     network: SlabNetwork,
+    preprocessing: SlabPreprocessing,
     target: Tensor,
     source: Tensor,
     region: Tensor,
@@ -63,19 +67,29 @@ def run_passes(
 
     Each pass sees the original source warped by the field so far, and its answer is composed with that field.
     """
-    architecture, voxel_mm = network.architecture, float(grid.spacing[0])
+    architecture, coarse = network.architecture, grid.resized(2 * grid.spacing)
     fold_norms(network := copy.deepcopy(network))
-    held_on = grid.resized(2 * voxel_mm) if architecture.smoothing_mm else grid
+    held_on = coarse if architecture.smoothing_mm else grid
     field, variance = target.new_zeros(3, *held_on.shape), target.new_zeros(held_on.shape)
+
+    @cache
+    def view(on: Grid) -> tuple[Tensor, Tensor, Tensor]:
+        here, there, weight = (v if on is grid else shrink(v, grid, on) for v in (target, source, region))
+        return preprocessing.shown(here, on), preprocessing.shown(there, on), weight
+
     for number in range(architecture.passes):
         progress(f"Running the network, pass {number + 1}", number / architecture.passes)
-        warped = source
+        on = coarse if number < min(architecture.coarse_passes, architecture.passes - 1) else grid
+        here, there, weight = view(on)
         if number:
-            warped = sample(source, grid, interpolate(field, held_on, grid).add_(grid_points(grid, source.device)))
-        mean, scatter = _one_pass(network, target, warped, generator)
-        step = torch.cat([_median_across_slices(mean).mul_(voxel_mm), scatter[None].mul_(voxel_mm**2)])
+            there = sample(there, on, interpolate(field, held_on, on).add_(grid_points(on, there.device)))
+        mean, scatter = _one_pass(network, here, there, generator)
+        to_mm = as_tensor(architecture.over_relaxation * on.spacing, mean.device).view(3, 1, 1, 1)
+        step = torch.cat([_median_across_slices(mean).mul_(to_mm), scatter[None].mul_(to_mm.square().mean())])
         if architecture.smoothing_mm:
-            step = _smoothed(step, region, grid, held_on, architecture.smoothing_mm)
+            step = _smoothed(step, weight, on, held_on, architecture.smoothing_mm * (1.5 if on is coarse else 1))
+        elif on is coarse:
+            step = interpolate(step, on, held_on)
         field = compose(step[:3], field, held_on)
         variance += step[3]
     return field, variance, held_on

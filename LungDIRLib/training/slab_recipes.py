@@ -53,11 +53,13 @@ SLAB_PRESETS = {
             decoder=(16, 16, 8, 8),
             head=(8, 8),
             hints=True,
+            coarse_passes=2,
+            over_relaxation=1.2,
             samples=3,
             smoothing_mm=6,
         ),
         SlabPreprocessing(low_hu=-1000, high_hu=-200, lungs_only=True, pixels=None),
-        Sampling(runs=4, run_length=2, steps_per_pair=40, residual_share=0.65),
+        Sampling(runs=4, run_length=2, steps_per_pair=40, residual_share=0.6, coarse_share=0.35),
         reference=None,
         validation_pairs=4,
         autoencoder_epochs=1,
@@ -129,7 +131,8 @@ def student_phase(
 def field_error(network: SlabNetwork, preprocessing: SlabPreprocessing, example: Example) -> float:
     """The mean distance at the example's points after all passes, in millimetres, with nothing dropped."""
     assert example.landmarks is not None
-    target, source = (preprocessing.shown(image, example.grid) for image in (example.target, example.source))
-    moved, _, grid = run_passes(network, target, source, example.lungs, example.grid, None)
+    moved, _, grid = run_passes(
+        network, preprocessing, example.target, example.source, example.lungs, example.grid, None
+    )
     landed = Transform(np.eye(4), moved.cpu().numpy(), grid).map_points(example.landmarks[0])
     return float(np.linalg.norm(landed - example.landmarks[1], axis=1).mean())

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..fields.sampling import grid_points, sample
+from ..fields.separable import shrink
 from ..geometry import Array, Grid
 from ..networks.cascade import warp_by
 from ..networks.slab_network import SLICES, slabs_of
@@ -31,6 +32,8 @@ class Sampling:
     """Of a simulated pair; also the y and z of a slab, unless the preprocessing fixes those."""
     residual_share: float = 0
     """Of the slabs, those that are nearly aligned already, as later passes see them."""
+    coarse_share: float = 0
+    """Of the pairs, those whose voxels are twice as large, as coarse passes see them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +68,7 @@ class Slabs:
         self._thickness = sampling.run_length + SLICES - 1
         self._all_open = data.finite and data.epoch_size <= _OPEN_PAIRS
         self._open = data.epoch_size if self._all_open else _OPEN_PAIRS
-        self._validation = data.validation
-        self._pair = lru_cache(2 * _OPEN_PAIRS)(lambda number: self._prepared(data.draw(seed, number)))
+        self._data, self._pair = data, lru_cache(2 * _OPEN_PAIRS)(self._drawn)
 
     def batch(self, number: int) -> Batch:
         rng, sampling = np.random.default_rng([3, self._seed, number]), self._sampling
@@ -77,8 +79,13 @@ class Slabs:
     def validation(self) -> Iterator[Batch]:
         """The same slabs each time, of patients who are never trained on."""
         rng = np.random.default_rng(4)
-        for pair in map(self._prepared, self._validation):
+        for pair in map(self._prepared, self._data.validation):
             yield _joined([self._run(pair, rng, residual=False) for _ in range(self._sampling.runs)])
+
+    def _drawn(self, number: int) -> _Pair:
+        example = self._data.draw(self._seed, number)
+        coarse = np.random.default_rng([5, self._seed, number]).random() < self._sampling.coarse_share
+        return self._prepared(_halved(example) if coarse and len(example.target) >= 2 * self._thickness else example)
 
     def _prepared(self, example: Example) -> _Pair:
         target, source = (self._preprocessing.shown(image, example.grid) for image in (example.target, example.source))
@@ -106,11 +113,19 @@ class Slabs:
         return Batch(slabs_of(target), slabs_of(source), field, region[:, None])
 
 
+def _halved(example: Example) -> Example:
+    grid, coarse = example.grid, example.grid.resized(2 * example.grid.spacing)
+    target, source, lungs = (shrink(part, grid, coarse) for part in (example.target, example.source, example.lungs))
+    truth = None if example.truth is None else shrink(example.truth, grid, coarse) / 2
+    return Example(coarse, target, source, lungs, truth)
+
+
 def _leftover(field: Tensor, rng: np.random.Generator) -> Tensor:
     """What a pass might leave of `field`: a share of it, and smooth misses of a third of a voxel to three."""
     knots = rng.standard_normal((1, 3, *rng.integers(3, 9, 2))) * np.reshape([0.7, 0.8, 1.2], (3, 1, 1))
     misses = field.new_tensor(knots * np.exp(rng.uniform(-1.1, 1.1)))
-    return F.interpolate(misses, field.shape[2:], mode="bicubic")[0, :, None] + rng.normal(0.05, 0.12) * field
+    share = rng.uniform(0.2, 0.7) if rng.random() < 0.3 else rng.normal(0.05, 0.12)
+    return F.interpolate(misses, field.shape[2:], mode="bicubic")[0, :, None] + share * field
 
 
 def _joined(runs: list[Batch]) -> Batch:

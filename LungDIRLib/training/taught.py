@@ -106,8 +106,8 @@ def _taught_dataset(lessons: Lessons, recipe: SlabRecipe, device: torch.device) 
         if (path := files[patient][names]) is None:
             return pair
         taught = transform_from_itk(read_transform(path), pair.grid, str(path))
-        if not taught.is_rigid and not taught.displacement[:, 1:-1, 1:-1, 1:-1].any():
-            raise InputError(f"{path}: this field does not reach its fixed scan.")
+        if taught.is_rigid and np.allclose(taught.rigid, np.eye(4)):  # as ITK reads a field beyond its edge
+            raise InputError(f"{path}: this field moves nothing in {names[0]}. It must lie on that scan.")
         field = move(np.linalg.inv(rigid), mapped_points(taught, pair.grid, device)) - grid_points(pair.grid, device)
         points = scattered_points(pair.lungs > 0.5, field, pair.grid, np.random.default_rng(0))
         return replace(pair, truth=field / float(pair.grid.spacing[0]), landmarks=points)

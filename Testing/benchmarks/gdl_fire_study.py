@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -39,8 +40,8 @@ from .compare import CASES, heading, row
 
 CPU = torch.device("cpu")
 NAMES = ("breathing-small", "breathing-medium", "breathing-large", "popi-10-60")
-TEACHER_VOXEL_MM = 4
-RECIPE = replace(SLAB_PRESETS["lungdir"], reference="20", epochs=1, epoch_size=1500)
+PATIENTS, TEACHER_VOXEL_MM = 9, 4
+RECIPE = replace(SLAB_PRESETS["lungdir"], reference="20", epochs=1, epoch_size=800)
 ARTEFACT_CASE, ARTEFACT_MM = "breathing-medium", 20
 
 
@@ -49,7 +50,7 @@ def simulate_patients(folder):
     """Each training anatomy takes one breath of 15 to 40 mm, in or out."""
     patterns = read_motion(CASES.parent / "measured_motion.npz")
     breather = Breather(patterns, lambda low, high: Grid.filling(low - 35, high + 35, 2), CPU)
-    for number, scan in enumerate(read_single_scans(CASES.parent / "anatomy")):
+    for number, scan in enumerate(islice(read_single_scans(CASES.parent / "anatomy"), PATIENTS)):
         rng, patient = np.random.default_rng([5, number]), folder / f"patient-{number:02}"
         pair = breather(Anatomy.of(find_thorax(scan, CPU)), rng, rng.uniform(15, 40) * (-0.7 if number % 3 == 2 else 1))
         patient.mkdir(parents=True)
@@ -64,7 +65,7 @@ def train_students(folder):
     for teacher in OUTSIDE_TEACHERS:
         write_teacher_fields(patients, folder / teacher / "fields", teacher, reference="20", voxel_mm=TEACHER_VOXEL_MM)
     if not (shared := folder / "autoencoder" / "autoencoder.safetensors").exists():
-        train_autoencoder(Lessons(patients), shared.parent, replace(RECIPE, epoch_size=400), **options)
+        train_autoencoder(Lessons(patients), shared.parent, replace(RECIPE, epoch_size=250), **options)
     students = {teacher: folder / teacher / "gdl-fire.safetensors" for teacher in OUTSIDE_TEACHERS}
     for weights in students.values():
         if not weights.exists():

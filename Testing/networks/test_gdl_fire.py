@@ -70,7 +70,7 @@ def test_a_pass_is_the_monte_carlo_mean_and_variance_in_millimetres():
     images = torch.rand(2, *grid.shape)
     slabs = (slabs_of(torch.nn.functional.pad(image, (0, 0, 0, 0, 2, 2))) for image in images)
     draws = 2 * (50 * network(*slabs, seeded(), draws=3) + network.mean).transpose(1, 2)
-    field, variance, _ = run_passes(network, *images, torch.ones(grid.shape), grid, seeded())
+    field, variance, _ = run_passes(network, SlabPreprocessing(), *images, torch.ones(grid.shape), grid, seeded())
     torch.testing.assert_close(field[:, 1:-1], draws.mean(0).unfold(1, 3, 1).median(-1).values, atol=1e-3, rtol=0)
     torch.testing.assert_close(variance, draws.var(0).sum(0), atol=1e-4, rtol=0.01)
     assert variance.mean() > 1e-3
@@ -86,10 +86,26 @@ def test_passes_warp_the_original_source_and_compose(monkeypatch):
         return torch.stack([0 * height, 0 * height, next(steps) / 2]), 0 * height
 
     monkeypatch.setattr(slab_prediction, "_one_pass", one_pass)
-    field, *_ = run_passes(SlabNetwork(replace(TINY, passes=2)), height, height, height, grid, None)
+    field, *_ = run_passes(
+        SlabNetwork(replace(TINY, passes=2)), SlabPreprocessing(), height, height, height, grid, None
+    )
     low = np.s_[..., :25]
     torch.testing.assert_close(seen[1][low], 1.25 * height[low])
     torch.testing.assert_close(field[2][low], 4 + 0.25 * (height[low] + 4))  # adding would give 1 mm less
+
+
+def test_a_coarse_pass_has_larger_voxels_and_is_never_the_last(monkeypatch):
+    grid, shapes = Grid.create((8, 12, 16), spacing=2), []
+
+    def one_voxel(network, target, source, generator):
+        shapes.append(tuple(target.shape))
+        return torch.ones(3, *target.shape), torch.ones(target.shape)
+
+    monkeypatch.setattr(slab_prediction, "_one_pass", one_voxel)
+    network = SlabNetwork(replace(TINY, passes=2, coarse_passes=3, over_relaxation=1.5))
+    field, variance, _ = run_passes(network, SlabPreprocessing(), *torch.ones(3, *grid.shape), grid, None)
+    assert shapes == [(4, 6, 8), grid.shape]
+    assert np.allclose(field, 1.5 * (4 + 2)) and np.allclose(variance, 1.5**2 * (4**2 + 2**2))
 
 
 @torch.no_grad()

@@ -177,6 +177,15 @@ def test_bad_input_is_named(job, options, message, cohort, tmp_path, capsys):
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
+def test_a_field_that_lies_elsewhere_is_refused(cohort, tmp_path, capsys):
+    fields = shutil.copytree(cohort / "fields", tmp_path / "fields")
+    field = sitk.ReadImage(path := fields / "patient ü" / "phase20_to_phase00.mha")
+    field.SetOrigin((0, 0, 900))
+    sitk.WriteImage(field, path)
+    assert run("gdl-fire", cohort / "scans", tmp_path / "out", *SMALL, "--fields", fields) == 2
+    assert "moves nothing in phase20" in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
 def test_a_sorting_artefact_swaps_one_couch_position():
     grid = Grid.create((2, 2, 6), spacing=5, origin=(0, 0, 25), direction=np.diag([1, 1, -1]))
     planted = with_sorting_artefact(Volume(np.zeros(grid.shape), grid), Volume(np.ones(grid.shape), grid), 4, 14)
