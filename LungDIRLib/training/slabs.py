@@ -67,7 +67,9 @@ class Slabs:
         self._pixels = preprocessing.pixels or tuple(round(mm / preprocessing.voxel_mm) for mm in sampling.patch_mm[1:])
         self._thickness = sampling.run_length + SLICES - 1
         self._all_open = data.finite and data.epoch_size <= _OPEN_PAIRS
-        self._open = data.epoch_size if self._all_open else _OPEN_PAIRS
+        # A few pairs are each opened several times, so that they are seen at both voxel sizes.
+        rounds = min(6, _OPEN_PAIRS // data.epoch_size) if sampling.coarse_share else 1
+        self._open = rounds * data.epoch_size if self._all_open else _OPEN_PAIRS
         self._data, self._pair = data, lru_cache(2 * _OPEN_PAIRS)(self._drawn)
 
     def batch(self, number: int) -> Batch:

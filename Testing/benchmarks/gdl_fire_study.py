@@ -41,7 +41,7 @@ from .compare import CASES, heading, row
 CPU = torch.device("cpu")
 NAMES = ("breathing-small", "breathing-medium", "breathing-large", "popi-10-60")
 PATIENTS, TEACHER_VOXEL_MM = 9, 4
-RECIPE = replace(SLAB_PRESETS["lungdir"], reference="20", epochs=1, epoch_size=800)
+RECIPE = replace(SLAB_PRESETS["lungdir"], reference="20", epochs=1, epoch_size=1500)
 ARTEFACT_CASE, ARTEFACT_MM = "breathing-medium", 20
 
 

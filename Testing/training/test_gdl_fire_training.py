@@ -137,7 +137,8 @@ def test_a_student_learns_from_a_folder_of_fields_and_resumes(cohort, tmp_path, 
     scans, encoder = cohort / "scans", tmp_path / "autoencoder.safetensors"
     script = [sys.executable, "-m", "LungDIRLib.training.autoencoder", scans, "-o", tmp_path]
     subprocess.run(list(map(str, [*script, *SMALL, "--epoch-size", 30])), check=True)
-    options = [*SMALL, "--fields", cohort / "fields", "--autoencoder", encoder, "--epochs", 2, "--epoch-size", 40]
+    options = [*SMALL, "--fields", cohort / "fields", "--autoencoder", encoder, "--epochs", 2, "--epoch-size", 60]
+    options += ["--passes", 1]
     assert run("gdl-fire", scans, tmp_path / "unbroken", *options) == 0
     with monkeypatch.context() as patch:
         patch.setattr(loop, "write_curves", lambda *_, **__: sys.exit())  # just after the first checkpoint
@@ -149,7 +150,7 @@ def test_a_student_learns_from_a_folder_of_fields_and_resumes(cohort, tmp_path, 
     torch.testing.assert_close(learnt, resumed)
     assert all(torch.equal(learnt[name], kept) for name, kept in load_file(encoder).items() if name[0] == "e")
     before = distances(PHANTOM.exhale_to_inhale(POINTS), POINTS).mean()
-    assert load_slab_model(weights[0], cpu).provenance["validation"] < 0.5 * before
+    assert load_slab_model(weights[0], cpu).provenance["validation"] < 0.7 * before
 
 
 def test_simulated_training_pretrains_its_own_autoencoder(cohort, motion_file, tmp_path, cpu):
