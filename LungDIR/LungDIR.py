@@ -264,6 +264,7 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         dose: Node,
         contours: Contours,
         *,
+        scan: Node | None = None,
         structures: Sequence[str] = (),
         metrics: Sequence[str] = (),
         samePatient: bool = False,
@@ -271,7 +272,7 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
     ) -> dosimetry.DvhNodes:
         """`structures` are sums and differences such as "Lungs-GTV", and `metrics` figures such as "V30Gy"."""
         consent = Consent(same_patient=samePatient)
-        return finish(dosimetry.dvh_steps(dose, _nodeOrPath(contours), structures, metrics, consent, progress))
+        return finish(dosimetry.dvh_steps(dose, _nodeOrPath(contours), scan, structures, metrics, consent, progress))
 
     def adaptiveCt(
         self,

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import qt
 import slicer
 from slicer.i18n import tr as _
 
@@ -55,9 +56,7 @@ class JobControl:
                     self.start(make, finished, consent)
             elif not isinstance(error, ConsentNeeded):
                 self.fail(error)
-            elif slicer.util.confirmYesNoDisplay(
-                _("{cause}\n\nGo on? It will be recorded.").format(cause=error.question)
-            ):
+            elif _overruled(error):
                 self.start(make, finished, replace(consent, **{error.field: True}))
             else:
                 self.fail(InputError(error.question))
@@ -120,3 +119,8 @@ class JobControl:
         self.message = _("Cancelled.")
         self._jobs.changed()
         self.warm_up()
+
+
+def _overruled(refusal: ConsentNeeded) -> bool:
+    question = _("{cause}\n\nGo on? It will be recorded.").format(cause=refusal.question)
+    return bool(slicer.util.confirmYesNoDisplay(question, textFormat=qt.Qt.PlainText))

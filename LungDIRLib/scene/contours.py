@@ -28,7 +28,7 @@ from .reading import (
     with_margin,
 )
 from .running import in_worker
-from .settings import refer
+from .settings import read_json, refer, write_json
 from .steps import Steps
 from .writing import point_list, vtk_image
 
@@ -60,14 +60,23 @@ def read_contours(
         structures = yield from (segments_of if source.IsA("vtkMRMLSegmentationNode") else _labels_of)(source)
         local, placement = Contours(tuple(structures), node_citation(source)), Placement.of(source, shown)
         if markups := source.GetNodeReference("LungDIR.points"):
-            marks = landmarks_from_node(markups, shown)
-            points = [Marker(Label(name), at[None]) for name, at in zip(marks.labels, marks.points, strict=True)]
+            points = _markers_of(markups, shown)
     if not local.items:
         raise InputError(f"{local.citation.name}: it holds no contours.")
     items = []
     for item in local.items:
         items.append((yield from _placed(item, placement)))
     return replace(local, items=(*items, *points))
+
+
+def _markers_of(node: slicer.vtkMRMLMarkupsNode, scan: slicer.vtkMRMLScalarVolumeNode) -> list[Marker]:
+    """Points with one label are one marker, such as a wire."""
+    marks, known, markers = landmarks_from_node(node, scan), read_json(node, "Markers"), []
+    for name in dict.fromkeys(marks.labels):
+        kind, colour, geometry = known.get(name, ("", Label.colour, "POINT"))
+        points = marks.points[[label == name for label in marks.labels]]
+        markers.append(Marker(Label(name, colour=tuple(colour), kind=kind), points, geometry))
+    return markers
 
 
 def segments_of(node: slicer.vtkMRMLSegmentationNode) -> Steps[list[Structure]]:
@@ -153,5 +162,7 @@ def add_contours(
             point_list(labels, np.concatenate([marker.points for marker in markers])), f"{name}, points"
         )
         points.CreateDefaultDisplayNodes()
+        kinds = {each.label.name: (each.label.kind, each.label.colour, each.geometry) for each in markers}
+        write_json(points, "Markers", kinds)
         refer(node, "points", points)
     return node

@@ -41,7 +41,7 @@ JACOBIAN = Scale(
 )
 VENTILATION = Scale(
     "Ventilation",
-    (-0.1, 0.75),  # 0 then falls on one of the 256 colours
+    (-0.1, 0.6),  # 0 must not fall on the border between two of the 256 colours
     {
         -0.1: (0.27, 0.0, 0.33),
         0.05: (0.23, 0.32, 0.55),
@@ -49,7 +49,7 @@ VENTILATION = Scale(
         0.3: (0.37, 0.79, 0.38),
         0.6: (1, 0.9, 0.15),
     },
-    labels=6,
+    labels=8,
     digits=2,
     clear_at_zero=True,
 )
@@ -59,10 +59,10 @@ ERROR = Scale(
     "Error",
     (0, 5),
     {0: (0.1, 0.2, 0.55), 1: (0.15, 0.55, 0.75), 2: (0.95, 0.95, 0.4), 3: (0.95, 0.5, 0.1), 5: (0.8, 0.0, 0.1)},
-    labels=6,
-    digits=0,
+    labels=11,
+    digits=2,
 )
-SPREAD = Scale("Spread", (0, 2), {0: (0.1, 0.1, 0.1), 1: (0.6, 0.3, 0.75), 2: (1, 0.85, 1)}, labels=5, digits=1)
+SPREAD = Scale("Spread", (0, 2), {0: (0.1, 0.1, 0.1), 1: (0.6, 0.3, 0.75), 2: (1, 0.85, 1)}, labels=11, digits=2)
 """Unlike the error's colours, so that one is not taken for the other."""
 DOSE = Scale(
     "Dose",
@@ -118,7 +118,7 @@ def _colours(scene: slicer.vtkMRMLScene, scale: Scale) -> slicer.vtkMRMLColorTab
     node.SetNumberOfColors(256)
     node.GetLookupTable().SetTableRange(0, 255)
     values, channels = np.linspace(*scale.window, 256), np.transpose(list(scale.stops.values()))
-    clear = np.abs(values).argmin() if scale.clear_at_zero else None
+    clear = int(np.interp(0, scale.window, (0, 255))) if scale.clear_at_zero else None
     with slicer.util.NodeModify(node):
         for index, value in enumerate(values):
             colour = (value <= 0 and scale.not_positive) or [

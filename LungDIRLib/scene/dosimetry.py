@@ -7,6 +7,7 @@ from pathlib import Path
 import slicer
 
 from ..errors import InputError
+from ..geometry import Scan
 from ..progress import Progress, part_of
 from ..radiotherapy.contours import Row
 from ..radiotherapy.dose import Dose
@@ -18,6 +19,7 @@ from .passages import open_passage, said_side
 from .placement import Placement
 from .plots import Curve, add_chart
 from .products import Folder, new_folder, override_of, require_one_scan
+from .reading import placed_scan
 from .results import ResultNodes
 from .running import in_worker, job
 from .steps import Steps
@@ -75,12 +77,13 @@ def dose_steps(
 def dvh_steps(
     node: slicer.vtkMRMLScalarVolumeNode,
     source: ContourSource,
+    scan: slicer.vtkMRMLScalarVolumeNode | None,
     structures: Sequence[str],
     metrics: Sequence[str],
     consent: Consent,
     progress: Progress,
 ) -> Steps[DvhNodes]:
-    """Of the dose and the contours where they are shown."""
+    """Of the dose and the contours where they are shown. `scan` says what both lie on, if their references do not."""
     progress("Reading the inputs", 0)
     metrics = with_usual(metrics)
     dose = yield from placed_dose((yield from local_dose(node)), Placement.of(node, None))
@@ -88,7 +91,8 @@ def dvh_steps(
     contours = yield from read_contours(source, node)
     if not contours.structures:
         raise InputError(f"{contours.citation.name}: it holds only points, and no structure.")
-    record = override_of(source) | dose.override | {"patient": dose.require_under(contours.citation, consent)}
+    stated = scan and Scan.of((yield from placed_scan(scan)))
+    record = override_of(source) | dose.override | {"patient": dose.require_under(contours.citation, consent, stated)}
     histograms = yield from in_worker(
         "dose.measure", part_of(progress, 0.2, 0.95), dose=dose, drawn=contours.structures, further=structures
     )

@@ -16,6 +16,7 @@ from .. import __version__
 from ..errors import InputError
 from ..geometry import Contoured, Scan, Volume
 from ..identity import Citation, drawn_on, require_one_patient
+from ..inputs import require_ct
 from ..io.folders import staged
 from ..progress import Progress, part_of
 from ..radiotherapy.contours import Contours
@@ -24,6 +25,7 @@ from . import packages
 from .contours import ContourSource, citation_of, read_contours, segments_of
 from .cycles import CycleNodes
 from .doses import local_dose, placed_dose
+from .origins import has_origin
 from .passages import approved, open_passage
 from .placement import Placement, copied_as_node
 from .products import derivation_of, known_scan, record_of
@@ -88,6 +90,7 @@ def export_steps(
     progress("Reading the inputs", 0)
     packages.require_packages(for_writing=contours is not None)
     volume = frame = yield from placed_scan(ct)
+    require_ct(volume)
     frame_node, derived, record = ct, None, dict[str, str]()
     if made := (yield from _derivation(ct, consent)):
         frame_node, values, record = made
@@ -98,7 +101,8 @@ def export_steps(
     items: tuple[Contoured, ...] = ()
     if contours is not None:
         drawn, patient = yield from contours_on(contours, ct, Scan.of(frame), consent)
-        items, record = drawn.items, record | record_of(contours) | {"patient": patient}
+        items, record = drawn.items, record | record_of(contours) | {"patient_of_contours": patient}
+        record.setdefault("patient", patient)
     dose = None
     if dose_node is not None:
         dose = yield from placed_dose((yield from local_dose(dose_node)), Placement.of(dose_node, ct))
@@ -150,11 +154,21 @@ def contours_on(
 
 def _require_on(data: object, citation: Citation, ct: slicer.vtkMRMLNode, scan: Scan, consent: Consent) -> str:
     known_scan(data, [ct], 0)
-    if (citation.series or citation.instances) and scan.dicom and not citation.cites(scan):
-        raise InputError(f"{citation.name}: it refers to another series than {scan.name}. Propagate it first.")
-    drawn_on(citation, [scan], 0, "")
+    others = _dicom_scans() if citation.series or citation.instances else []
+    drawn_on(citation, [scan, *others], 0, "")
     ids = (citation.name, citation.patient_id), (scan.name, scan.dicom.get("PatientID", ""))
-    return require_one_patient(ids, consent.same_patient)
+    patient = require_one_patient(ids, consent.same_patient)
+    is_astray = (citation.series or citation.instances) and not citation.cites(scan)
+    return patient + "; it refers to another series, and the user chose this one" * bool(is_astray)
+
+
+def _dicom_scans() -> list[Scan]:
+    """All in the scene, and in its sequences."""
+    nodes = list(slicer.util.getNodesByClass("vtkMRMLScalarVolumeNode"))
+    for sequence in slicer.util.getNodesByClass("vtkMRMLSequenceNode"):
+        nodes += [frame for frame in frames_of(sequence).values() if frame.IsA("vtkMRMLScalarVolumeNode")]
+    volumes = (local_scan(node) for node in nodes if has_origin(node) and node.GetImageData())
+    return [Scan(volume.name, volume.grid, volume.dicom) for volume in volumes]
 
 
 def _derivation(

@@ -95,10 +95,13 @@ def cycle_steps(settings: CycleSettings, consent: Consent, progress: Progress) -
     require_one_acquisition(phases, citation, consent.same_patient)
     said = None if settings.reference is None else phase_numbers(names, [settings.reference])[0]
     index = choose_reference(phases, known_scan(settings.contours, drawn_on, said), citation)
-    contours = citation and (yield from read_contours(settings.contours, drawn_on[index], proxy_of(sequence)))
+    contours = None
+    if settings.contours is not None:
+        contours = yield from read_contours(settings.contours, drawn_on[index], proxy_of(sequence))
 
     done = _PhaseNodes(sequence, {phase.name: phase.scan.grid for phase in phases}, inputs, names[index])
-    warnings: list[str] = []
+    has_points = contours is not None and len(contours.structures) < len(contours.items)
+    warnings = ["Marked points are carried only to the mid-position CT."] * has_points
     cycle: Cycle = yield from in_worker(
         "cycle.follow",
         part_of(progress, 0.1, 0.97),

@@ -13,6 +13,7 @@ from ..io.dicom import CHOICE, attributes
 from .settings import read_json, write_json
 
 _NAMES = slicer.vtkMRMLSubjectHierarchyConstants
+_INSTANCES = "DICOM.instanceUIDs"
 _REFERENCED_SERIES = "DicomRtImport.RoiReferencedSeriesUid"  # SlicerRT's
 _KEPT = [keyword for keyword in attributes.KEPT if keyword != "StudyInstanceUID"]
 """Without its study, a scan does not pass for its series in an export until it has been compared with the files."""
@@ -22,12 +23,16 @@ def with_origin(volume: Volume, node: slicer.vtkMRMLScalarVolumeNode) -> Volume:
     """With the header and the folder of its series, whether Slicer loaded it or LungDIR did."""
     if stored := read_json(node, "Origin"):
         return replace(volume, **stored)
-    if not (uids := (node.GetAttribute("DICOM.instanceUIDs") or "").split()):
+    if not (uids := (node.GetAttribute(_INSTANCES) or "").split()):
         return volume
     files = list(map(_file_of, uids))
     header = _header(files[0]) or {"PatientID": _patient_id(node)}
     folder = commonpath([Path(file).parent for file in files]) if all(files) else ""
     return replace(volume, dicom=header | {"SOPInstanceUIDs": uids}, path=folder)
+
+
+def has_origin(node: slicer.vtkMRMLNode) -> bool:
+    return bool(node.GetAttribute("LungDIR.Origin") or node.GetAttribute(_INSTANCES))
 
 
 def keep_origin(node: slicer.vtkMRMLScalarVolumeNode, volume: Volume) -> None:

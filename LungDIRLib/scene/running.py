@@ -21,7 +21,12 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _CONSENTS = {"--allow-failed": ("allow_failed", "allowFailed"), "--same-patient": ("same_patient", "samePatient")}
-_OPTIONS = re.compile(r" \(--[a-z, -]+\)|--from (?=fixed|moving)")
+_WORDINGS = {
+    r" \(--[a-z, -]+\)|--from (?=fixed|moving)": "",
+    r"Have it subtracted with --hu-offset.*": "Subtract it first.",
+    r"use --delivered": "say how many fractions were delivered",
+    r"need --course": "each need their course's name",
+}
 
 
 class ConsentNeeded(InputError):
@@ -101,7 +106,9 @@ def _require_in_scene(nodes: list[slicer.vtkMRMLNode]) -> None:
 
 def _reworded(message: str) -> InputError:
     """The library names the command line's options."""
-    plain = _OPTIONS.sub("", message)
+    plain = message
+    for pattern, wording in _WORDINGS.items():
+        plain = re.sub(pattern, wording, plain)
     for option, names in _CONSENTS.items():
         if message.endswith(f"({option})."):
             return ConsentNeeded(plain, *names)

@@ -1,6 +1,7 @@
 """Time the Slicer panel on breathing-large, under the tests' stand-in for Qt.
 
-From Testing/: python -m benchmarks.panel [ROUNDS]. LUNGDIR_TEST_DATA names the data.
+From Testing/: python -m benchmarks.panel [ROUNDS] for Register, and python -m benchmarks.panel jobs [NAME...] for the
+other jobs. LUNGDIR_TEST_DATA names the data.
 """
 
 import os
@@ -9,6 +10,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
+import slicer
 from standins import application
 from standins.nodes import read_by_slicer
 
@@ -19,15 +21,20 @@ from .cases import Case
 from .peers import timed
 
 
-def main(folder, rounds):
+def opened(folder):
     case = Case(Path(os.environ["LUNGDIR_TEST_DATA"]) / "cases" / "breathing-large")
     application.install()
     scene = application.new_scene(folder)
     window = application.Window(application.load_module())
-    ui, images = window.ui, case.images()
+    ui = window.ui
     for selector, path in zip((ui.fixedSelector, ui.movingSelector), case.paths(), strict=True):
         window.choose(selector, read_by_slicer(scene, "vtkMRMLScalarVolumeNode", path))
+    return case, window
 
+
+def main(folder, rounds):
+    case, window = opened(folder)
+    ui, images, scene = window.ui, case.images(), slicer.mrmlScene
     window.register()  # before the library is imported here, so that the hold includes any import on the first click
     library, panel = [], []
     for _ in range(1 + rounds):  # in turn, so that both meet the same machine; the first round warms the library
@@ -55,4 +62,9 @@ def main(folder, rounds):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(scratch, int(sys.argv[1]) if sys.argv[1:] else 5)
+        if sys.argv[1:2] == ["jobs"]:
+            from .panel_jobs import compare_jobs
+
+            compare_jobs(*opened(scratch), Path(scratch), sys.argv[2:])
+        else:
+            main(scratch, int(sys.argv[1]) if sys.argv[1:] else 5)

@@ -128,6 +128,7 @@ def test_bad_input_is_explained_and_the_worker_stays_warm(window, scene, scans, 
     pid = packages.shared_worker().pid
     window.register()
     assert "phantom-inhale: the values are not Hounsfield units" in window.ui.statusLabel.text
+    assert window.ui.statusLabel.text.endswith("Subtract it first.")
     assert pid and packages.shared_worker().pid == pid and not ResultNodes.all_in(scene)
 
 

@@ -41,7 +41,8 @@ def answers(monkeypatch):
     """What the user will say, last first. Each is replaced by the question."""
     asked = []
 
-    def ask(text):
+    def ask(text, textFormat):
+        assert textFormat == Qt.PlainText
         asked.insert(0, text)
         return asked.pop()
 
@@ -78,7 +79,7 @@ def test_contours_need_a_side_that_is_then_forgotten(window, scene, shown, shift
     before = set(scene.GetNodes())
     window.click(ui.propagateButton)
     assert ui.progressRow.visible and not window.ui.progressRow.visible and not ui.propagateButton.enabled
-    window.click(ui.cancelButton)
+    real(ui.cancelButton).click()  # before any step is taken, since the job is over in a moment
     window.settle()
     assert ui.statusLabel.text == "Cancelled." and set(scene.GetNodes()) == before
 

@@ -24,6 +24,7 @@ from standins.nodes import (
     shown_at,
     through_slicer,
 )
+from standins.views import SliceView
 
 from LungDIRLib import InputError
 from LungDIRLib.geometry import Label, Marker, Scan, Structure, Volume, rigid_matrix
@@ -32,6 +33,7 @@ from LungDIRLib.io.images import read_volume
 from LungDIRLib.scene.products import record_of
 from LungDIRLib.scene.reading import own_transform
 from LungDIRLib.scene.results import ResultNodes
+from LungDIRLib.scene.review import show_over
 from LungDIRLib.scene.writing import transform_node
 
 CENTRE = np.array([-70.0, 20, 0])
@@ -187,7 +189,7 @@ def test_dicom_in_to_dicom_out(logic, scene, known, series, database, tmp_path):
     result = known(fixed, moving, samePatient=True)
     assert "confirmed" in result.record["patient"]
 
-    file = rtstruct(tmp_path, series[1][1], Marker(Label("iso", 2), np.array([[1.0, 2, 3]])))
+    file = rtstruct(tmp_path, series[1][1], Marker(Label("iso", 2, kind="ISOCENTER"), np.array([[1.0, 2, 3]])))
     with pytest.raises(InputError, match="it refers to today, and not to planning"):
         logic.propagate(result, file, side="fixed")
     carried = logic.propagate(result, file)
@@ -202,6 +204,7 @@ def test_dicom_in_to_dicom_out(logic, scene, known, series, database, tmp_path):
     assert opened.citation.cites(planning) and opened.citation.frame == planning.dicom["FrameOfReferenceUID"]
     gtv, point = opened.on(planning).items
     assert distances(centroid(gtv), CENTRE) < 1 and gtv.label.kind == "GTV"
+    assert point.label.kind == "ISOCENTER"
     assert_allclose(point.points, [np.subtract((1, 2, 3), SHIFT)], atol=0.01)
 
     # The REG comes back as an initial transform, also for a scan that has been given a parent since.
@@ -268,4 +271,9 @@ def test_ventilation_lies_on_the_exhale_scan_with_a_legend_and_shares(logic, sce
     assert nodes.exhale is exhale and 35 < column(nodes.table, "left_percent")[0] < 65
     assert row["total_ml"] == pytest.approx(row["inhale_lung_ml"] - row["exhale_lung_ml"], rel=0.1)
     assert 0.08 < slicer.util.arrayFromVolume(nodes.by_jacobian)[lungs].mean() < 0.25
+    view = SliceView(scene)
+    show_over(exhale)
+    plain = view.layers().astype(int)
+    show_over(exhale, nodes.by_jacobian)
+    assert 0.05 < (np.abs(view.layers() - plain).max(2) > 2).mean() < 0.3  # only the lungs are coloured
     assert "surrogate" in slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(nodes.by_hu).GetTitleText()

@@ -14,6 +14,7 @@ from LungDIRLib.geometry import Scan, rigid_matrix
 from LungDIRLib.io.contours import open_contours
 from LungDIRLib.io.doses import read_dose, write_dose
 from LungDIRLib.io.images import read_volume
+from LungDIRLib.jobs.dvh import dvh
 from LungDIRLib.radiotherapy.dose import COVERED, Dose
 from LungDIRLib.scene.accumulation import DoseEntry
 from LungDIRLib.scene.doses import coverage_of
@@ -48,13 +49,13 @@ def test_a_warped_dose_is_a_dose_to_slicerrt_and_keeps_its_coverage(logic, scene
     ball(scene, shifted.settings.moving, np.add(SHIFT, (5, 0, 0)), GTV=12, Lung=70)
     save_and_reopen(scene, tmp_path)
     warped, drawn = slicer.util.getNode("plan on today"), slicer.util.getNode("contours")
-    dvh = logic.dvh(warped, drawn, structures=["Lung-GTV"], metrics=["V30Gy"])
-    gtv, lung, rest = dvh.rows
+    nodes = logic.dvh(warped, drawn, structures=["Lung-GTV"], metrics=["V30Gy"])
+    gtv, lung, rest = nodes.rows
     assert gtv["mean_gy"] == pytest.approx(ramp(centre_of(drawn, "GTV") - SHIFT - [5, 0, 0]), abs=0.05)
-    assert column(dvh.table, "V30Gy_percent")[0] == pytest.approx(50, abs=8) and gtv["outside_percent"] == 0
+    assert column(nodes.table, "V30Gy_percent")[0] == pytest.approx(50, abs=8) and gtv["outside_percent"] == 0
     assert lung["outside_percent"] == pytest.approx(100 - 100 * 80**3 / 1000 / lung["volume_ml"], abs=3)
     assert lung["min_gy"] > 5 and rest["volume_ml"] == pytest.approx(lung["volume_ml"] - gtv["volume_ml"])
-    curve = dvh.plot.GetNthPlotSeriesNode(0)
+    curve = nodes.plot.GetNthPlotSeriesNode(0)
     assert curve.GetName() == "GTV" and column(curve.GetTableNode(), curve.GetYColumnName())[0] == 100
     scene.RemoveNode(coverage_of(warped))
     with pytest.raises(InputError, match="unknown dose would count as 0 Gy"):
@@ -117,7 +118,7 @@ def test_an_rtdose_says_its_side_and_is_exported_on_the_other_series(logic, scen
         point = dose.grid.to_patient(dose.grid.to_index(SHIFT).round())
         assert value_at(dose, point) == pytest.approx(ramp(point - SHIFT), abs=0.01) and dose.summation == "BEAM"
         assert dose.citation.cites(series[1][1]) and dose.citation.patient_id == "B-2" and not (written / "CT").exists()
-        with pytest.raises(InputError, match="another series than today"):
+        with pytest.raises(InputError, match="it refers to planning, and not to today"):
             logic.exportDicom(moving, tmp_path / "out", dose=plan)
 
 
@@ -140,3 +141,15 @@ def test_the_adaptive_ct_is_exported_in_the_cone_beams_frame(logic, scene, known
     slicer.util.updateVolumeFromArray(planning, replace(shifted_scans[0]).array.T + 1)
     with pytest.raises(InputError, match="Adaptive CT is stale"):
         logic.exportDicom(adapted.ct, tmp_path)
+
+
+def test_a_real_plan_is_measured_and_exported_on_its_own_series(logic, scene, database, lung1, tmp_path):
+    ct, plan = database.load(scene, lung1["CT"]), logic.loadDose(lung1["RTDOSE"])
+    expected = dvh(lung1["RTDOSE"], lung1["RTSTRUCT"], tmp_path / "library")["dvh"]
+    rows = logic.dvh(plan, lung1["RTSTRUCT"]).rows
+    assert [row["mean_gy"] for row in rows] == pytest.approx([row["mean_gy"] for row in expected], rel=1e-4)
+    exported = logic.exportDicom(ct, tmp_path, contours=lung1["RTSTRUCT"], dose=plan)
+    assert not exported.notes and not (exported.folder / "CT").exists()
+    ours, theirs = (open_contours(path).citation for path in (exported.folder / "RTSTRUCT.dcm", lung1["RTSTRUCT"]))
+    assert (ours.patient_id, ours.frame) == (theirs.patient_id, theirs.frame)
+    assert ours.instances <= set(database.instances) and ours.instances

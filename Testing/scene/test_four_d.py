@@ -106,6 +106,14 @@ def test_chosen_volumes_play_with_their_transforms_and_contours(logic, scene, ph
     )
     assert weighted.dvh.rows[0]["mean_gy"] == pytest.approx(30 + 0.1 * heights[2], abs=0.12)
 
+    entries = [
+        DoseEntry(
+            add(scene, replace(ramp, array=np.full_like(ramp.array, gy))), cycle, phase=name, weights=[0.5, 0.3, 0.2]
+        )
+        for name, gy in (("50%", 10), ("0%", 20), ("20%", 40))
+    ]
+    assert logic.accumulate(entries, contours=cycle.itv).dvh.rows[0]["mean_gy"] == pytest.approx(2 + 10 + 12, abs=0.01)
+
     slicer.util.arrayFromVolume(frame := frames_of(cycle.phases)["50%"])[5, 5, 5] += 9
     slicer.util.arrayFromVolumeModified(frame)
     with pytest.raises(InputError, match=r"stale.*Phase 50% has been edited"):
@@ -134,6 +142,14 @@ def test_a_dicom_folder_goes_out_on_its_own_series(logic, scene, phases, tumours
         opened = open_contours(file)
         assert opened.citation.cites(scans[name])
         assert distances(centroid(opened.on(scans[name]).structures[0]), centres[name]) < 1.5
+
+    for number, name in enumerate(cycle.names):  # what the browser shows
+        cycle.browser.SetSelectedItemNumber(number)
+        written = logic.exportDicom(proxy_of(cycle.phases), tmp_path, contours=proxy_of(cycle.contours)).folder
+        assert open_contours(written / "RTSTRUCT.dcm").citation.cites(scans[name])
+    cycle.browser.SetSelectedItemNumber(0)
+    with pytest.raises(InputError, match="it was made for 0%"):
+        logic.exportDicom(cycle.reference, tmp_path, contours=proxy_of(cycle.contours))
 
     written = logic.exportDicom(cycle.average, tmp_path, contours=cycle.itv).folder
     average = Scan.of(read_volume(written / "CT"))

@@ -107,7 +107,10 @@ class DicomDatabase:
 
     def load(self, scene, folder):
         """A CT series, by Slicer's own reader and with the attribute that its DICOM module sets."""
-        files = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder))
+        reader = sitk.ImageSeriesReader
+        files = max(
+            (reader.GetGDCMSeriesFileNames(str(folder), uid) for uid in reader.GetGDCMSeriesIDs(str(folder))), key=len
+        )
         uids = [pydicom.dcmread(file, stop_before_pixels=True).SOPInstanceUID for file in files]
         self.instances |= dict(zip(uids, files, strict=True))
         node, storage = (

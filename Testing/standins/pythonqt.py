@@ -16,7 +16,8 @@ from . import widgets
 
 
 def _report(kind, context, message):
-    if "propagateSizeHints" not in message:  # the offscreen platform says this at every change of layout
+    # The offscreen platform says the first at every change of layout. The second is CTK's choice of files or folders.
+    if "propagateSizeHints" not in message and "property filters" not in message:
         print(message)
 
 

@@ -21,6 +21,7 @@ class DvhSection(Section):
         choices = (
             ui.doseSelector.currentNode(),
             self._contours.chosen,
+            ui.scanSelector.currentNode(),
             listed(ui.structuresText),
             listed(ui.metricsText),
         )

@@ -84,6 +84,7 @@ class FourDSection(Section):
 
     def _on_registered(self, cycle: CycleNodes) -> None:
         self.ui.cycleSelector.setCurrentNode(cycle.transforms)
+        self.ui.referenceBox.currentIndex = 1 + cycle.names.index(cycle.record["reference"])
         self.show_over(proxy_of(cycle.phases))
 
     def _on_cycle_chosen(self, *_node: object) -> None:
@@ -113,10 +114,12 @@ class FourDSection(Section):
 
 
 def _plain_volumes() -> list[slicer.vtkMRMLScalarVolumeNode]:
+    """Without label maps, and without what LungDIR has made."""
     return [
         node
         for node in slicer.util.getNodesByClass("vtkMRMLScalarVolumeNode")
-        if node.GetClassName() == "vtkMRMLScalarVolumeNode" and not node.GetHideFromEditors()
+        if node.GetClassName() == "vtkMRMLScalarVolumeNode"
+        and not (node.GetHideFromEditors() or node.GetAttribute(ROLE) or node.GetAttribute("LungDIR.Provenance"))
     ]
 
 
