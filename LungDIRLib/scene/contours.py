@@ -27,6 +27,7 @@ from .reading import (
     placed_mask,
     with_margin,
 )
+from .results import require_sound
 from .running import in_worker
 from .settings import read_json, refer, write_json
 from .steps import Steps
@@ -63,6 +64,7 @@ def read_contours(
             points = _markers_of(markups, shown)
     if not local.items:
         raise InputError(f"{local.citation.name}: it holds no contours.")
+    require_sound(placement, local.citation.name)
     items = []
     for item in local.items:
         items.append((yield from _placed(item, placement)))

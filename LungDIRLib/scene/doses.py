@@ -16,6 +16,7 @@ from .origins import item_attribute, node_citation, series_files
 from .placement import Placement
 from .products import Folder
 from .reading import local_volume, placed_mask
+from .results import require_sound
 from .running import in_worker
 from .settings import read_json, refer, write_json
 from .steps import Steps
@@ -38,6 +39,7 @@ def local_dose(node: slicer.vtkMRMLScalarVolumeNode) -> Steps[Dose]:
 
 
 def placed_dose(dose: Dose, placement: Placement) -> Steps[Dose]:
+    require_sound(placement, dose.name)
     volume = yield from placed_mask(dose.volume, placement)
     if placement.matrix is not None:
         return replace(dose, volume=volume)

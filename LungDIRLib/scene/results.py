@@ -189,6 +189,15 @@ class ResultNodes:
                 fill_table(table, columns(tre) if tre else {"note": [note]}, note)
 
 
+def require_sound(placement: Placement, name: str) -> None:
+    """Putting data under a result must be no way round its verdict."""
+    results = ResultNodes.all_in(slicer.mrmlScene) if placement.chain else []
+    unsound = [node for result in results if result.stale or not result.verdict.passed for node in result.nodes]
+    for node in placement.chain:
+        if node in unsound or (node.GetNodeReference(CARRIES) and node.GetName().startswith("FAILED")):  # of a 4D CT
+            raise InputError(f"{name}: it lies under {node.GetName()}, a failed or stale result. Take it out of that.")
+
+
 def paired_landmarks(settings: Settings) -> LandmarkPairs | None:
     fixed, moving = settings.fixed_landmarks, settings.moving_landmarks
     if not (fixed or moving):

@@ -117,6 +117,18 @@ def test_overlapping_segments_go_there_and_back_with_their_names_colours_and_typ
         logic.propagate(shifted, there.contours, side="fixed")
 
 
+def test_segments_that_are_surfaces_are_converted_on_a_copy(logic, scene, shifted):
+    drawn, ball = scene.AddNewNodeByClass("vtkMRMLSegmentationNode", "surfaces"), vtk.vtkSphereSource()
+    drawn.SetReferenceImageGeometryParameterFromVolumeNode(shifted.settings.fixed)
+    drawn.SetSourceRepresentationToClosedSurface()
+    ball.SetCenter(CENTRE * (-1, -1, 1))
+    ball.SetRadius(20)
+    ball.Update()
+    drawn.AddSegmentFromClosedSurfaceRepresentation(ball.GetOutput(), "GTV")
+    assert distances(centre_of(logic.propagate(shifted, drawn, side="fixed").contours, "GTV"), CENTRE + SHIFT) < 1
+    assert not drawn.GetSegmentation().ContainsRepresentation("Binary labelmap")
+
+
 def test_a_label_map_keeps_its_values_and_parents_count_once(logic, scene, known, shifted_scans):
     fixed, moving = (add(scene, scan) for scan in shifted_scans)
     labels = scene.AddNewNodeByClass("vtkMRMLLabelMapVolumeNode", "labels")
@@ -158,6 +170,9 @@ def test_failed_and_stale_results_are_refused_and_an_override_is_recorded(logic,
         with pytest.raises(InputError, match=r"stale.*planning has been moved"):
             job()
         fixed.SetOrigin(np.subtract(fixed.GetOrigin(), 1))
+    put_under(result.inverse, drawn)
+    with pytest.raises(InputError, match="a failed or stale result"):
+        logic.exportDicom(moving, tmp_path / "out", contours=drawn)
     assert set(scene.GetNodes()) == before and not (tmp_path / "out").exists()
     carried = logic.propagate(result, drawn, side="fixed", allowFailed=True)
     assert carried.contours.GetName().startswith("FAILED") and "override" in record_of(carried.contours)

@@ -57,6 +57,8 @@ def test_a_warped_dose_is_a_dose_to_slicerrt_and_keeps_its_coverage(logic, scene
     assert lung["min_gy"] > 5 and rest["volume_ml"] == pytest.approx(lung["volume_ml"] - gtv["volume_ml"])
     curve = nodes.plot.GetNthPlotSeriesNode(0)
     assert curve.GetName() == "GTV" and column(curve.GetTableNode(), curve.GetYColumnName())[0] == 100
+    (beyond,) = logic.dvh(warped, ball(scene, slicer.util.getNode("today"), (120, 0, 0), Rib=10)).rows
+    assert beyond["mean_gy"] is None and beyond["outside_percent"] == 100
     scene.RemoveNode(coverage_of(warped))
     with pytest.raises(InputError, match="unknown dose would count as 0 Gy"):
         logic.dvh(warped, drawn)

@@ -28,6 +28,7 @@ from LungDIRLib.radiotherapy.shapes import resampled
 from LungDIRLib.scene.accumulation import DoseEntry
 from LungDIRLib.scene.cycles import CycleNodes
 from LungDIRLib.scene.sequences import frames_of, proxy_of
+from LungDIRLib.scene.writing import volume_node
 
 # Lopsided about the reference, so that fields which ran the wrong way would put everything elsewhere.
 EXHALED = {"0%": 0.0, "20%": 0.25, "50%": 1.0}
@@ -120,6 +121,27 @@ def test_chosen_volumes_play_with_their_transforms_and_contours(logic, scene, ph
         logic.rebuildItv(cycle)
 
 
+def test_slicers_own_sequence_keeps_its_browser_and_its_parent(logic, scene, phases, tumours):
+    sequence = scene.AddNewNodeByClass("vtkMRMLSequenceNode", "loaded")  # indexed by time, in numbers
+    for number in range(2):
+        sequence.SetDataNodeAtValue(volume_node(replace(phases["0%"], array=phases["0%"].array + number)), str(number))
+    browser = scene.AddNewNodeByClass("vtkMRMLSequenceBrowserNode")
+    browser.SetAndObserveMasterSequenceNodeID(sequence.GetID())
+    browser.SetSaveChanges(sequence, True)
+    browser.SetSelectedItemNumber(1)
+    drawn = segmentation(scene, proxy_of(sequence), GTV=tumours["0%"])
+    put_under(add_transform(scene, rigid_matrix((0, 0, 0), (0, 0, -40))), proxy_of(sequence), drawn)
+
+    cycle = logic.register4D(sequence, contours=drawn, reference="1", method="rigid")
+    assert cycle.browser is browser and cycle.phases is sequence and browser.GetSelectedItemNumber() == 1
+    put_under(proxy_of(cycle.transforms), drawn)  # for looking only
+    browser.SetSelectedItemNumber(0)
+    assert_allclose(centre_of(logic.rebuildItv(cycle), "ITV GTV") - centre_of(drawn, "GTV"), [0, 0, 40], atol=0.1)
+    put_under(None, proxy_of(sequence))
+    with pytest.raises(InputError, match="Phase 0 has been moved"):
+        logic.rebuildItv(cycle)
+
+
 def test_a_dicom_folder_goes_out_on_its_own_series(logic, scene, phases, tumours, centres, tmp_path):
     (folder := tmp_path / "4D").mkdir()
     first = identified(replace(Scan.of(phases["50%"]), dicom={"PatientID": "A-1"}))
@@ -129,6 +151,10 @@ def test_a_dicom_folder_goes_out_on_its_own_series(logic, scene, phases, tumours
     gtv = Structure.from_mask(Label("GTV"), tumours["50%"], first.grid)
     write_contours(tmp_path / "drawn.dcm", [resampled(gtv, contour_grid(".dcm", first))], first, "drawn", {})
 
+    loaded = logic.loadPhases(folder)
+    assert list(frames_of(loaded)) == ["0%", "50%"]
+    assert_array_equal(slicer.util.arrayFromVolume(proxy_of(loaded)).T, phases["0%"].array)
+    scene.Clear()
     logic.register4D(folder, contours=tmp_path / "drawn.dcm")
     save_and_reopen(scene, tmp_path)
     (cycle,) = (
