@@ -7,6 +7,8 @@ METHODS = {
     "rigid": "rigid alignment only; an initial transform is kept as it is, and checked",
 }
 
+LUNG_ONLY_METHODS = ("mjcnn", "gdl-fire")
+
 TEACHERS = {
     "lungdir": "the default method, with its refinement",
     "plastimatch": "Plastimatch's B-splines",

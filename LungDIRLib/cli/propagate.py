@@ -17,6 +17,7 @@ CONTOUR_COLUMNS = {
     "mean_distance_mm": "MDA, mm",
     "hausdorff_95_mm": "HD95, mm",
     "hausdorff_mm": "HD, mm",
+    "expected_error_mean_mm": "Expected error, mm",
     "flags": "Flags",
 }
 

@@ -24,9 +24,9 @@ from ..io.itk import transform_to_itk, writing
 from ..io.outputs import Output
 from ..io.tables import write_table
 from ..jobs import PathLike
-from ..methods import METHODS
+from ..methods import LUNG_ONLY_METHODS, METHODS
 from ..progress import Progress, part_of, silent
-from ..registration.adoption import EXTERNAL, LUNG_ONLY_METHODS
+from ..registration.adoption import EXTERNAL
 from ..registration.pipeline import register_volumes
 from ..report.figures import versions
 from ..report.pages import render

@@ -77,6 +77,18 @@ def compose(first: Tensor, then: Tensor, grid: Grid) -> Tensor:
 
 def warp(volume: Volume, transform: Transform, grid: Grid, device: torch.device, *, fill: float) -> Volume:
     """`volume` as seen from `grid`, where `transform` takes the grid's points into the volume. The type is kept."""
+    if not volume.grid.same_as(grid) or (transform.rigid != np.eye(4)).any():
+        return _pulled(volume, transform, grid, device, fill)
+    # Between the phases of a 4D CT nothing moves beyond the field, and that is half of most scans.
+    warped, box = volume.array.copy("F"), grid.box_around(transform.grid.padded(1).corners)
+    if not transform.is_rigid:
+        reach = max(transform.displacement.max(), -transform.displacement.min()) * 2 / grid.spacing + 1
+        source = volume.cropped(grid.box_around(grid.cropped(box).padded(np.ceil(reach)).corners))
+        warped[box] = _pulled(source, transform, grid.cropped(box), device, fill).array
+    return Volume(warped, grid, volume.name)
+
+
+def _pulled(volume: Volume, transform: Transform, grid: Grid, device: torch.device, fill: float) -> Volume:
     # Scans lie in memory slice by slice, so everything is transposed: walking them in that order is twice as fast.
     image, to_cube = as_tensor(volume.array.T, device), to_unit_cube(volume.grid.transposed())
     field = np.ascontiguousarray(transform.displacement.transpose(0, 3, 2, 1))

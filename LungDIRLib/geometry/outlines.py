@@ -13,8 +13,10 @@ _LINES_PER_ROW = 5
 
 def fill_rings(rings: Sequence[Array], slices: Sequence[int], shape: Sequence[int]) -> Array:
     """The share of each pixel within an odd number of its slice's rings, which must lie a pixel inside the shape."""
-    starts, ends = np.concatenate(rings), np.concatenate([np.roll(ring, -1, 0) for ring in rings])
-    first_rows = np.repeat(np.asarray(slices) * shape[1], list(map(len, rings)))
+    starts, lengths = np.concatenate(rings), np.array(list(map(len, rings)))
+    following = np.arange(1, len(starts) + 1)
+    following[lengths.cumsum() - 1] -= lengths
+    ends, first_rows = starts[following], np.repeat(np.asarray(slices) * shape[1], lengths)
     size = int(np.prod(shape))
 
     line, x, sign = _crossings(starts, ends, first_rows, _LINES_PER_ROW)
@@ -62,15 +64,16 @@ def trace_rings(share: Array) -> list[Array]:
     tracer = contour_generator(z=levels[np.pad(share[box].T, 1)], fill_type="OuterOffset")
     rings = []
     for points, offsets in zip(*tracer.filled(0, FULL), strict=True):
-        outer, *holes = (_corners(points[start : stop - 1]) for start, stop in pairwise(offsets))
+        outer, *holes = (_corners(points[start:stop]) for start, stop in pairwise(offsets))
         rings.append(_with_holes(outer, holes) + np.array([used[0][0] - 1, used[1][0] - 1]))
     return rings
 
 
-def _corners(ring: Array) -> Array:
-    """Without the points that lie on a straight stretch."""
-    before, after = ring - np.roll(ring, 1, 0), np.roll(ring, -1, 0) - ring
-    return np.asarray(ring[np.abs(before[:, 0] * after[:, 1] - before[:, 1] * after[:, 0]) > 1e-9])
+def _corners(closed: Array) -> Array:
+    """Without the repeated first point, and the points that lie on a straight stretch."""
+    x, y = (closed[1:] - closed[:-1]).T
+    before = np.arange(-1, len(x) - 1)
+    return np.asarray(closed[:-1][np.abs(x[before] * y - y[before] * x) > 1e-9])
 
 
 def _with_holes(ring: Array, holes: list[Array]) -> Array:

@@ -26,6 +26,7 @@ class Scan:
 
     @classmethod
     def of(cls, volume: Volume) -> Scan:
-        sample = np.ascontiguousarray(volume.array[::3, ::3].T, "<f4")
-        digest = hashlib.sha256(sample.data).hexdigest()[:32]
+        sample = np.ascontiguousarray(volume.array[::5, ::5].T, "<f4")
+        totals = volume.array.sum((0, 1), "<f8").round(2)  # so that an edit between the samples shows too
+        digest = hashlib.sha256(sample.tobytes() + totals.tobytes()).hexdigest()[:32]
         return cls(volume.name, volume.grid, volume.dicom, volume.path, digest)

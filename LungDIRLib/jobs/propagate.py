@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import InputError
 from ..fields.devices import choose_device
 from ..fields.sampling import warp
-from ..geometry import AIR_HU, Label, Marker, Scan
+from ..geometry import AIR_HU, Label, Marker, Scan, Volume
 from ..identity import Citation
 from ..io.contours import (
     LABEL_MAP,
@@ -67,6 +67,9 @@ class Task:
         output = Output.beside(file, "lungdir-propagation", [self.source, *scans, *filter(None, [self.reference])])
         output.require_room([file.name])
         return output
+
+    def error_map(self) -> Volume | None:
+        return read_volume(self.result / "error.nrrd") if (self.result / "error.nrrd").exists() else None
 
     @property
     def to_folder(self) -> bool:
@@ -151,6 +154,7 @@ def _contours(task: Task, opened: ContourFile | None = None) -> dict[str, Any]:
         passage,
         contour_grid(format, destination),
         reference=_reference(task, passage),
+        error=task.error_map(),
         progress=part_of(task.progress, 0.2, 0.8),
     )
     if format != RTSTRUCT:
@@ -204,7 +208,7 @@ def _points(task: Task) -> dict[str, Any]:
     markers = [
         Marker(Label(label), point[None]) for label, point in zip(landmarks.labels, landmarks.points, strict=True)
     ]
-    carried = propagate_contours(markers, passage, passage.destination.grid)
+    carried = propagate_contours(markers, passage, passage.destination.grid, error=task.error_map())
     record |= {"kind": "points", "table": [each.row() for each in carried]}
     with output.writing(record) as unfinished:
         write_landmarks(

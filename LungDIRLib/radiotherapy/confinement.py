@@ -16,8 +16,8 @@ from ..fields.sampling import move, sample, to_unit_cube
 from ..fields.separable import blur, interpolate
 from ..fields.unfolding import unfold
 from ..geometry import Grid, Transform, Volume
+from ..methods import LUNG_ONLY_METHODS
 from .passage import LUNG, SEEN, Passage
-from .propagation import _LUNG_ONLY_METHODS
 
 _KEPT_MM = 4.0  # the map of regions stops this much short of the true rim
 _LEAST_FADE_MM = 8.0
@@ -81,7 +81,7 @@ def seen_share(passage: Passage, here: Tensor, there: Tensor, least: int = SEEN)
 
 
 def follows_lung_only(passage: Passage) -> bool:
-    return passage.method in _LUNG_ONLY_METHODS
+    return passage.method in LUNG_ONLY_METHODS
 
 
 def registered(passage: Passage, here: Tensor, there: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..geometry import Array, Contoured, Grid, Marker, Structure, Volume
+from ..methods import LUNG_ONLY_METHODS
 from ..progress import Progress, silent
 from ..quality.trust import error_at
 from .agreement import MEASURES, agreement
@@ -15,7 +16,6 @@ from .layers import abutting
 from .passage import LUNG, UNSEEN, Passage
 from .shapes import moved
 
-_LUNG_ONLY_METHODS = ("mjcnn", "gdl-fire")
 _UNSEEN_ABOVE, _OUTSIDE_LUNG_ABOVE = 0.02, 0.1
 
 
@@ -92,7 +92,7 @@ def _flags(passage: Passage, points: Array, weights: Array, outside: Array, is_c
     regions = passage.regions_at(points)
     if regions is not None and (unseen := weights @ ((regions == UNSEEN) & ~outside)) > _UNSEEN_ABOVE:
         flags.append(f"{_percent(unseen)} lies outside the region that was registered")
-    if passage.method in _LUNG_ONLY_METHODS:
+    if passage.method in LUNG_ONLY_METHODS:
         if regions is None:
             flags.append(f"may lie outside the lung, which alone {passage.method} follows")
         elif (beyond := weights @ (regions != LUNG)) > _OUTSIDE_LUNG_ABOVE:

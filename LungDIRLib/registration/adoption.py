@@ -13,7 +13,7 @@ from ..fields.inversion import invert, invert_foreign
 from ..fields.sampling import grid_points, move, sample, turn
 from ..geometry import Grid, Transform, Volume, best_rigid_fit
 from ..inputs import require_ct
-from ..methods import METHODS
+from ..methods import LUNG_ONLY_METHODS, METHODS
 from ..progress import Progress, silent
 from ..quality.checks import check_lungs, check_rigid, check_transform, overlap_at_all
 from ..quality.evidence import landing
@@ -21,7 +21,6 @@ from ..quality.pair import Pair
 from .result import Registration
 
 EXTERNAL = "external"
-LUNG_ONLY_METHODS = ("mjcnn", "gdl-fire")
 _NODE_MM = 2.5
 
 

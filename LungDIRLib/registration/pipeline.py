@@ -15,7 +15,7 @@ from ..fields.separable import shrink
 from ..fields.spline import Spline
 from ..geometry import Array, Transform, Volume, best_rigid_fit
 from ..inputs import require_ct
-from ..methods import METHODS
+from ..methods import LUNG_ONLY_METHODS, METHODS
 from ..networks.prediction import predict
 from ..networks.slab_prediction import predict_slabs
 from ..networks.weights import Model, SlabModel, load_model, load_slab_model
@@ -73,7 +73,7 @@ def register_pair(
     """The rest, once the lungs are found. Without a model, `auto` does without the cascade's second start."""
     progress("Aligning rigidly", 0.2)
     rigid, start = (align_rigidly(pair.fixed, pair.moving), None) if initial is None else _split(initial, pair.fixed)
-    if method in ("mjcnn", "gdl-fire") and start is not None:
+    if method in LUNG_ONLY_METHODS and start is not None:
         raise InputError("The network alone takes only a rigid initial transform, and this one deforms.")
     if initial is not None and not overlap_at_all(pair, Transform.from_matrix(rigid)):
         raise InputError(

@@ -170,7 +170,7 @@ def test_a_result_whose_transforms_do_not_match_is_refused(files, tmp_path):
 
 
 def test_text_is_latin_1_where_that_holds_it(phases, tmp_path):
-    for name, charset in (("Rückenmark", "ISO_IR 100"), ("脊髄", "ISO_IR 192")):
+    for name, charset in (("Rücken  mark", "ISO_IR 100"), ("脊髄", "ISO_IR 192")):
         write_contours(tmp_path / "out.dcm", [replace(GTV, label=Label(name))], Scan.of(phases[1][0]), "", {})
         written = pydicom.dcmread(tmp_path / "out.dcm")
         assert (written.StructureSetROISequence[0].ROIName, written.SpecificCharacterSet) == (name, charset)
@@ -191,6 +191,16 @@ def test_the_expected_error_is_read_where_a_structure_lies_on_the_fixed_image(fi
     gtv, empty = propagate_contours([GTV, EMPTY], passage, GRID, error=error)
     assert gtv.row()["expected_error_mean_mm"] == pytest.approx(expected, abs=0.1)
     assert empty.row()["expected_error_max_mm"] is None
+    write_volume(files[0] / "error.nrrd", error)
+    record = propagate(files[0], files[0].parent / "in.seg.nrrd", files[0].parent / "out.seg.nrrd", side=side)
+    assert record["table"][1]["expected_error_mean_mm"] == pytest.approx(expected, abs=0.1)
+
+
+def test_any_edit_changes_the_uids_that_a_scan_is_exported_under():
+    edited = noise(1)
+    edited.array[1, 2, 3] += 1
+    uids = [identified(Scan.of(scan)).dicom["SeriesInstanceUID"] for scan in (noise(1), noise(1), edited)]
+    assert uids[0] == uids[1] != uids[2]
 
 
 def test_files_without_references_need_a_side(files, tmp_path, capsys):

@@ -1,5 +1,6 @@
 """What every DICOM object of ours has: new UIDs, and the patient, study and frame of the scan that it lies on."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -36,7 +37,7 @@ def decimals(values: Iterable[float]) -> list[str]:
 
 def short(text: str, length: int = 64) -> str:
     """A user's text as one DICOM value, which a backslash would split. Validators count bytes."""
-    return " ".join(text.replace("\\", "/").split()).encode()[:length].decode(errors="ignore")
+    return re.sub(r"[\x00-\x1f]", " ", text).replace("\\", "/").strip().encode()[:length].decode(errors="ignore")
 
 
 def copy_attributes(header: Header, keywords: Iterable[str], dataset: Dataset) -> None:

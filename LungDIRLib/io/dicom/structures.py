@@ -1,7 +1,7 @@
 """RT Structure Set."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,16 +10,16 @@ from pydicom import Dataset
 from pydicom.uid import RTStructureSetStorage
 
 from ...errors import InputError
-from ...geometry import Array, Contoured, Grid, Label, Marker, Scan, Structure
+from ...geometry import Array, Contoured, Grid, Label, Marker, Scan, Structure, apply_matrix
 from ...geometry.outlines import fill_rings, trace_rings
 from ...identity import Citation
 from ...inputs import MOST_VOXELS
 from ...radiotherapy.contours import Contours, fine_slices
 from ...radiotherapy.layers import default_colour
+from .contour_data import on_slice, read_contours, set_contours
 from .derived import item, new_object, save, short, slice_indices, slice_references
 from .files import class_of, read_header, text, understanding
 
-_CONTOUR_DATA = 0x30060050
 _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # retired, and still what planning systems write and expect
 _CODE_TAG, _CODE_PARTS = "RTROIIdentificationCode", ("CodingSchemeDesignator", "CodeValue", "CodeMeaning")
@@ -54,20 +54,8 @@ def read_structure_set(path: Path) -> StructureSet:
         rois = []
         for roi in dataset.StructureSetROISequence:
             shape, note = (found.get(int(roi.ROINumber), Dataset()) for found in (shapes, notes))
-            contours = [
-                (text(each, "ContourGeometricType"), _points(each)) for each in shape.get("ContourSequence", [])
-            ]
-            rois.append((_label(roi, shape, note), [(kind, points) for kind, points in contours if len(points)]))
+            rois.append((_label(roi, shape, note), list(read_contours(shape))))
         return StructureSet(_citation(dataset, str(path)), rois)
-
-
-def _points(contour: Dataset) -> Array:
-    stored = contour.get_item(_CONTOUR_DATA)  # still bytes: pydicom would make an object of every number
-    values = stored.value.rstrip(b" \0").split(b"\\") if stored is not None and stored.value else []
-    points = np.array(list(map(float, values))).reshape(-1, 3)
-    if not (np.abs(points) < 1e5).all():
-        raise ValueError("A contour has coordinates that are not finite, or beyond 100 m.")
-    return points
 
 
 def _label(roi: Dataset, shape: Dataset, note: Dataset) -> Label:
@@ -141,10 +129,11 @@ def _in_slices(rings: list[Array], grid: Grid, own: Array | None) -> bool:
 
 
 def _filled(label: Label, contours: list[Array], grid: Grid, own: Array | None) -> Structure:
-    rings = [grid.to_index(points) for points in {points.tobytes(): points for points in contours}.values()]
+    to_index = np.linalg.inv(grid.affine)
+    rings = [apply_matrix(to_index, points) for points in {points.tobytes(): points for points in contours}.values()]
     if not rings:
         return Structure(label, np.zeros((1, 1, 1), np.uint8), grid.cropped(np.s_[:1, :1, :1]))
-    slices = [round(ring[:, 2].mean()) for ring in rings]
+    slices = [round(ring[0, 2]) for ring in rings]
     if own is not None:  # each slice of the even grid shows the nearest of the scan's own
         shown = np.abs(np.arange(grid.shape[2])[:, None] - own).argmin(1)
         planes = [np.flatnonzero(shown == np.abs(own - ring[:, 2].mean()).argmin()).tolist() for ring in rings]
@@ -191,6 +180,7 @@ def write_structure_set(path: Path, items: Sequence[Contoured], scan: Scan, titl
     numbers = [parts[0].label.number for parts in rois.values()]
     if len(set(numbers)) < len(numbers) or max(numbers, default=0) >= 2**31:
         numbers = list(range(1, len(numbers) + 1))
+    places = list(map(on_slice, images))
     for number, parts in zip(numbers, rois.values(), strict=True):
         label = parts[0].label
         dataset.StructureSetROISequence.append(
@@ -202,8 +192,7 @@ def write_structure_set(path: Path, items: Sequence[Contoured], scan: Scan, titl
             )
         )
         shape = item(ReferencedROINumber=number, ROIDisplayColor=list(label.colour))
-        if contours := [contour for part in parts for contour in _contour_items(part, scan, images)]:
-            shape.ContourSequence = contours
+        set_contours(shape, (contour for part in parts for contour in _contours_of(part, scan, places)))
         dataset.ROIContourSequence.append(shape)
         note = item(ObservationNumber=number, ReferencedROINumber=number, ROIInterpreter=None)
         note.RTROIInterpretedType = label.kind or None
@@ -213,24 +202,15 @@ def write_structure_set(path: Path, items: Sequence[Contoured], scan: Scan, titl
     save(dataset, path)
 
 
-def _contour_items(part: Contoured, scan: Scan, images: list[Dataset]) -> list[Dataset]:
+def _contours_of(part: Contoured, scan: Scan, places: list[bytes]) -> Iterator[tuple[bytes, str, Array]]:
     if isinstance(part, Marker):
-        return [_contour_item("POINT" if part.geometry == "POINT" else "OPEN_NONPLANAR", part.points)]
+        yield b"", "POINT" if part.geometry == "POINT" else "OPEN_NONPLANAR", part.points
+        return
     fine = fine_slices(scan.grid)
-    into = np.linalg.inv(fine.affine) @ part.grid.affine
+    into, in_plane = np.linalg.inv(fine.affine) @ part.grid.affine, fine.affine[:3, :2].T
     assert np.allclose(into[:3, :3], np.eye(3), atol=1e-4)
-    contours = []
-    for height, image in zip(slice_indices(scan), images, strict=True):
+    for height, place in zip(slice_indices(scan), places, strict=True):
         if 0 <= (plane := round(height) - round(into[2, 3])) < part.grid.shape[2]:
+            corner = fine.to_patient([*into[:2, 3], height])
             for ring in trace_rings(part.share[:, :, plane]):
-                points = fine.to_patient(np.c_[ring + into[:2, 3], np.full(len(ring), height)])
-                contours.append(_contour_item("CLOSED_PLANAR", points))
-                contours[-1].ContourImageSequence = [image]
-    return contours
-
-
-def _contour_item(geometry: str, points: Array) -> Dataset:
-    contour = item(ContourGeometricType=geometry, NumberOfContourPoints=len(points))
-    data = "\\".join(["%.3f"] * points.size).encode() % tuple(points.ravel().tolist())
-    contour.add_new(_CONTOUR_DATA, "OB", data + b" " * (len(data) % 2))  # an implicit VR file does not store "OB"
-    return contour
+                yield place, "CLOSED_PLANAR", ring @ in_plane + corner
