@@ -10,12 +10,44 @@ from .errors import InputError
 
 if TYPE_CHECKING:
     from .api import Result, register
+    from .cohorts.batch import run_batch
+    from .commissioning.run import commission
+    from .jobs.accumulate import accumulate
+    from .jobs.adapt import adapt
+    from .jobs.dvh import dvh
+    from .jobs.export import export_dicom
+    from .jobs.four_d import rebuild_itv, register_4d
+    from .jobs.propagate import propagate
+    from .jobs.ventilation import ventilation
 
-__version__ = "0.1.0"
-__all__ = ["InputError", "Result", "register"]
+__version__ = "0.2.0"
+__all__ = [
+    "InputError",
+    "Result",
+    "accumulate",
+    "adapt",
+    "commission",
+    "dvh",
+    "export_dicom",
+    "propagate",
+    "rebuild_itv",
+    "register",
+    "register_4d",
+    "run_batch",
+    "ventilation",
+]
+_HOMES = {
+    "Result": "api",
+    "register": "api",
+    "run_batch": "cohorts.batch",
+    "commission": "commissioning.run",
+    "export_dicom": "jobs.export",
+    "rebuild_itv": "jobs.four_d",
+    "register_4d": "jobs.four_d",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        return getattr(import_module(".api", __name__), name)
+        return getattr(import_module("." + _HOMES.get(name, f"jobs.{name}"), __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

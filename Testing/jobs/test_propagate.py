@@ -203,6 +203,28 @@ def test_any_edit_changes_the_uids_that_a_scan_is_exported_under():
     assert uids[0] == uids[1] != uids[2]
 
 
+def test_every_public_name_can_be_imported():
+    assert all(getattr(LungDIRLib, name).__name__ == name for name in LungDIRLib.__all__)
+
+
+def test_a_result_of_the_first_release_still_opens(phases, tmp_path):
+    """It has no path, digest, patient or regions, and its scans' UIDs only."""
+    file = phases[0] / "summary.json"
+    summary = json.loads(file.read_text())
+    for side in ("fixed", "moving"):
+        uids = {key: value for key, value in summary[side]["dicom"].items() if "UID" in key and "Class" not in key}
+        summary[side] = {"name": summary[side]["name"], "grid": summary[side]["grid"], "dicom": uids}
+    file.write_text(json.dumps(summary))
+    propagate(phases[0], tmp_path / "0.dcm", tmp_path / "out.dcm")
+    assert pydicom.dcmread(tmp_path / "out.dcm").PatientID == phases[1][1].dicom["PatientID"]
+    (tmp_path / "1").rename(tmp_path / "elsewhere")
+    assert propagate(phases[0], tmp_path / "0.dcm", tmp_path / "out.seg.nrrd")["table"][1][
+        "shift_x_mm"
+    ] == pytest.approx(6)
+    with pytest.raises(InputError, match="--moving-image"):
+        propagate(phases[0], tmp_path / "0.dcm", tmp_path / "out.dcm")
+
+
 def test_files_without_references_need_a_side(files, tmp_path, capsys):
     assert main(["propagate", str(files[0]), str(tmp_path / "in.seg.nrrd"), "-o", str(tmp_path / "o.seg.nrrd")]) == 2
     assert "--from fixed" in capsys.readouterr().err and not list(tmp_path.glob("o.*"))
