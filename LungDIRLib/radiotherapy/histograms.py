@@ -116,7 +116,7 @@ class Histogram:
 
 def curves(histograms: Sequence[Histogram]) -> tuple[Array, list[Array | None]]:
     """Round doses, some hundreds of them, and for each structure the percent with at least that, if it has a dose."""
-    highest = max((len(each.at_least_ml) * each.step_gy for each in histograms), default=1)
+    highest = max((len(each.at_least_ml) * each.step_gy for each in histograms), default=0) or 1
     step = 10.0 ** np.floor(np.log10(highest) - 2.3)
     doses = step * np.arange(int(highest / step) + 2)
     return doses, [

@@ -109,12 +109,12 @@ def with_usual(metrics: Sequence[str]) -> list[str]:
 
 
 def add_dvh(folder: Folder, histograms: Sequence[Histogram], metrics: Sequence[str], name: str) -> DvhNodes:
-    rows, dosed = [each.row(metrics) for each in histograms], [each for each in histograms if each.mean_gy is not None]
-    doses, percents = curves(dosed)
+    rows = [each.row(metrics) for each in histograms]
+    doses, percents = curves(histograms)
     table = folder.add(table_node(rows, "Of the part of each structure that has a dose."), f"DVH of {name}")
     lines = [
         Curve(each.label.name, values, each.label.colour)
-        for each, values in zip(dosed, percents, strict=True)
+        for each, values in zip(histograms, percents, strict=True)
         if values is not None
     ]
     plot = add_chart(folder, f"DVH of {name}", {f"Dose, {histograms[0].unit_label}": doses}, "Volume, %", lines)

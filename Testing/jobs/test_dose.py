@@ -259,3 +259,11 @@ def test_the_adaptive_ct_has_the_planning_scanner_and_the_cone_beam_frame(here, 
     assert unseen.volume_ml == pytest.approx(12**3 - 8**3, rel=0.03)
     assert_allclose(centroid(gtv), (0, 0, 200), atol=0.3)
     assert dicom_errors(tmp_path / "out" / "RTSTRUCT.dcm") == dicom_errors(tmp_path / "out" / "CT" / "CT0001.dcm") == []
+
+
+def test_a_dvh_of_structures_that_have_no_dose_says_so(tmp_path):
+    write_volume(tmp_path / "dose.nrrd", dose_of(ramp).volume)
+    write_contours(tmp_path / "far.seg.nrrd", [sphere(GRID, (0, 52, 0), 6, "Rückenmark")], Scan("CT", GRID), "", {})
+    assert lungdir("dvh", tmp_path / "dose.nrrd", tmp_path / "far.seg.nrrd", "-o", tmp_path / "out") == 0
+    (row,) = csv.DictReader((tmp_path / "out/dvh.csv").read_text("utf-8-sig").splitlines())
+    assert (row["name"], row["mean_gy"], row["flags"]) == ("Rückenmark", "", "100 % has no dose and is left out")
