@@ -1,7 +1,6 @@
 """`lungdir evaluate`."""
 
 import argparse
-import csv
 from functools import partial
 from pathlib import Path
 
@@ -39,7 +38,7 @@ def run(options: argparse.Namespace) -> int:
     from ..io.datasets import find_cases
     from ..io.folders import staged
     from ..io.images import read_volume
-    from ..io.results import as_text
+    from ..io.tables import as_text, write_cells
     from ..registration.pipeline import register_volumes
 
     if options.output and options.output.exists():
@@ -60,9 +59,6 @@ def run(options: argparse.Namespace) -> int:
         print("|", " | ".join(map(str.ljust, cells, widths)), "|")
     if options.output:
         name = options.output.name
-        with (
-            staged(options.output.parent, [name]) as folder,
-            (folder / name).open("w", newline="", encoding="utf-8") as file,
-        ):
-            csv.writer(file).writerows([as_text(cells[0]), *cells[1:]] for cells in lines)
+        with staged(options.output.parent, [name]) as folder:
+            write_cells(folder / name, ([as_text(cells[0]), *cells[1:]] for cells in lines))
     return DONE

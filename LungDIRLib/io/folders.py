@@ -8,6 +8,12 @@ from pathlib import Path
 from ..errors import InputError
 
 
+def require_folder(folder: Path) -> None:
+    """It need not exist yet."""
+    if blocking := [path for path in (folder, *folder.parents) if path.is_file()]:
+        raise InputError(f"{blocking[0]}: this is a file, and the output must be a folder.")
+
+
 def protect_inputs(outputs: Iterable[Path], inputs: Collection[Path]) -> None:
     for output in outputs:
         if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import __version__
 from ..errors import InputError
-from .folders import protect_inputs, staged
+from .folders import protect_inputs, require_folder, staged
 from .tables import write_json
 
 
@@ -32,8 +32,7 @@ class Output:
     def require_room(self, names: Iterable[str] = ()) -> None:
         """Call it before long work, with the names that are known by then."""
         folder, ours = self.record.parent, self._earlier_files()
-        if blocking := [path for path in (folder, *folder.parents) if path.is_file()]:
-            raise InputError(f"{blocking[0]}: this is a file, and the output must be a folder.")
+        require_folder(folder)
         names = [*names, self.record.name]
         protect_inputs((folder / name for name in (*names, *ours)), self.inputs)
         for name in names:

@@ -1,6 +1,5 @@
 """The result folder. docs/command-line.md describes its format."""
 
-import csv
 import json
 import math
 from collections.abc import Collection, Mapping
@@ -17,9 +16,10 @@ from ..quality.landmarks import LandmarkErrors, statistics
 from ..quality.trust import FLOOR_MM, ErrorMap
 from ..registration.error_map import on_scan
 from ..registration.result import Registration
-from .folders import protect_inputs
+from .folders import protect_inputs, require_folder
 from .itk import transform_to_itk, volume_to_itk, write_image, writing
 from .scans import describe_scan
+from .tables import as_text, write_cells, write_json
 
 FORMAT, FORMAT_VERSION = "lungdir-result", 1
 RESULT_FILES = (
@@ -31,8 +31,7 @@ _SPREAD = "how far the network's answers scatter under dropout, in mm; a spread,
 
 def require_room(folder: Path, inputs: Collection[Path], names: Collection[str] = RESULT_FILES) -> None:
     """An earlier result may be replaced. An input may not, nor another file that happens to have one of our names."""
-    if blocking := [path for path in (folder, *folder.parents) if path.is_file()]:
-        raise InputError(f"{blocking[0]}: this is a file, and the output must be a folder.")
+    require_folder(folder)
     protect_inputs((folder / name for name in names), inputs)
     if (taken := [folder / name for name in names if (folder / name).exists()]) and not _holds_result(folder):
         raise InputError(
@@ -60,7 +59,7 @@ def write_result(
         _write_labelled(folder / "spread.nrrd", registration.spread, _SPREAD)
     if tre is not None:
         write_tre(folder / "tre.csv", tre)
-    (folder / "summary.json").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+    write_json(folder / "summary.json", summary)
 
 
 def write_review(folder: Path, fixed: Volume, error_map: ErrorMap | None, html: str | None) -> None:
@@ -79,16 +78,9 @@ def _write_labelled(path: Path, volume: Volume, meaning: str) -> None:
 
 def write_tre(path: Path, tre: LandmarkErrors) -> None:
     columns = tre.columns()
-    with path.open("w", newline="", encoding="utf-8") as file:
-        table = csv.writer(file)
-        table.writerow(["label", *columns])
-        for label, *values in zip(tre.pairs.labels, *columns.values(), strict=True):
-            table.writerow([as_text(label), *(f"{value:.3f}" for value in values)])
-
-
-def as_text(cell: str) -> str:
-    """So that no spreadsheet takes a user's label for a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    rows = zip(tre.pairs.labels, *columns.values(), strict=True)
+    lines = ([as_text(label), *(f"{value:.3f}" for value in values)] for label, *values in rows)
+    write_cells(path, [["label", *columns], *lines])
 
 
 def summarise(

@@ -55,7 +55,7 @@ def test_landmarks_measure_without_steering_and_their_labels_stay_text(scan_file
     points.write_text('label,x,y,z\n"=1+1, ü",-70,0,-30\n', encoding="utf-8")
     options = "--fixed-landmarks", points, "--moving-landmarks", points, "--device", "cpu"
     assert lungdir("register", *scan_files, "-o", tmp_path, *options) == 0
-    [row] = csv.DictReader((tmp_path / "tre.csv").read_text(encoding="utf-8").splitlines())
+    [row] = csv.DictReader((tmp_path / "tre.csv").read_text(encoding="utf-8-sig").splitlines())
     moved = distances(registration.fixed_to_moving.map_points([-70, 0, -30]), [-70, 0, -30])
     assert row["label"] == "'=1+1, ü" and float(row["after_mm"]) == pytest.approx(moved, abs=0.05)
     assert lungdir("register", *scan_files, "-o", tmp_path, "--method", "rigid") == 0

@@ -83,7 +83,7 @@ def test_overlapping_segments_go_both_ways_with_their_labels(files, tmp_path, na
         assert_allclose(centroid(new), centroid(old) + sign * SHIFT, atol=0.05)
         assert new.volume_ml == pytest.approx(old.volume_ml, rel=0.02)
     assert (structures[2].name, structures[2].volume_ml) == ("Not drawn", 0)
-    rows = list(csv.DictReader((tmp_path / f"{name}.csv").open(encoding="utf-8")))
+    rows = list(csv.DictReader((tmp_path / f"{name}.csv").open(encoding="utf-8-sig")))
     assert [row["name"] for row in rows] == ["'" + SHELL.name, "GTV", "Not drawn"]
     assert float(rows[1]["shift_z_mm"]) == pytest.approx(sign * 5) and rows[2]["flags"] == "empty"
     assert record["to"].endswith("moving.nii.gz" if side == "fixed" else "fixed.nrrd")
