@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from .printing import DONE, FAILED_CHECKS, AddParser
 from .register import (
+    ANONYMOUS_PAGE,
     add_device_option,
     add_method_option,
     add_offset_option,
@@ -47,7 +48,7 @@ def add_to(add_parser: AddParser) -> None:
     add_offset_option(parser)
     add_patient_option(parser)
     add_review_switches(parser)
-    add("--anonymous", action="store_true", help="leave patient identifiers out of the reports")
+    add("--anonymous", action="store_true", help=ANONYMOUS_PAGE)
     add_weights_option(parser)
     add_device_option(parser)
     parser.set_defaults(run=run)

@@ -10,6 +10,9 @@ from .printing import AddParser, print_result, progress_bar
 
 _SIDES = ("fixed", "moving")
 _SHARED_FILES = (*_SIDES, *(f"{side}_{kind}" for side in _SIDES for kind in ("mask", "landmarks", "contours")))
+ANONYMOUS_PAGE = (
+    "leave patient identifiers and file names out of report.html; summary.json keeps them, for later DICOM export"
+)
 _SHARED_SETTINGS = ("hu_offset", "fixed_hu_offset", "moving_hu_offset", "same_patient", "anonymous", "device")
 
 
@@ -26,7 +29,7 @@ def add_to(add_parser: AddParser) -> None:
         "none: trust the headers",
     )
     add_review_switches(parser)
-    add_report_options(parser)
+    add_report_options(parser, ANONYMOUS_PAGE)
     add_weights_option(parser)
     add_device_option(parser)
     parser.set_defaults(run=run)
@@ -63,7 +66,7 @@ def add_review_switches(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--report", action="store_true", help="write report.html, a QA report, and the error map")
 
 
-def add_report_options(parser: argparse.ArgumentParser) -> None:
+def add_report_options(parser: argparse.ArgumentParser, anonymous: str) -> None:
     add = parser.add_argument
     for side in _SIDES:
         add(
@@ -74,7 +77,7 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
     add_tolerance_option(
         parser, "landmark_mm, consistency_mm, expected_error_mm, contour_mm (3 each), dice (0.8) or folded_percent (0)"
     )
-    add("--anonymous", action="store_true", help="leave patient identifiers and file names out of report.html")
+    add("--anonymous", action="store_true", help=anonymous)
 
 
 def add_tolerance_option(parser: argparse.ArgumentParser, names: str) -> None:

@@ -18,7 +18,7 @@ def add_to(add_parser: AddParser) -> None:
     )
     parser.add_argument("-o", "--output", metavar="DIR", type=Path, required=True, help="a folder for the report")
     add_input_options(parser)
-    add_report_options(parser)
+    add_report_options(parser, "leave patient identifiers and file names out of every file in DIR")
     add_device_option(parser)
     parser.set_defaults(run=run)
 

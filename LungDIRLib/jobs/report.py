@@ -13,6 +13,7 @@ from ..io.results import write_review, write_tre
 from ..io.stored import open_result, read_summary
 from ..progress import Progress, part_of, silent
 from ..registration.adoption import EXTERNAL
+from ..report.anonymity import without_identifiers
 from ..report.review import report_for
 from . import PathLike
 
@@ -43,7 +44,8 @@ def report(
 ) -> dict[str, Any]:
     """`transform` is an ITK transform or displacement image from fixed to moving, a DICOM REG, or a result folder.
 
-    The other keywords are those of `register`. Returns the figures that are left in summary.json.
+    The other keywords are those of `register`, but `anonymous` holds for every file. Returns the figures that are left
+    in summary.json.
     """
     masks, landmarks = (fixed_mask, moving_mask), (fixed_landmarks, moving_landmarks)
     contours = fixed_contours, moving_contours
@@ -67,7 +69,8 @@ def report(
         progress=part_of(progress, 0.05, 0.95),
     )
     progress("Writing", 0.95)
-    record = {key: value for key, value in made.summary.items() if key not in _OF_RESULT_FOLDERS}
+    summary = without_identifiers(made.summary) if anonymous else made.summary
+    record = {key: value for key, value in summary.items() if key not in _OF_RESULT_FOLDERS}
     with folder.writing(record) as unfinished:
         write_review(unfinished, given.scans[0], made.error_map, made.html)
         if made.tre is not None:

@@ -16,12 +16,12 @@ from ..registration.adoption import EXTERNAL, adopt
 from ..registration.error_map import map_errors
 from ..registration.result import Registration
 from . import pictures
+from .anonymity import without_identifiers
 from .figures import report_figures
 from .options import Report, ReportOptions
 from .pages import render
 
 _MOST_PICTURED_ALARMS = 3
-_HARMLESS_SETTINGS = ("method", "device", "patient", "fixed_hu_offset", "moving_hu_offset")
 
 
 def error_map_for(
@@ -81,7 +81,7 @@ def report_on(
     places = [_middle_of_a_lung(error_map.lungs), *(a.centre_mm for a in error_map.alarms[:_MOST_PICTURED_ALARMS])]
     html = render(
         "report.html",
-        summary=_without_identifiers(summary) if options.anonymous else summary,
+        summary=without_identifiers(summary) if options.anonymous else summary,
         anonymous=options.anonymous,
         checks=registration.verdict.checks,
         centre=places[0],
@@ -100,15 +100,3 @@ def _middle_of_a_lung(lungs: Volume) -> tuple[float, ...]:
     """Of the patient's right half of them: the middle of both is the mediastinum."""
     points = lungs.grid.to_patient(np.argwhere(lungs.array))
     return tuple(np.median(points[points[:, 0] <= np.median(points[:, 0])], axis=0))
-
-
-def _without_identifiers(summary: dict[str, Any]) -> dict[str, Any]:
-    """Keeps only what is known to be harmless, since any path or free text may name the patient."""
-    scans = {
-        side: {"name": f"the {side} image", "grid": summary[side]["grid"], "dicom": {}} for side in ("fixed", "moving")
-    }
-    settings = {
-        name: "given" if isinstance(value, str) and name not in _HARMLESS_SETTINGS else value
-        for name, value in summary["settings"].items()
-    }
-    return summary | scans | {"settings": settings}

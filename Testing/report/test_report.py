@@ -12,10 +12,13 @@ from rt import sphere
 import LungDIRLib
 from LungDIRLib.api import Result
 from LungDIRLib.cli.main import main
-from LungDIRLib.geometry import Transform, Volume, rigid_matrix
+from LungDIRLib.geometry import Scan, Transform, Volume, rigid_matrix
+from LungDIRLib.io.dicom.ct import write_ct
+from LungDIRLib.io.dicom.derived import identified
 from LungDIRLib.io.dicom.export import in_dicom
 from LungDIRLib.io.dicom.registration import write_registration
 from LungDIRLib.io.images import write_volume
+from LungDIRLib.io.itk import transform_to_itk
 from LungDIRLib.quality.landmarks import LandmarkPairs, landmark_errors
 from LungDIRLib.radiotherapy.passage import Passage
 from LungDIRLib.registration.adoption import adopt
@@ -85,6 +88,31 @@ def test_identifiers_can_be_left_out_and_tolerances_are_settings(result):
     strict = result.reviewed(ReportOptions(tolerances=Tolerances(landmark_mm=0.01), anonymous=True)).report
     assert not re.search("Probe|4711|phantom-inhale", Page(strict.html).text)
     assert [test["name"][:8] for test in strict.summary["report"]["tests"] if not test["passed"]] == ["Landmark"]
+
+
+def test_no_file_of_an_anonymous_report_names_the_patient_or_an_input(registration, scans, tmp_path):
+    (inputs := tmp_path / "Probe-inputs").mkdir()
+    for side, scan in zip(("fixed", "moving"), scans, strict=True):
+        named = identified(replace(Scan.of(scan), dicom={"PatientName": "Probe^Phantom", "PatientID": "ID-4711"}))
+        write_ct(inputs / side, scan, named, "Probe", scanner={})
+    sitk.WriteTransform(transform_to_itk(registration.fixed_to_moving), inputs / "Probe.h5")
+    ball = distances(voxel_points(scans[1].grid), (-70, 10, 30)) < 12
+    write_volume(inputs / "Probe.nrrd", Volume(ball.astype(np.uint8), scans[1].grid))
+    (points := inputs / "Probe.csv").write_text("label,x,y,z\na,-70,0,-30\n")
+    options = "--moving-contours", inputs / "Probe.nrrd", "--fixed-landmarks", points, "--moving-landmarks", points
+    given = inputs / "fixed", inputs / "moving", inputs / "Probe.h5"
+    assert main(list(map(str, ("report", *given, "-o", tmp_path / "out", "--anonymous", *options)))) == 0
+    files = {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    assert files.keys() == {"error.nrrd", "report.html", "summary.json", "tre.csv"}
+    files["report.html"] = re.sub(rb"base64,[\w+/=]+", b"", files["report.html"])
+    for secret in (
+        "Probe",
+        "ID-4711",
+        tmp_path.name,
+        named.dicom["SeriesInstanceUID"],
+        named.dicom["StudyInstanceUID"],
+    ):
+        assert [name for name, content in files.items() if secret.encode() in content] == []
 
 
 def test_a_fault_and_a_fold_in_another_systems_reg_show_at_their_places(registration, scans, scan_files, tmp_path):
