@@ -1,4 +1,4 @@
-"""`lungdir 4d` and `lungdir itv`."""
+"""`lungdir 4d`."""
 
 import argparse
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ def add_to(add_parser: AddParser) -> None:
         "--reference", metavar="PHASE", help="a path or label (default: the phase that the contours cite, or the first)"
     )
     parser.add_argument("--contours", metavar="F", help="an RTSTRUCT, .seg.nrrd or label map on the reference")
-    _add_target_options(parser, "--itv-phases")
+    add_target_options(parser, "--itv-phases")
     parser.add_argument("--dicom", action="store_true", help="write DICOM, even if the phases did not come as DICOM")
     parser.add_argument("--method", choices=[name for name in METHODS if name != "rigid"], default="auto")
     for add_option in (
@@ -42,30 +42,20 @@ def add_to(add_parser: AddParser) -> None:
         add_option(parser)
     parser.set_defaults(run=run)
 
-    summary = "rebuild the ITV from a 4D result's contours, after editing them"
-    parser = add_parser("itv", help=summary, description=f"R{summary[1:]}.")
-    parser.add_argument("folder", metavar="DIR", help="a result of `lungdir 4d`")
-    parser.add_argument("-o", "--output", type=Path, required=True, help="an RTSTRUCT (.dcm), .seg.nrrd or label map")
-    _add_target_options(parser, "--phases")
-    parser.set_defaults(run=run_itv)
 
-
-def _add_target_options(parser: argparse.ArgumentParser, phases: str) -> None:
+def add_target_options(parser: argparse.ArgumentParser, phases: str) -> None:
     parser.add_argument(
         "--target", dest="targets", metavar="NAME", action="append", default=[], help="default: each GTV and CTV"
     )
     parser.add_argument(phases, metavar="PHASE", nargs="+", default=[], help="the phases in the ITV (default: all)")
 
 
-def _keywords(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name, value in vars(options).items() if name != "run"}
-
-
 def run(options: argparse.Namespace) -> int:
     from ..jobs.four_d import register_4d
 
+    keywords = {name: value for name, value in vars(options).items() if name != "run"}
     with progress_bar() as progress:
-        summary = register_4d(**_keywords(options), progress=progress)
+        summary = register_4d(**keywords, progress=progress)
     print(f"Transforms from {summary['reference']} (fixed) to {', '.join(each['name'] for each in summary['phases'])}")
     for phase in summary["phases"]:
         if not phase["passed"]:
@@ -75,18 +65,11 @@ def run(options: argparse.Namespace) -> int:
     elif "override" not in summary:
         print("Nothing that needs a failed phase was made: its contours, the ITV, trajectories and the mid-position.")
     print_rows(summary["amplitudes"], _COLUMNS)
-    _print_itvs(summary, options.output)
+    print_itvs(summary, options.output)
     return DONE if summary["passed"] else FAILED_CHECKS
 
 
-def run_itv(options: argparse.Namespace) -> int:
-    from ..jobs.four_d import rebuild_itv
-
-    _print_itvs(rebuild_itv(**_keywords(options)), options.output)
-    return DONE
-
-
-def _print_itvs(record: Mapping[str, Any], output: Path) -> None:
+def print_itvs(record: Mapping[str, Any], output: Path) -> None:
     for itv in record["itvs"]:
         print(f"{itv['name']}: {itv['volume_ml']:.2f} mL, over {len(record['itv_phases'])} phases")
     print_outcome(record, output)

@@ -1,6 +1,5 @@
-"""`lungdir 4d` and `lungdir itv`."""
+"""`lungdir 4d`."""
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,25 +10,18 @@ from typing import Any
 from ..errors import InputError
 from ..geometry import Scan, Volume
 from ..inputs import without_offset
-from ..io.contours import LABEL_MAP, RTSTRUCT, contour_format, open_contours, write_contours
+from ..io.contours import LABEL_MAP, RTSTRUCT, open_contours
 from ..io.cycle import CycleFiles
 from ..io.dicom.derived import is_dicom_scan
-from ..io.dicom.export import export_if_not_dicom
-from ..io.images import require_image_name
 from ..io.outputs import Output
 from ..io.phases import find_phases, phase_index
 from ..io.results import summarise, write_result
-from ..io.scans import described_scan, read_again
-from ..io.stored import read_summary
 from ..io.tables import write_table
 from ..progress import Progress, part_of, silent
 from ..radiotherapy.breathing import follow_breathing
 from ..radiotherapy.contours import Carried
 from ..radiotherapy.cycle import Phase, choose_reference, require_one_acquisition
-from ..radiotherapy.layers import require_no_overlap
-from ..radiotherapy.motion import choose_targets, internal_target
 from ..radiotherapy.passage import Consent, Passage
-from ..radiotherapy.shapes import resampled
 from ..registration.result import Registration
 from . import PathLike
 
@@ -115,51 +107,3 @@ def register_4d(
 
 def _in_hu(phase: Phase, offset: int) -> Volume:
     return without_offset(phase.read(), offset)
-
-
-def rebuild_itv(
-    folder: PathLike, output: PathLike, *, targets: Sequence[str] = (), phases: Sequence[str] = ()
-) -> dict[str, Any]:
-    """From the contours that a 4D result's phases have now, after any edits. Returns the output's record."""
-    folder, file = Path(folder), Path(output)
-    try:
-        summary = json.loads((folder / "summary.json").read_bytes())
-        format, names = summary["contours"]["format"], [phase["name"] for phase in summary["phases"]]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder}: this is no result of `lungdir 4d` with contours.") from error
-    scans = {name: described_scan(read_summary(folder / "phases" / name), "moving") for name in names}
-    known = [Phase(name, scan, partial(read_again, scan)) for name, scan in scans.items()]
-    chosen = [names[phase_index(known, phase)] for phase in phases] or names
-    paths = [folder / "phases" / name / f"contours{format}" for name in chosen]
-    result, written = (
-        Output.beside(file, "lungdir-itv", paths),
-        CycleFiles(contour_format(file), scans[summary["reference"]]),
-    )
-    result.require_room([file.name])
-    stored, grid = CycleFiles(format, written.reference), written.grid(written.reference)
-    by_phase = [
-        open_contours(path).on(stored.placed(scans[name])).structures for name, path in zip(chosen, paths, strict=True)
-    ]
-    itvs = []
-    for target in (by_phase[0][index].name for index in choose_targets(by_phase[0], targets)):
-        shapes = [[each for each in structures if each.name == target] for structures in by_phase]
-        if not all(shapes):
-            raise InputError(
-                f"{paths[shapes.index([])]}: it has no structure {target!r}, so the ITV would be too small."
-            )
-        itvs.append(internal_target([resampled(each, grid) for found in shapes for each in found], grid))
-    if not itvs:
-        raise InputError(f"{paths[0]}: none of its structures is a GTV or a CTV. Name the target (--target).")
-    if written.format == LABEL_MAP:
-        require_no_overlap(itvs, require_image_name(file).name)
-    record = {key: summary[key] for key in ("patient", "override") if key in summary}
-    content = record | {
-        "itv_phases": chosen,
-        "itvs": [{"name": each.name, "volume_ml": each.volume_ml} for each in itvs],
-    }
-    with result.writing(content) as unfinished:
-        scan = written.placed(written.reference)
-        write_contours(unfinished / file.name, itvs, scan, "LungDIR ITV", record)
-        if written.format == RTSTRUCT != format:
-            export_if_not_dicom(unfinished / f"{file.stem}-CT", written.reference, scan, read_again)
-    return content

@@ -18,7 +18,8 @@ from LungDIRLib.io.contours import open_contours, write_contours
 from LungDIRLib.io.images import read_volume, write_volume
 from LungDIRLib.io.landmarks import read_landmarks
 from LungDIRLib.io.stored import open_result
-from LungDIRLib.jobs.four_d import rebuild_itv, register_4d
+from LungDIRLib.jobs.four_d import register_4d
+from LungDIRLib.jobs.itv import rebuild_itv
 from LungDIRLib.radiotherapy.contours import Carried, fine_slices
 from LungDIRLib.radiotherapy.motion import Trajectory, choose_targets
 
