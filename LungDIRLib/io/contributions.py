@@ -1,14 +1,14 @@
-"""Opening the doses and results that a list names."""
+"""From the entries of a list of doses to the terms of their sum."""
 
 import json
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 from ..errors import InputError
+from ..geometry import Scan, Volume
 from ..radiotherapy.courses import Contribution, cited_phase, over_phases
 from ..radiotherapy.cycle import Phase
 from ..radiotherapy.dose import Dose
@@ -19,31 +19,45 @@ from .phases import phase_index
 from .scans import read_again
 from .stored import open_result
 
+Way = Passage | dict[str, Passage] | None
+"""A dose's passage, or those of a 4D CT by phase. Doses of one 4D CT share one dict."""
+
 
 def open_contributions(entries: Sequence[Entry], energy: bool = False) -> list[Contribution]:
-    """`energy` applies to the phases, or to every registered dose if there are none."""
     dose_at, result_at = cache(read_dose), cache(open_result)
-    found: list[Contribution] = []
-    cycles: dict[tuple[Path, str, str], list[Entry]] = defaultdict(list)
-    for entry in entries:
-        if entry.result and _phase_names(entry.result):
-            cycles[entry.result.resolve(), entry.course, entry.session].append(entry)
-            continue
+
+    @cache
+    def cycle_at(folder: Path) -> dict[str, Passage]:
+        return {name: result_at(folder / "phases" / name) for name in _phase_names(folder)}
+
+    def term(entry: Entry) -> tuple[Entry, Dose, Way]:
+        if entry.result and (cycle := cycle_at(entry.result.resolve())):
+            return entry, dose_at(entry.dose), cycle
         if entry.phase or entry.weights:
             raise InputError(f"{entry.dose}: phases and their weights need a result of `lungdir 4d` (--result).")
         if entry.side and not entry.result:
             raise InputError(f"{entry.dose}: it is to come from the {entry.side} scan, and has no result (--result).")
         dose = dose_at(entry.dose)
-        passage = dose.way(result_at(entry.result), entry.side) if entry.result else None
-        found.append(_stated(Contribution(dose, passage), entry))
-    for (folder, _, session), members in cycles.items():
-        passages = {name: result_at(folder / "phases" / name) for name in _phase_names(folder)}
-        phased = _over_cycle([(entry, dose_at(entry.dose)) for entry in members], passages)
-        found += [replace(each, session=f"{session} {folder}") for each in phased]
+        return entry, dose, dose.way(result_at(entry.result), entry.side) if entry.result else None
+
+    return contributions_of([term(entry) for entry in entries], read_again if energy else None)
+
+
+def contributions_of(
+    terms: Sequence[tuple[Entry, Dose, Way]], voxels_of: Callable[[Scan], Volume] | None = None
+) -> list[Contribution]:
+    """`voxels_of` asks for energy and mass transfer: of the phases, or of every registered dose if there are none."""
+    found = [_stated(Contribution(dose, way), entry) for entry, dose, way in terms if not isinstance(way, dict)]
+    cycles: dict[tuple[int, str, str], tuple[list[tuple[Entry, Dose]], dict[str, Passage]]] = {}
+    for entry, dose, way in terms:
+        if isinstance(way, dict):
+            cycles.setdefault((id(way), entry.course, entry.session), ([], way))[0].append((entry, dose))
+    for number, (members, passages) in enumerate(cycles.values()):
+        found += [replace(each, session=f"{each.session} 4D {number}") for each in _over_cycle(members, passages)]
     has_phases = any(each.weight is not None for each in found)
     return [
-        replace(each, source_ct=read_again(each.passage.source))
-        if energy and each.passage and (each.weight is not None or not has_phases)
+        replace(each, source_ct=voxels_of(each.passage.source))
+        if voxels_of and each.passage and (each.weight is not None or not has_phases)
         else each
         for each in found
     ]
@@ -70,7 +84,7 @@ def _over_cycle(members: Sequence[tuple[Entry, Dose]], passages: dict[str, Passa
     phases = [Phase(name, way.destination, partial(read_again, way.destination)) for name, way in passages.items()]
     weights = {entry.weights for entry, _ in members} - {None}
     if len(weights) > 1:
-        raise InputError(f"{members[0][0].result}: its phases are given different weights.")
+        raise InputError(f"{members[0][0].dose}: the phases of its 4D CT are given different weights.")
     shares = next(iter(weights), None)
     beams = {frozenset(part[1:] for part in dose.parts if len(part) > 2) for _, dose in members} - {frozenset()}
     static = len(members) in (1, len(beams)) and not any(entry.phase for entry, _ in members)

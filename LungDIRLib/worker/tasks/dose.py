@@ -1,4 +1,3 @@
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +8,7 @@ import numpy as np
 
 from ...errors import InputError
 from ...geometry import Structure, Volume
-from ...io.contributions import _over_cycle, _stated
+from ...io.contributions import Way, contributions_of
 from ...io.dose_lists import Entry
 from ...io.doses import read_dose
 from ...progress import Progress, part_of
@@ -17,16 +16,15 @@ from ...radiotherapy.accumulation import accumulate
 from ...radiotherapy.adapted import Adapted
 from ...radiotherapy.adaptive import adaptive_ct
 from ...radiotherapy.contours import Contours, Row
-from ...radiotherapy.courses import Contribution, Sum
+from ...radiotherapy.courses import Sum
 from ...radiotherapy.dose import Dose
 from ...radiotherapy.dose_warping import carry_dose
 from ...radiotherapy.dvh import dose_volume_histograms
 from ...radiotherapy.histograms import Histogram
-from ...radiotherapy.passage import Passage
 from . import Channel
 
-Term = tuple[Dose, Passage | dict[str, Passage] | None, dict[str, Any]]
-"""A dose; its passage, or those of a 4D CT by phase; and the fields of its `Entry`."""
+Term = tuple[Dose, Way, dict[str, Any]]
+"""A dose, its way, and the fields of its `Entry`."""
 
 
 def read(channel: Channel, path: Path) -> Dose:
@@ -75,32 +73,15 @@ def add_up(
     further: Sequence[str],
     **options: Any,
 ) -> tuple[Dose, list[Row], list[Histogram]]:
-    found = _contributions(terms)
-    if source_cts is not None:
-        phased = [each for each in found if each.weight is not None] or found
-        found = [
-            replace(each, source_ct=source_cts[each.passage.source.digest]) if each.passage and each in phased else each
-            for each in found
-        ]
+    found = contributions_of(
+        [(Entry(Path(dose.name), **stated), dose, way) for dose, way, stated in terms],
+        None if source_cts is None else lambda scan: source_cts[scan.digest],
+    )
     drawn, citation = (contours.structures, contours.citation) if contours else ([], None)
     total = accumulate(
         found, structures=drawn, contours=citation, progress=part_of(channel.progress, 0, 0.7), **options
     )
     return total.dose, list(total.table), _histograms(total, drawn, further, part_of(channel.progress, 0.7, 1))
-
-
-def _contributions(terms: Sequence[Term]) -> list[Contribution]:
-    found, cycles, ways = [], defaultdict(list), {}
-    for dose, way, stated in terms:
-        entry = Entry(Path(dose.name), **stated)
-        if isinstance(way, dict):
-            ways[id(way)] = way
-            cycles[id(way), entry.course, entry.session].append((entry, dose))
-        else:
-            found.append(_stated(Contribution(dose, way), entry))
-    for number, ((key, _, session), members) in enumerate(cycles.items()):
-        found += [replace(each, session=f"{session} 4D {number}") for each in _over_cycle(members, ways[key])]
-    return found
 
 
 def _histograms(
