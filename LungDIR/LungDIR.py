@@ -21,6 +21,7 @@ if not Path(__file__).with_name("LungDIRLib").is_dir():
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import LungDIRLib
+from LungDIRLib.io import PathLike
 from LungDIRLib.progress import Progress, silent
 from LungDIRLib.quality.landmarks import statistics
 from LungDIRLib.radiotherapy.passage import Consent
@@ -43,7 +44,6 @@ from LungDIRLib.scene.results import ResultNodes, paired_landmarks
 from LungDIRLib.scene.settings import OUTPUTS, Settings
 from LungDIRLib.scene.steps import Steps, finish
 
-PathLike = str | os.PathLike[str]
 Node: TypeAlias = slicer.vtkMRMLNode
 Contours: TypeAlias = slicer.vtkMRMLNode | PathLike
 

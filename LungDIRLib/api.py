@@ -14,6 +14,7 @@ from .errors import InputError
 from .geometry import Array, Landmarks, Transform, Volume
 from .identity import require_one_patient
 from .inputs import without_offset
+from .io import PathLike
 from .io.folders import staged
 from .io.images import read_transform_between, read_volume
 from .io.itk import transform_from_itk, transform_to_itk, volume_from_itk, volume_to_itk
@@ -28,7 +29,6 @@ from .registration.pipeline import register_volumes
 from .registration.result import Registration
 from .report.options import Report, ReportOptions, Tolerances
 
-PathLike = str | os.PathLike[str]
 ImageLike: TypeAlias = sitk.Image | PathLike
 
 

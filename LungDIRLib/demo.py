@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from .api import Result
 from .io.folders import staged
 from .io.itk import volume_to_itk, write_image
+from .io.points import write_landmarks
 from .io.results import RESULT_FILES, require_room
 from .progress import Progress, part_of
 from .quality.landmarks import LandmarkPairs, landmark_errors
@@ -24,18 +23,15 @@ def run_demo(folder: Path, *, device: str, progress: Progress, error_map: bool =
     phantom = Phantom()
     scans = phantom.exhale(), phantom.inhale()
     registration = register_volumes(*scans, device=device, progress=part_of(progress, 0.3, 0.6))
-    groups = phantom.landmarks()
-    labels = tuple(f"{group}-{number}" for group, points in groups.items() for number in range(1, len(points) + 1))
-    points = np.concatenate(list(groups.values()))
-    pairs = LandmarkPairs(labels, points, phantom.exhale_to_inhale(points), "label")
+    marks = phantom.landmark_pairs()
+    pairs = LandmarkPairs(marks[0].labels, marks[0].points, marks[1].points, "label")
     result = Result(registration, landmark_errors(pairs, registration.fixed_to_moving), {}, ())
     if error_map or report:
         result = result.reviewed(ReportOptions() if report else None, part_of(progress, 0.6, 0.9))
     progress("Writing", 0.9)
     with staged(folder, _FILES) as unfinished:
-        for scan, positions in zip(scans, (pairs.fixed, pairs.moving), strict=True):
+        for scan, landmarks in zip(scans, marks, strict=True):
             write_image(unfinished / f"{scan.name}.nrrd", volume_to_itk(scan))
-            rows = np.column_stack([labels, positions.round(3)])
-            np.savetxt(unfinished / f"{scan.name}.csv", rows, "%s", ",", header="label,x,y,z", comments="")
+            write_landmarks(unfinished / f"{scan.name}.csv", landmarks)
         result.write_into(unfinished)
     return result

@@ -1,5 +1,5 @@
 """The commands as Python functions: paths in, files out."""
 
-import os
+from ..io import PathLike
 
-PathLike = str | os.PathLike[str]
+__all__ = ["PathLike"]

@@ -5,6 +5,7 @@ from scipy.spatial import cKDTree
 
 from ..geometry import Array, Grid, Structure
 from ..geometry.structure import FULL, INSIDE
+from .lattices import covering
 from .shapes import resampled
 
 MEASURES = ("dice", "mean_distance_mm", "hausdorff_95_mm", "hausdorff_mm")
@@ -12,10 +13,7 @@ MEASURES = ("dice", "mean_distance_mm", "hausdorff_95_mm", "hausdorff_mm")
 
 def agreement(structure: Structure, reference: Structure) -> dict[str, float | None]:
     """On the reference's voxels. Distances run both ways between the surfaces, and are None if one is empty."""
-    lattice = reference.grid
-    corners = lattice.to_index(np.r_[structure.grid.corners, lattice.corners])
-    low, high = np.floor(corners.min(0)) - 1, np.ceil(corners.max(0)) + 2
-    grid = Grid.create(high - low, spacing=lattice.spacing, origin=lattice.to_patient(low), direction=lattice.direction)
+    grid = covering(reference.grid, np.r_[structure.grid.corners, reference.grid.corners], margin=2)
     if not structure.volume_ml or not reference.volume_ml:
         return dict.fromkeys(MEASURES) | {"dice": 0.0 if structure.volume_ml or reference.volume_ml else None}
     shares = [resampled(each, grid).share_on(grid) for each in (structure, reference)]

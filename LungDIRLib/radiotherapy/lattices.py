@@ -27,10 +27,10 @@ def subdivided(grid: Grid, parts: Array) -> Grid:
     return within.moved(grid.affine)
 
 
-def covering(lattice: Grid, points: Array) -> Grid:
-    """The part of a lattice, continued without end, whose voxels hold these points."""
+def covering(lattice: Grid, points: Array, margin: int = 0) -> Grid:
+    """The part of a lattice, continued without end, whose voxels hold these points, and `margin` voxels more."""
     indices = lattice.to_index(points)
-    low, high = np.floor(indices.min(0) + 0.51), np.ceil(indices.max(0) - 0.51)
+    low, high = np.floor(indices.min(0) + 0.51) - margin, np.ceil(indices.max(0) - 0.51) + margin
     shape = np.maximum(high - low + 1, 2)
     return Grid.create(shape, spacing=lattice.spacing, origin=lattice.to_patient(low), direction=lattice.direction)
 
