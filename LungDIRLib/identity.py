@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from .errors import InputError
+from .errors import ConsentError, InputError
 from .geometry import Scan
 
 
@@ -41,7 +41,7 @@ def require_one_patient(patient_ids: Iterable[tuple[str, str]], confirmed: bool)
         return "the IDs agree" if all(patient_id for _, patient_id in stated) else "not checked: an ID is missing"
     if not confirmed:
         listing = ", and ".join(f"{name} has patient ID {patient_id!r}" for patient_id, name in reversed(names.items()))
-        raise InputError(f"{listing}. If this is one patient, confirm it (--same-patient).")
+        raise ConsentError(f"{listing}. If this is one patient, confirm it (--same-patient).", "same_patient")
     return "the IDs differ, and the user confirmed that this is one patient"
 
 

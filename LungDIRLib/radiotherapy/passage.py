@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import ConsentError, InputError
 from ..geometry import Array, Scan, Transform, Volume
 from ..identity import Citation, drawn_on, require_one_patient
 
@@ -81,9 +81,10 @@ class Passage:
     def approve(self, consent: Consent, citation: Citation | None = None) -> dict[str, str]:
         """Refuse what must not be used, and give the record that goes with everything made from it."""
         if self.failures and not consent.allow_failed:
-            raise InputError(
+            raise ConsentError(
                 f"The registration {self} failed its quality checks: {'; '.join(self.failures)}. "
-                "To use it all the same, override that (--allow-failed)."
+                "To use it all the same, override that (--allow-failed).",
+                "allow_failed",
             )
         record = {"from": self.source.name, "to": self.destination.name, "method": self.method}
         if citation is not None:

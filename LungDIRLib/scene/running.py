@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import slicer
 
-from ..errors import InputError
+from ..errors import ConsentError, InputError
 from ..progress import Progress, silent
 from ..worker.messages import Finished, Output, Request, Stage, Wanted
 from . import packages
@@ -20,7 +20,7 @@ from .steps import Steps
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_CONSENTS = {"--allow-failed": ("allow_failed", "allowFailed"), "--same-patient": ("same_patient", "samePatient")}
+_KEYWORDS = {"allow_failed": "allowFailed", "same_patient": "samePatient"}
 _WORDINGS = {
     r" \(--[a-z, -]+\)|--from (?=fixed|moving)": "",
     r"Have it subtracted with --hu-offset.*": "Subtract it first.",
@@ -30,10 +30,10 @@ _WORDINGS = {
 
 
 class ConsentNeeded(InputError):
-    """A refusal that the user may overrule. `field` is that of `Consent`."""
+    """A `ConsentError` in Slicer's words. `field` is that of `Consent`."""
 
-    def __init__(self, question: str, field: str, keyword: str) -> None:
-        super().__init__(f"{question} In a script: {keyword}=True.")
+    def __init__(self, question: str, field: str) -> None:
+        super().__init__(f"{question} In a script: {_KEYWORDS[field]}=True.")
         self.question, self.field = question, field
 
 
@@ -55,8 +55,10 @@ def job(make: Callable[P, Steps[T]]) -> Callable[P, Steps[T]]:
                 return end.value
             except ConsentNeeded:
                 raise
+            except ConsentError as error:
+                raise ConsentNeeded(_reworded(str(error)), error.consent) from None
             except InputError as error:
-                raise _reworded(str(error)) from None
+                raise InputError(_reworded(str(error))) from None
 
     return steps
 
@@ -104,12 +106,8 @@ def _require_in_scene(nodes: list[slicer.vtkMRMLNode]) -> None:
             raise InputError(f"{node.GetName()} is no longer in the scene, so the work was stopped.")
 
 
-def _reworded(message: str) -> InputError:
+def _reworded(message: str) -> str:
     """The library names the command line's options."""
-    plain = message
     for pattern, wording in _WORDINGS.items():
-        plain = re.sub(pattern, wording, plain)
-    for option, names in _CONSENTS.items():
-        if message.endswith(f"({option})."):
-            return ConsentNeeded(plain, *names)
-    return InputError(plain)
+        message = re.sub(pattern, wording, message)
+    return message

@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import IO, Any
 
-from ..errors import InputError
+from ..errors import ConsentError, InputError
 from .messages import GREETING, Failed, Finished, Output, Request, Stage, Supplied, Wanted, send
 
 _WAIT_S = 0.02
@@ -79,6 +79,8 @@ class Worker:
             )
         self.busy = not isinstance(message, Finished | Failed)
         if isinstance(message, Failed):
+            if message.consent:
+                raise ConsentError(message.message, message.consent)
             if message.input_at_fault:
                 raise InputError(message.message)
             self.stop()  # a GPU may stay unusable for the rest of a process's life

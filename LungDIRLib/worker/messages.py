@@ -55,6 +55,8 @@ class Finished:
 class Failed:
     message: str
     input_at_fault: bool
+    consent: str = ""
+    """Of a `ConsentError`."""
 
 
 def send(message: object, stream: IO[bytes]) -> None:

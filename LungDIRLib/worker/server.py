@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import IO, Any
 
-from ..errors import InputError
+from ..errors import ConsentError, InputError
 from .messages import GREETING, Failed, Finished, Request, send
 from .tasks import Channel
 
@@ -56,6 +56,8 @@ def _answer(request: Request, channel: Channel) -> None:
         module, _, function = request.task.partition(".")
         value = getattr(import_module(f".tasks.{module}", __package__), function)(channel, **request.arguments)
         channel.send(Finished(value, tuple(warning.getMessage() for warning in warnings.buffer)))
+    except ConsentError as error:
+        channel.send(Failed(str(error), input_at_fault=True, consent=error.consent))
     except InputError as error:
         channel.send(Failed(str(error), input_at_fault=True))
     except Exception as error:
