@@ -85,9 +85,10 @@ def show_as(node: slicer.vtkMRMLScalarVolumeNode, window: tuple[float, float], c
         node.SetAndObserveDisplayNodeID(node.GetScene().AddNode(display).GetID())
 
 
-def show_as_jacobian(node: slicer.vtkMRMLScalarVolumeNode, moving_name: str) -> None:
-    name = textwrap.fill(moving_name, 18, max_lines=2, placeholder="...")
-    show_on_scale(node, JACOBIAN, f"Volume ratio\nRed: larger in\n{name}\nBlue: smaller\nGreen: folded")
+def show_as_jacobian(node: slicer.vtkMRMLScalarVolumeNode, fixed_name: str, moving_name: str) -> None:
+    ends = f"from {fixed_name}", f"to {moving_name}"
+    way = "\n".join(textwrap.fill(end, 20, max_lines=2, placeholder="...") for end in ends)
+    show_on_scale(node, JACOBIAN, f"Volume ratio\n{way}\nRed: grows\nBlue: shrinks\nGreen: folded")
 
 
 def show_on_scale(node: slicer.vtkMRMLScalarVolumeNode, scale: Scale, title: str, times: float = 1) -> None:

@@ -127,4 +127,4 @@ def _link_and_style(result: ResultNodes, settings: Settings) -> None:
     if result.spread:
         show_on_scale(result.spread, SPREAD, "Dropout\nspread, mm\nNot an error")
     if result.jacobian:
-        show_as_jacobian(result.jacobian, settings.moving.GetName())
+        show_as_jacobian(result.jacobian, settings.fixed.GetName(), settings.moving.GetName())

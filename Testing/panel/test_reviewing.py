@@ -144,7 +144,7 @@ def test_the_jacobian_has_its_colours_and_a_legend_and_arrows_are_drawn(window, 
     window.settle()
     assert view.render()[:, -70:].any() and not view.layers()[:, -70:].any()
     title = slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(result.jacobian).GetTitleText()
-    assert "Red: larger in phantom-inhale" in " ".join(title.split())
+    assert "from phantom-exhale to phantom-inhale Red: grows" in " ".join(title.split())
 
     view.composite.SetForegroundOpacity(1)
     colours = {}
