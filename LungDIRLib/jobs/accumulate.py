@@ -22,11 +22,12 @@ from ..progress import Progress, part_of, silent
 from ..radiotherapy import accumulation
 from ..radiotherapy.courses import AUTO, AlphaBeta, Contribution
 from ..radiotherapy.dose import Dose
-from ..radiotherapy.dvh import dose_volume_histograms
+from ..radiotherapy.dvh import all_histograms
 from ..radiotherapy.expressions import terms_of
+from ..radiotherapy.histograms import all_metrics
 from ..radiotherapy.passage import Consent
 from . import PathLike
-from .dvh import all_metrics, further, structures_on
+from .dvh import structures_on
 
 _VOLUME, _RTDOSE = "dose.nrrd", "RTDOSE.dcm"
 
@@ -76,8 +77,7 @@ def accumulate(
         consent=consent,
         progress=part_of(progress, 0.1, 0.7),
     )
-    histograms = dose_volume_histograms(total, drawn, progress=part_of(progress, 0.7, 0.9))
-    histograms += dose_volume_histograms(total, drawn, further(structures, drawn))
+    histograms = all_histograms(total, drawn, structures, part_of(progress, 0.7, 0.9))
     progress("Writing", 0.9)
     rows = [each.row(metrics) for each in histograms]
     summary = {**total.dose.record, "dose": describe_dose(total.dose), "table": list(total.table), "dvh": rows}

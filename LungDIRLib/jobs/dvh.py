@@ -13,8 +13,8 @@ from ..io.histograms import DVH_FILES, write_histograms
 from ..io.images import read_volume
 from ..io.outputs import Output
 from ..progress import Progress, silent
-from ..radiotherapy.dvh import dose_volume_histograms
-from ..radiotherapy.histograms import DEFAULT_METRICS, Metric
+from ..radiotherapy.dvh import all_histograms
+from ..radiotherapy.histograms import all_metrics
 from ..radiotherapy.passage import Consent
 from . import PathLike
 
@@ -31,31 +31,19 @@ def dvh(
     progress: Progress = silent,
 ) -> dict[str, Any]:
     """Of each contoured structure, and of the sums and differences in `structures`. Returns the output's record."""
-    folder, metrics = (
-        Output(Path(output) / "dvh.json", "lungdir-dvh", [Path(dose), Path(contours)]),
-        all_metrics(metrics),
-    )
+    folder = Output(Path(output) / "dvh.json", "lungdir-dvh", [Path(dose), Path(contours)])
+    metrics = all_metrics(metrics)
     folder.require_room(DVH_FILES)
     measured, opened = read_dose(Path(dose)), open_contours(Path(contours))
     stated = None if scan is None else Scan.of(read_volume(Path(scan)))
     patient = measured.require_under(opened.citation, Consent(same_patient=same_patient), stated)
     drawn = structures_on(opened, stated or measured.own_scan())
-    histograms = dose_volume_histograms(measured, drawn, progress=progress)
-    histograms += dose_volume_histograms(measured, drawn, further(structures, drawn))
+    histograms = all_histograms(measured, drawn, structures, progress)
     record = {"input": str(dose), "contours": str(contours), **measured.override, "patient": patient}
     content = record | {"dose": describe_dose(measured), "dvh": [each.row(metrics) for each in histograms]}
     with folder.writing(content) as unfinished:
         write_histograms(unfinished, histograms, metrics)
     return content
-
-
-def all_metrics(asked: Sequence[str]) -> list[str]:
-    """The usual figures and those asked for, which are checked before any long work."""
-    return list({Metric.parse(text): text for text in (*DEFAULT_METRICS, *asked)}.values())
-
-
-def further(asked: Sequence[str], drawn: Sequence[Structure]) -> list[str]:
-    return [name for name in dict.fromkeys(asked) if name not in {each.name for each in drawn}]
 
 
 def structures_on(opened: ContourFile, scan: Scan, others: Sequence[Scan] = ()) -> list[Structure]:

@@ -20,6 +20,14 @@ _ENOUGH_SAMPLES = 200_000
 _FINEST_MM = 0.5
 
 
+def all_histograms(
+    dose: Dose | Sum, drawn: Sequence[Structure], asked: Sequence[str], progress: Progress = silent
+) -> list[Histogram]:
+    """Of each drawn structure, and then once of each sum or difference that is asked for."""
+    further = [name for name in dict.fromkeys(asked) if name not in {each.name for each in drawn}]
+    return dose_volume_histograms(dose, drawn, progress=progress) + dose_volume_histograms(dose, drawn, further)
+
+
 def dose_volume_histograms(
     dose: Dose | Sum, structures: Sequence[Structure], chosen: Sequence[str] | None = None, progress: Progress = silent
 ) -> list[Histogram]:

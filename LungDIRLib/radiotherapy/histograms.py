@@ -44,6 +44,11 @@ class Metric:
         return f"V{self.amount:g}Gy_{'ml' if self.in_ml else 'percent'}"
 
 
+def all_metrics(asked: Sequence[str]) -> list[str]:
+    """The usual figures and those asked for, which are checked before any long work."""
+    return list({Metric.parse(text): text for text in (*DEFAULT_METRICS, *asked)}.values())
+
+
 @dataclass(frozen=True, eq=False)
 class Histogram:
     """Of the part of a structure that has a dose. The rest is left out, and never counted as 0 Gy."""

@@ -12,11 +12,12 @@ from ..progress import Progress, part_of
 from ..radiotherapy.contours import Row
 from ..radiotherapy.courses import AUTO, AlphaBeta
 from ..radiotherapy.dose import Dose
+from ..radiotherapy.histograms import all_metrics
 from ..radiotherapy.passage import Consent, Passage
 from .contours import ContourSource, read_contours
 from .cycles import CycleNodes
 from .doses import add_dose, local_dose, placed_dose
-from .dosimetry import DvhNodes, add_dvh, with_usual
+from .dosimetry import DvhNodes, add_dvh
 from .passages import open_passage, said_side
 from .placement import Placement
 from .products import known_scan, new_folder, override_of, require_one_scan
@@ -81,7 +82,7 @@ def sum_steps(settings: SumSettings, consent: Consent, progress: Progress) -> St
         raise InputError("There is no dose to sum.")
     if (settings.structures or settings.metrics) and settings.contours is None:
         raise InputError("A DVH needs contours.")
-    metrics, alpha_beta = with_usual(settings.metrics), AlphaBeta.parse(settings.alpha_beta)
+    metrics, alpha_beta = all_metrics(settings.metrics), AlphaBeta.parse(settings.alpha_beta)
     ways, terms, ends = _Ways(), [], [settings.scan]
     for number, entry in enumerate(settings.entries):
         progress("Reading the doses", 0.3 * number / len(settings.entries))

@@ -11,7 +11,7 @@ from ..geometry import Scan
 from ..progress import Progress, part_of
 from ..radiotherapy.contours import Row
 from ..radiotherapy.dose import Dose
-from ..radiotherapy.histograms import DEFAULT_METRICS, Histogram, Metric, curves
+from ..radiotherapy.histograms import Histogram, all_metrics, curves
 from ..radiotherapy.passage import Consent
 from .contours import ContourSource, read_contours
 from .doses import add_dose, local_dose, placed_dose
@@ -85,7 +85,7 @@ def dvh_steps(
 ) -> Steps[DvhNodes]:
     """Of the dose and the contours where they are shown. `scan` says what both lie on, if their references do not."""
     progress("Reading the inputs", 0)
-    metrics = with_usual(metrics)
+    metrics = all_metrics(metrics)
     dose = yield from placed_dose((yield from local_dose(node)), Placement.of(node, None))
     require_one_scan(node, source)
     contours = yield from read_contours(source, node)
@@ -100,12 +100,6 @@ def dvh_steps(
         nodes = add_dvh(folder, histograms, metrics, dose.name)
     progress("Done", 1)
     return nodes
-
-
-def with_usual(metrics: Sequence[str]) -> list[str]:
-    """Refuses one that cannot be read, before any long work."""
-    list(map(Metric.parse, metrics))
-    return [*DEFAULT_METRICS, *metrics]
 
 
 def add_dvh(folder: Folder, histograms: Sequence[Histogram], metrics: Sequence[str], name: str) -> DvhNodes:

@@ -11,15 +11,14 @@ from ...geometry import Structure, Volume
 from ...io.contributions import Way, contributions_of
 from ...io.dose_lists import Entry
 from ...io.doses import read_dose
-from ...progress import Progress, part_of
+from ...progress import part_of
 from ...radiotherapy.accumulation import accumulate
 from ...radiotherapy.adapted import Adapted
 from ...radiotherapy.adaptive import adaptive_ct
 from ...radiotherapy.contours import Contours, Row
-from ...radiotherapy.courses import Sum
 from ...radiotherapy.dose import Dose
 from ...radiotherapy.dose_warping import carry_dose
-from ...radiotherapy.dvh import dose_volume_histograms
+from ...radiotherapy.dvh import all_histograms
 from ...radiotherapy.histograms import Histogram
 from . import Channel
 
@@ -62,7 +61,7 @@ def adapt(channel: Channel, **arguments: Any) -> Adapted:
 
 
 def measure(channel: Channel, dose: Dose, drawn: Sequence[Structure], further: Sequence[str]) -> list[Histogram]:
-    return _histograms(dose, drawn, further, channel.progress)
+    return all_histograms(dose, drawn, further, channel.progress)
 
 
 def add_up(
@@ -81,10 +80,4 @@ def add_up(
     total = accumulate(
         found, structures=drawn, contours=citation, progress=part_of(channel.progress, 0, 0.7), **options
     )
-    return total.dose, list(total.table), _histograms(total, drawn, further, part_of(channel.progress, 0.7, 1))
-
-
-def _histograms(
-    dose: Dose | Sum, drawn: Sequence[Structure], further: Sequence[str], progress: Progress
-) -> list[Histogram]:
-    return dose_volume_histograms(dose, drawn, progress=progress) + dose_volume_histograms(dose, drawn, further)
+    return total.dose, list(total.table), all_histograms(total, drawn, further, part_of(channel.progress, 0.7, 1))
