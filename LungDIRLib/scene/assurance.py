@@ -1,6 +1,5 @@
 """The jobs of mapping a result's error, and of reporting on any transform."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ import slicer
 from ..errors import InputError
 from ..geometry import Scan
 from ..identity import require_one_patient
+from ..io import tables
 from ..progress import Progress, part_of
 from ..radiotherapy.passage import SIDES, Consent
 from . import packages
@@ -120,7 +120,6 @@ def report_steps(asked: ReportSettings, folder: Path, consent: Consent, progress
     with new_subfolder(folder, "report") as (unfinished, finished):
         (unfinished / "report.html").write_text(html, encoding="utf-8")
         if not asked.anonymous:  # it names the patient
-            content = json.dumps(summary | {"format": "lungdir-report", "format_version": 1}, indent=2)
-            (unfinished / "summary.json").write_text(content, encoding="utf-8")
+            tables.write_json(unfinished / "summary.json", summary | {"format": "lungdir-report", "format_version": 1})
     progress("Done", 1)
     return Reported(finished / "report.html", summary)

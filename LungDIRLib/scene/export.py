@@ -1,6 +1,5 @@
 """The jobs of writing DICOM, and of reading a REG."""
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from ..geometry import Contoured, Scan, Volume
 from ..identity import Citation, drawn_on, require_one_patient
 from ..inputs import require_ct
 from ..io.folders import staged
+from ..io.tables import write_json
 from ..progress import Progress, part_of
 from ..radiotherapy.contours import Contours
 from ..radiotherapy.passage import Consent
@@ -63,7 +63,7 @@ def _export(
             task, part_of(progress, 0.2, 1), warnings=done.notes, folder=unfinished, record=record, **arguments
         )
         content = {"format": "lungdir-export", "format_version": 1, "lungdir_version": __version__, **record}
-        (unfinished / "export.json").write_text(json.dumps(content | {"notes": done.notes}, indent=2), encoding="utf-8")
+        write_json(unfinished / "export.json", content | {"notes": done.notes})
     progress("Done", 1)
     return done
 
