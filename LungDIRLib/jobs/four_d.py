@@ -24,6 +24,9 @@ from ..radiotherapy.cycle import Phase, choose_reference, require_one_acquisitio
 from ..radiotherapy.passage import Consent, Passage
 from ..registration.result import Registration
 from . import PathLike
+from .itv import rebuild_itv
+
+__all__ = ["rebuild_itv", "register_4d"]
 
 FORMAT = "lungdir-4d"
 
