@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from doses import dose_of, rigid_passage, scan
 
+from LungDIRLib.errors import ConsentError
 from LungDIRLib.worker.client import Worker, WorkerError
-from LungDIRLib.worker.messages import Request, Stage, send
+from LungDIRLib.worker.messages import Finished, Request, Stage, send
 
 LAUNCHER = """
 import subprocess, sys
@@ -74,3 +76,15 @@ def test_messages_keep_their_values_and_name_no_version_of_numpy():
     assert not any("numpy" in text for _, text, _ in pickletools.genops(stream.getvalue()) if isinstance(text, str))
     for sent, received in zip(values, pickle.loads(stream.getvalue()), strict=True):
         np.testing.assert_array_equal(sent, received)
+
+
+def test_a_refusal_that_may_be_overruled_names_its_consent():
+    worker, failed = Worker([sys.executable]), rigid_passage(scan("a"), scan("b"), failures=("it folds",))
+    worker.submit(Request("dose.carry", {"dose": dose_of(1), "passage": failed, "side": "fixed"}))
+    try:
+        with pytest.raises(ConsentError, match=r"^The registration from a to b failed") as refusal:
+            while not isinstance(worker.receive(), Finished):
+                pass
+    finally:
+        worker.stop()
+    assert refusal.value.consent == pickle.loads(pickle.dumps(refusal.value)).consent == "allow_failed"
