@@ -3,6 +3,7 @@
 Each takes two images on one upright grid and a scratch folder, and gives the field from fixed to moving on that grid.
 """
 
+import math
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -24,14 +25,17 @@ _DEMONS_LEVELS = ((16, 60), (8, 60), (4, 40), (2, 20))  # voxel in mm; iteration
 def plastimatch(fixed: sitk.Image, moving: sitk.Image, scratch: Path) -> sitk.Image:
     """Three stages of B-splines, by squared difference with a penalty on curvature."""
     lines = ["[GLOBAL]", "fixed=fixed.nii", "moving=moving.nii", "vf_out=field.mha"]
-    for voxel_mm, knot_mm, iterations in _PLASTIMATCH_STAGES:
-        step = max(1, round(voxel_mm / min(fixed.GetSpacing())))
+    steps = [max(1, round(voxel_mm / min(fixed.GetSpacing()))) for voxel_mm, *_ in _PLASTIMATCH_STAGES]
+    for step, (_, knot_mm, iterations) in zip(steps, _PLASTIMATCH_STAGES, strict=True):
         lines += ["[STAGE]", "xform=bspline", "impl=plastimatch", "metric=mse", "regularization_lambda=0.05"]
         lines += [f"res={step} {step} {step}", f"grid_spac={knot_mm} {knot_mm} {knot_mm}", f"max_its={iterations}"]
     (scratch / "stages.txt").write_text("\n".join([*lines, ""]))
-    _write(fixed, moving, scratch)
+    # A coarse stage drops the voxels that are left over, and the next one can then start from garbage there.
+    extra = [-count % math.lcm(*steps) for count in fixed.GetSize()]
+    padded_fixed, padded_moving = (sitk.ZeroFluxNeumannPad(image, [0] * 3, extra) for image in (fixed, moving))
+    _write(padded_fixed, padded_moving, scratch)
     _run(scratch, "plastimatch", "register", "stages.txt")
-    return sitk.ReadImage(str(scratch / "field.mha"))
+    return sitk.RegionOfInterest(sitk.ReadImage(str(scratch / "field.mha")), fixed.GetSize())
 
 
 def niftyreg(fixed: sitk.Image, moving: sitk.Image, scratch: Path) -> sitk.Image:
