@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from .jobs.adapt import adapt
     from .jobs.dvh import dvh
     from .jobs.export import export_dicom
-    from .jobs.four_d import rebuild_itv, register_4d
+    from .jobs.four_d import register_4d
+    from .jobs.itv import rebuild_itv
     from .jobs.propagate import propagate
     from .jobs.ventilation import ventilation
 
@@ -42,7 +43,7 @@ _HOMES = {
     "run_batch": "cohorts.batch",
     "commission": "commissioning.run",
     "export_dicom": "jobs.export",
-    "rebuild_itv": "jobs.four_d",
+    "rebuild_itv": "jobs.itv",
     "register_4d": "jobs.four_d",
 }
 

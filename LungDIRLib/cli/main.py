@@ -2,18 +2,35 @@
 
 import argparse
 import gc
-import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
-from importlib import import_module
-from pathlib import Path
 
 from .. import __version__
 from ..errors import InputError
+from . import (
+    adapt,
+    batch,
+    commission,
+    demo,
+    dose,
+    evaluate,
+    export,
+    four_d,
+    itv,
+    propagate,
+    register,
+    report,
+    train,
+    ventilation,
+)
 from .printing import BAD_INPUT
 
 _INTERRUPTED = 130
+_COMMANDS = (
+    *(demo, register, report, propagate, export, four_d, itv, ventilation),
+    *(dose, adapt, batch, commission, evaluate, train),
+)
 
 
 def command(arguments: Sequence[str] | None = None) -> int:
@@ -33,9 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"lungdir {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for found in pkgutil.iter_modules([str(Path(__file__).parent)]):
-        if add_to := getattr(import_module(f".{found.name}", __package__), "add_to", None):
-            add_to(commands.add_parser)
+    for module in _COMMANDS:
+        module.add_to(commands.add_parser)
     options = parser.parse_args(arguments)
     try:
         return int(options.run(options))

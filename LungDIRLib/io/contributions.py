@@ -1,8 +1,6 @@
 """From the entries of a list of doses to the terms of their sum."""
 
-import json
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -17,7 +15,7 @@ from .dose_lists import Entry
 from .doses import read_dose
 from .phases import phase_index
 from .scans import read_again
-from .stored import open_result
+from .stored import open_result, phase_names
 
 Way = Passage | dict[str, Passage] | None
 """A dose's passage, or those of a 4D CT by phase. Doses of one 4D CT share one dict."""
@@ -28,7 +26,7 @@ def open_contributions(entries: Sequence[Entry], energy: bool = False) -> list[C
 
     @cache
     def cycle_at(folder: Path) -> dict[str, Passage]:
-        return {name: result_at(folder / "phases" / name) for name in _phase_names(folder)}
+        return {name: result_at(folder / "phases" / name) for name in phase_names(folder)}
 
     def term(entry: Entry) -> tuple[Entry, Dose, Way]:
         if entry.result and (cycle := cycle_at(entry.result.resolve())):
@@ -67,15 +65,6 @@ def _stated(contribution: Contribution, entry: Entry) -> Contribution:
     weight = contribution.weight if entry.weight is None else entry.weight
     counts = replace(contribution, planned=entry.fractions, delivered=entry.delivered)
     return replace(counts, weight=weight, course=entry.course, session=entry.session)
-
-
-def _phase_names(folder: Path) -> list[str]:
-    """Empty unless it is a result of `lungdir 4d`."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        summary = json.loads((folder / "summary.json").read_bytes())
-        if summary["format"] == "lungdir-4d":
-            return [str(phase["name"]) for phase in summary["phases"]]
-    return []
 
 
 def _over_cycle(members: Sequence[tuple[Entry, Dose]], passages: dict[str, Passage]) -> list[Contribution]:

@@ -1,8 +1,8 @@
 """Opening a result folder."""
 
 import json
+from collections.abc import Collection
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +11,38 @@ import numpy as np
 from ..errors import InputError
 from ..geometry import Scan
 from ..radiotherapy.passage import Passage
+from . import PathLike
 from .images import read_transform, read_volume
 from .itk import own_transform_from_itk
 from .results import FORMAT, FORMAT_VERSION
 from .scans import described_scan, read_again
 
+CYCLE_FORMAT = "lungdir-4d"
+_COMMANDS = {FORMAT: "register", CYCLE_FORMAT: "4d"}
 
-def read_summary(folder: Path) -> dict[str, Any]:
+
+def read_summary(folder: Path, formats: Collection[str] = (FORMAT,)) -> dict[str, Any]:
     try:
         summary: dict[str, Any] = json.loads((folder / "summary.json").read_bytes())
-        if summary["format"] != FORMAT:
+        if summary["format"] not in formats:
             raise ValueError(f"Its format is {summary['format']!r}.")
         if summary["format_version"] > FORMAT_VERSION:
             raise ValueError("A later LungDIR wrote it.")
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder}: this is no result folder of `lungdir register`. {error}") from error
+        commands = " or ".join(f"`lungdir {_COMMANDS[format]}`" for format in formats)
+        raise InputError(f"{folder}: this is no result folder of {commands}. {error}") from error
     return summary
 
 
-def open_result(
-    folder: Path, *, fixed_image: str | PathLike[str] | None = None, moving_image: str | PathLike[str] | None = None
-) -> Passage:
+def phase_names(folder: Path) -> list[str]:
+    """Of a result of `lungdir 4d`, in breathing order. A result of `lungdir register` has none."""
+    try:
+        return [str(phase["name"]) for phase in read_summary(folder, _COMMANDS).get("phases", [])]
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{folder}: its summary.json is damaged, at {error}.") from error
+
+
+def open_result(folder: Path, *, fixed_image: PathLike | None = None, moving_image: PathLike | None = None) -> Passage:
     """From fixed to moving. The images say where the scans are now, if they have moved."""
     summary = read_summary(folder)
     try:

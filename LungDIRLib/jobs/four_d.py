@@ -16,6 +16,7 @@ from ..io.dicom.derived import is_dicom_scan
 from ..io.outputs import Output
 from ..io.phases import find_phases, phase_index
 from ..io.results import summarise, write_result
+from ..io.stored import CYCLE_FORMAT
 from ..io.tables import write_table
 from ..progress import Progress, part_of, silent
 from ..radiotherapy.breathing import follow_breathing
@@ -24,11 +25,6 @@ from ..radiotherapy.cycle import Phase, choose_reference, require_one_acquisitio
 from ..radiotherapy.passage import Consent, Passage
 from ..registration.result import Registration
 from . import PathLike
-from .itv import rebuild_itv
-
-__all__ = ["rebuild_itv", "register_4d"]
-
-FORMAT = "lungdir-4d"
 
 
 def register_4d(
@@ -50,7 +46,7 @@ def register_4d(
 ) -> dict[str, Any]:
     """Register each phase to the reference, and carry the contours. Returns the content of summary.json."""
     paths = [Path(path) for path in ([phases] if isinstance(phases, str | os.PathLike) else phases)]
-    folder = Output.in_folder(Path(output), FORMAT, [*paths, *([Path(contours)] if contours else [])])
+    folder = Output.in_folder(Path(output), CYCLE_FORMAT, [*paths, *([Path(contours)] if contours else [])])
     folder.require_room(["average.nrrd", "mip.nrrd", "mid-position.nrrd"])
     progress("Reading", 0)
     found, opened = find_phases(paths), open_contours(Path(contours)) if contours else None

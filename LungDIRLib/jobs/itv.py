@@ -1,6 +1,5 @@
 """`lungdir itv`."""
 
-import json
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from ..io.images import require_image_name
 from ..io.outputs import Output
 from ..io.phases import phase_index
 from ..io.scans import described_scan, read_again
-from ..io.stored import read_summary
+from ..io.stored import CYCLE_FORMAT, phase_names, read_summary
 from ..radiotherapy.cycle import Phase
 from ..radiotherapy.layers import require_no_overlap
 from ..radiotherapy.rebuilding import rebuilt_itvs
@@ -26,11 +25,10 @@ def rebuild_itv(
 ) -> dict[str, Any]:
     """From the contours that a 4D result's phases have now, after any edits. Returns the output's record."""
     folder, file = Path(folder), Path(output)
-    try:
-        summary = json.loads((folder / "summary.json").read_bytes())
-        format, names = summary["contours"]["format"], [phase["name"] for phase in summary["phases"]]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder}: this is no result of `lungdir 4d` with contours.") from error
+    summary, names = read_summary(folder, [CYCLE_FORMAT]), phase_names(folder)
+    if not summary.get("contours"):
+        raise InputError(f"{folder}: this 4D result was made without contours.")
+    format = summary["contours"]["format"]
     scans = {name: described_scan(read_summary(folder / "phases" / name), "moving") for name in names}
     known = [Phase(name, scan, partial(read_again, scan)) for name, scan in scans.items()]
     chosen = [names[phase_index(known, phase)] for phase in phases] or names

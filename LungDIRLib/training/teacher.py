@@ -19,7 +19,7 @@ from ..geometry import Grid, Transform, Volume
 from ..inputs import require_ct
 from ..io.folders import staged
 from ..io.images import read_volume
-from ..io.itk import volume_to_itk
+from ..io.itk import volume_to_itk, write_image
 from ..methods import TEACHERS
 from ..progress import Progress, silent
 from ..registration.pipeline import register_volumes
@@ -99,7 +99,7 @@ def _require_ours(folder: Path, record: str) -> None:
 
 def _write_field(transform: Transform, grid: Grid, path: Path, device: torch.device) -> None:
     field = mapped_points(transform, grid, device) - grid_points(grid, device)
-    sitk.WriteImage(sitk.Compose([volume_to_itk(Volume(part, grid)) for part in field.cpu().numpy()]), str(path))
+    write_image(path, sitk.Compose([volume_to_itk(Volume(part, grid)) for part in field.cpu().numpy()]))
 
 
 if __name__ == "__main__":
