@@ -46,7 +46,7 @@ def rebuild_itv(
     itvs = rebuilt_itvs(by_phase, targets, grid)
     if written.format == LABEL_MAP:
         require_no_overlap(itvs, require_image_name(file).name)
-    record = {key: summary[key] for key in ("patient", "override") if key in summary}
+    record: dict[str, Any] = {key: summary[key] for key in ("patient", "override") if key in summary}
     content = record | {
         "itv_phases": chosen,
         "itvs": [{"name": each.name, "volume_ml": each.volume_ml} for each in itvs],

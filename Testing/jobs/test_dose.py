@@ -77,7 +77,10 @@ def clinic(tmp_path_factory):
         known_result(folder / "4d" / "phases" / f"{30 * n}%", reference, phase, up(5 * n))
         planned(folder / f"plan{n}", phase, lambda points, n=n: ramp(points) + 3 * n, 5)
     names = [{"name": f"{30 * n}%"} for n in range(3)]
-    write_json(folder / "4d" / "summary.json", {"format": "lungdir-4d", "reference": "0%", "phases": names})
+    write_json(
+        folder / "4d" / "summary.json",
+        {"format": "lungdir-4d", "format_version": 1, "reference": "0%", "phases": names},
+    )
     known_result(folder / "earlier", reference, old, up(-10))
     planned(folder / "plan-old", old, lambda points: 2 * ramp(points))
     return folder
