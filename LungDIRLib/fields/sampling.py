@@ -8,7 +8,7 @@ from torch import Tensor
 from ..geometry import Array, Grid, Transform, Volume
 from .separable import interpolate
 
-_SLAB_VOXELS = 1_000_000
+_SLAB_VOXELS = 500_000
 
 
 def as_tensor(array: Array, device: torch.device) -> Tensor:

@@ -31,9 +31,8 @@ class Composites:
             phase = self._pulled(Volume(_whole(phase.array), phase.grid), Transform.from_matrix(np.eye(4)))
         hu = _whole(phase.array)
         np.maximum(self._maximum, hu, out=self._maximum)
-        self._in_place.add(hu, hu != _UNREACHED)
-        warped = _whole(registration.warped().array)
-        self._warped.add(warped, warped != AIR_HU)  # so that what breathed out of the scan does not count as air
+        self._in_place.add(hu, _UNREACHED)
+        self._warped.add(_whole(registration.warped().array), AIR_HU)  # or what breathed out of the scan would be air
         self._landings += mapped_points(registration.fixed_to_moving, self._nodes, self._device)
         self._count += 1
 
@@ -49,7 +48,8 @@ class Composites:
         forward = Transform(np.eye(4), unfold(field, grid).cpu().numpy(), grid)
         backward = invert(forward, self._device)
         hu = self._pulled(Volume(self._warped.result(), self._grid), backward).array
-        np.copyto(hu, self._in_place.result(), where=hu == _UNREACHED)
+        for plane, average in zip(hu.T, self._in_place.result().T, strict=True):
+            np.copyto(plane, average, where=plane == _UNREACHED)
         return Volume(hu, self._grid, "mid-position"), forward, backward
 
     def _pulled(self, volume: Volume, transform: Transform) -> Volume:
@@ -57,18 +57,28 @@ class Composites:
 
 
 class _Mean:
-    def __init__(self, grid: Grid) -> None:
-        self._sum, self._count = (np.zeros(grid.shape, kind, order="F") for kind in (np.int32, np.uint8))
+    """Slice by slice, since temporaries as large as a scan cost more than the sums."""
 
-    def add(self, hu: Array, known: Array) -> None:
-        self._sum += hu * known
-        self._count += known
+    def __init__(self, grid: Grid) -> None:
+        self._sums = [np.zeros(grid.shape[1::-1], np.int32) for _ in range(grid.shape[2])]
+        self._missing: list[Array | int] = [0] * grid.shape[2]
+        self._count = 0
+        self._mean = np.empty(grid.shape, np.int16, order="F")
+
+    def add(self, hu: Array, unknown: int) -> None:
+        self._count += 1
+        for index, plane in enumerate(hu.T):
+            self._sums[index] += plane
+            if (missing := plane == unknown).any():
+                self._sums[index] -= missing * np.int32(unknown)
+                self._missing[index] = self._missing[index] + missing.view(np.uint8)
 
     def result(self) -> Array:
-        mean = np.empty(self._sum.shape, np.int16, order="F")
-        for plane, total, count in zip(mean.T, self._sum.T, self._count.T, strict=True):
-            plane[:] = np.where(count, np.rint(total / np.maximum(count, 1)), AIR_HU)
-        return mean
+        """The sums are given up for it."""
+        while self._sums:
+            total, count = self._sums.pop().astype(np.float32), self._count - np.float32(self._missing.pop())
+            self._mean.T[len(self._sums)] = np.where(count, np.rint(total / np.maximum(count, 1)), AIR_HU)
+        return self._mean
 
 
 def _whole(hu: Array) -> Array:

@@ -12,7 +12,7 @@ from ..quality.pair import Pair
 from .regions import match_cavity, match_wall
 from .sliding import cavity_share
 
-_NODE_MM = 2.5
+_NODE_MM, _QUIET_NODE_MM = 2.5, 2.95  # a quiet breath slips less, and a 4D CT has ten fields
 _MOST_NODES = 2_600_000  # ITK stores 24 bytes a node, and a file must stay under 64 MB
 
 
@@ -30,7 +30,7 @@ def refine(
     progress("Matching the chest wall", 0.6)
     wall = match_wall(pair, rigid, start)
     progress("Joining the lungs to the chest wall", 0.75)
-    grid = _node_grid(pair.fixed.grid, cavity, wall)
+    grid = _node_grid(pair.fixed.grid, cavity, wall, spacing=_QUIET_NODE_MM if pair.quiet_breath else _NODE_MM)
     share = cavity_share(pair.fixed, pair.moving, rigid, cavity, wall, grid)
     return _finished(rigid, wall.on(grid).lerp_(cavity.on(grid), share), grid)
 
@@ -40,10 +40,9 @@ def finished_spline(region: Grid, rigid: Array, field: Spline) -> Transform:
     return _finished(rigid, field.on(grid), grid)
 
 
-def _node_grid(region: Grid, *fields: Spline) -> Grid:
+def _node_grid(region: Grid, *fields: Spline, spacing: float = _NODE_MM) -> Grid:
     """The grid of the stored field: as fine as the size of a file allows, once its margins are added."""
     margins = np.max([margins_mm(field.coefficients) for field in fields], axis=0).sum(1)
-    spacing = _NODE_MM
     while np.prod((region.spacing * region.shape + margins) / spacing + 3) > _MOST_NODES:
         spacing += 0.05
     return region.resized(spacing)

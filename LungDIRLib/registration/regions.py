@@ -75,7 +75,10 @@ def match_cavity(pair: Pair, rigid: Array, start: Spline, guess: Spline | None, 
         retry = middle.solve(retry, changed(retry))
         field = _better_of(field, match, retry, vessel_match(retry))
     ignored = changed(field)
-    for stage, done in ((fine, 0.4), (finest, 0.6)):
+    last = [(fine, 0.4), (finest, 0.6)]
+    if pair.quiet_breath and finest.fixed.grid.voxel_ml > 0.7 * fine.fixed.grid.voxel_ml:
+        del last[0]  # on a coarse scan the two are all but the same
+    for stage, done in last:
         progress("Matching the lungs", done)
         field = stage.solve(field, ignored)
     return field

@@ -81,7 +81,7 @@ def phases():
     heading("Ten phases", "Seconds", "Times one pair", "Peak memory, GB", "Times one pair", "Mean landmark error, mm")
     scans = list(map(read_volume, paths))
     register_volumes(scans[1], scans[6], device="cpu")
-    _, pair = timed(lambda: register_volumes(scans[1], scans[6], device="cpu"))
+    pair = np.median([timed(lambda: register_volumes(scans[1], scans[6], device="cpu"))[1] for _ in range(3)])
 
     def in_memory():
         registrar = SeriesRegistrar(scans[1], "auto", None, "cpu")
@@ -95,7 +95,8 @@ def phases():
             files = [Path(name, path.name.replace(".nii.gz", ".nrrd")) for path in paths]
             for scan, file in zip(scans, files, strict=True):
                 write_volume(file, warp(scan, Transform.from_matrix(np.eye(4)), grid, torch.device("cpu"), fill=AIR_HU))
-            pair, pair_gigabytes = command([files[1], files[6]], Path(name, "pair"))
+            runs = [command([files[1], files[6]], Path(name, f"pair{number}")) for number in range(3)]
+            pair, pair_gigabytes = np.median(runs, axis=0)
             seconds, gigabytes = measured(
                 "4d", *files, "--reference", files[1], "-o", Path(name, "out"), "--device", "cpu"
             )
