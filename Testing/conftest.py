@@ -1,4 +1,5 @@
 import os
+import sys
 import zipfile
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from hypothesis import settings
 from LungDIRLib.io.itk import volume_to_itk
 from LungDIRLib.registration.pipeline import register_volumes
 from LungDIRLib.simulation.phantom import Phantom
+
+# A CUDA build of torch loads triton, whose LLVM crashes beside Mesa's. Only the tests draw and train in one process.
+sys.modules["triton"] = None
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

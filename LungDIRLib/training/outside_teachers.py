@@ -3,6 +3,7 @@
 Each takes two images on one upright grid and a scratch folder, and gives the field from fixed to moving on that grid.
 """
 
+import itertools
 import math
 import shutil
 import subprocess
@@ -30,12 +31,21 @@ def plastimatch(fixed: sitk.Image, moving: sitk.Image, scratch: Path) -> sitk.Im
         lines += ["[STAGE]", "xform=bspline", "impl=plastimatch", "metric=mse", "regularization_lambda=0.05"]
         lines += [f"res={step} {step} {step}", f"grid_spac={knot_mm} {knot_mm} {knot_mm}", f"max_its={iterations}"]
     (scratch / "stages.txt").write_text("\n".join([*lines, ""]))
-    # A coarse stage drops the voxels that are left over, and the next one can then start from garbage there.
-    extra = [-count % math.lcm(*steps) for count in fixed.GetSize()]
+    extra = [_safe_size(size, mm, steps) - size for size, mm in zip(fixed.GetSize(), fixed.GetSpacing(), strict=True)]
     padded_fixed, padded_moving = (sitk.ZeroFluxNeumannPad(image, [0] * 3, extra) for image in (fixed, moving))
     _write(padded_fixed, padded_moving, scratch)
     _run(scratch, "plastimatch", "register", "stages.txt")
     return sitk.RegionOfInterest(sitk.ReadImage(str(scratch / "field.mha")), fixed.GetSize())
+
+
+def _safe_size(size: int, voxel_mm: float, steps: list[int]) -> int:
+    """Plastimatch starts a stage from NaN if the one before dropped voxels, or had just one in its last cell."""
+    whole = math.lcm(*steps)
+    cells = [
+        (step, round(stage[1] / voxel_mm / step)) for step, stage in zip(steps[:-1], _PLASTIMATCH_STAGES, strict=False)
+    ]
+    sizes = itertools.count(size + -size % whole, whole)
+    return next(size for size in sizes if all(size // step % cell != 1 for step, cell in cells))
 
 
 def niftyreg(fixed: sitk.Image, moving: sitk.Image, scratch: Path) -> sitk.Image:
