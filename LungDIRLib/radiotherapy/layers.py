@@ -11,14 +11,18 @@ from ..errors import InputError
 from ..geometry import Array, Grid, Label, Structure, Volume, rigid_matrix
 from ..geometry.structure import FULL, INSIDE
 
-MOST_LABELS = 200
+MOST_LABELS, _FEW_LABELS = 1000, 200
 
 
 def label_values(image: Volume) -> list[int] | None:
-    """The values other than 0 of what looks like a label map: few, whole and not negative."""
+    """The values other than 0 of what looks like a label map: whole, not negative, and few or in wide patches."""
     flat = image.array.ravel("K")
-    values = np.unique(flat[np.r_[True, flat[1:] != flat[:-1]]])
-    if len(values) > MOST_LABELS + 1 or not ((values >= 0) & (values == values.round())).all():
+    runs = flat[np.r_[True, flat[1:] != flat[:-1]]]
+    values, in_patches = np.unique(runs), np.count_nonzero(runs) < 0.3 * np.count_nonzero(flat)
+    if (
+        len(values) > (MOST_LABELS if in_patches else _FEW_LABELS) + 1
+        or not ((values >= 0) & (values == values.round())).all()
+    ):
         return None
     return [int(value) for value in values if value]
 

@@ -112,9 +112,9 @@ def _morphed(
     chosen = (change.abs() > 0.1).nonzero()[:, 0]
     (lower, low, high, higher), between, change = levels[:, chosen], between[chosen], change[chosen]
     differing = np.zeros(shape, bool)
-    differing.ravel()[pixels[chosen]] = True
+    differing.ravel()[pixels[chosen.numpy()]] = True
     labels, count = ndimage.label(differing, np.pad(np.ones((1, 3, 3)), ((1, 1), (0, 0), (0, 0))))
-    patch = 2 * torch.from_numpy(labels.ravel()[pixels[chosen]]).long() + (change > 0)
+    patch = 2 * torch.from_numpy(labels.ravel()[pixels[chosen.numpy()]]).long() + (change > 0)
 
     def total(values: Tensor) -> Tensor:
         return values.new_zeros(2 * count + 2).index_add_(0, patch, values)

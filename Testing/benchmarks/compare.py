@@ -1,6 +1,6 @@
 """Run LungDIR, Elastix and Greedy on the same cases, and print the tables of docs/results.md.
 
-From Testing/: python -m benchmarks.compare [accuracy] [peers] [memory]. LUNGDIR_TEST_DATA names the data.
+From Testing/: python -m benchmarks.compare [accuracy] [peers]. LUNGDIR_TEST_DATA names the data.
 """
 
 import os
@@ -10,7 +10,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import SimpleITK as sitk
 import torch
 
 import LungDIRLib
@@ -97,21 +96,7 @@ def peers():
             )
 
 
-def memory():
-    """The widest case, resampled to each size over 500 x 500 mm."""
-    heading("Voxels", "Seconds, whole command", "Peak memory, GB")
-    for slices in (150, 700):
-        with tempfile.TemporaryDirectory() as folder:
-            paths = [Path(folder, f"{side}.nrrd") for side in ("fixed", "moving")]
-            for image, path in zip(Case(CASES / "breathing-small").images(), paths, strict=True):
-                spacing = (0.977, 0.977, image.GetSpacing()[2] * image.GetDepth() / slices)
-                grid = {"outputOrigin": (-10, -70, 0), "outputSpacing": spacing, "defaultPixelValue": -1000}
-                sitk.WriteImage(sitk.Resample(image, (512, 512, slices), **grid), path)
-            seconds, gigabytes = command(paths, Path(folder, "result"))
-        row(f"512 x 512 x {slices}", f"{seconds:.1f}", f"{gigabytes:.2f}")
-
-
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (accuracy, peers, memory)}
+    tables = {table.__name__: table for table in (accuracy, peers)}
     for chosen in sys.argv[1:] or tables:
         tables[chosen]()

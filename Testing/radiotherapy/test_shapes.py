@@ -10,8 +10,9 @@ from scipy import ndimage
 from LungDIRLib.fields.inversion import invert
 from LungDIRLib.geometry import Grid, Label, Structure, Transform, Volume, rigid_matrix
 from LungDIRLib.geometry.outlines import fill_rings, trace_rings
+from LungDIRLib.radiotherapy import shapes
 from LungDIRLib.radiotherapy.agreement import agreement
-from LungDIRLib.radiotherapy.layers import abutting, merge_labels, split_labels, stack_labels
+from LungDIRLib.radiotherapy.layers import abutting, label_values, merge_labels, split_labels, stack_labels
 from LungDIRLib.radiotherapy.shapes import moved
 
 GRID = Grid.create((90, 90, 30), spacing=(1, 1, 3), origin=(-45, -45, -45))
@@ -71,6 +72,21 @@ def test_a_shift_below_a_voxel_is_followed(shift):
     result = shifted(ball, shift)
     assert distances(centroid(result), centroid(ball) + shift) < 0.1
     assert result.volume_ml == pytest.approx(ball.volume_ml, rel=0.02)
+
+
+def test_a_structure_too_large_to_move_at_once_gives_the_same(monkeypatch):
+    parts = Structure.from_mask(
+        Label("two"), sphere(GRID, (0, 0, -30), 9).mask_on(GRID) | sphere(GRID, 20, 9).mask_on(GRID), GRID
+    )
+    whole = shifted(parts, (0.3, 1, 1))
+    monkeypatch.setattr(shapes, "CHUNK_PIXELS", 10)  # so that some slabs hold nothing
+    assert_allclose(shifted(parts, (0.3, 1, 1)).share_on(GRID), whole.share_on(GRID), atol=1)
+
+
+def test_one_voxel_is_moved(monkeypatch):
+    monkeypatch.setattr(shapes, "CHUNK_PIXELS", 10)  # so that a slab holds just one pixel that differs
+    speck = sphere(GRID, (0, 0, 0), 0.5)
+    assert distances(centroid(shifted(speck, (2, 0, 3))), (2, 0, 3)) < 0.05
 
 
 def test_thick_slices_leave_no_staircase_on_thin_ones():
@@ -141,6 +157,12 @@ def test_neighbouring_labels_neither_part_nor_swap():
     merged = merge_labels([shifted(part, (0.4, 0.4, 1.2), abuts=True) for part in parts], GRID)
     assert (merged[(np.hypot(x, y) < 28) & (np.abs(z) < 17)] > 0).all()
     assert (merged == image).mean() > 0.995
+
+
+def test_many_labels_in_patches_are_a_label_map_and_as_many_in_noise_are_not():
+    x, y, _ = np.indices(GRID.shape) // 5
+    assert label_values(Volume(np.asfortranarray(18 * x + y), GRID)) == list(range(1, 324))
+    assert label_values(Volume(np.random.default_rng(0).integers(0, 324, GRID.shape), GRID)) is None
 
 
 def test_overlapping_structures_go_to_separate_layers():
