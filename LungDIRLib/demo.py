@@ -1,5 +1,6 @@
 """A registration that needs no data."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from .api import Result
@@ -21,7 +22,10 @@ def run_demo(folder: Path, *, device: str, progress: Progress, error_map: bool =
     require_room(folder, (), _FILES)
     progress("Making the phantom", 0)
     phantom = Phantom()
-    scans = phantom.exhale(), phantom.inhale()
+    scans = [
+        replace(scan, path=str(folder.absolute() / f"{scan.name}.nrrd"))
+        for scan in (phantom.exhale(), phantom.inhale())
+    ]
     registration = register_volumes(*scans, device=device, progress=part_of(progress, 0.3, 0.6))
     marks = phantom.landmark_pairs()
     pairs = LandmarkPairs(marks[0].labels, marks[0].points, marks[1].points, "label")

@@ -38,6 +38,11 @@ def test_the_demo_reports_a_small_error(demo):
     assert summary["tre"]["mean_mm"] < 0.5 < 5 < summary["tre"]["before"]["mean_mm"]
 
 
+def test_the_demo_is_a_result_that_other_commands_take(demo, tmp_path):
+    assert lungdir("ventilation", demo, "-o", tmp_path) == 0
+    assert json.loads((tmp_path / "ventilation.json").read_text())["exhale"] == "fixed"
+
+
 def test_the_outputs_agree_with_each_other_in_itk(demo):
     fixed, moving = (sitk.ReadImage(demo / f"phantom-{phase}.nrrd") for phase in ("exhale", "inhale"))
     transform, inverse = (sitk.ReadTransform(demo / name) for name in ("transform.h5", "inverse.h5"))
