@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from .findings import Finding
+
 
 @dataclass(frozen=True)
 class Check:
@@ -29,6 +31,8 @@ class Verdict:
     checks: tuple[Check, ...]
     scope: str = "the whole thorax"
     """What the method registers, and so what was checked."""
+    findings: tuple[Finding, ...] = ()
+    """The local doubts, which fail nothing."""
 
     @property
     def passed(self) -> bool:
