@@ -9,8 +9,9 @@ from ..fields.unfolding import unfold
 from ..geometry import Array, Grid, Transform
 from ..progress import Progress, part_of, silent
 from ..quality.pair import Pair
-from .regions import match_cavity, match_wall
+from .regions import match_cavity
 from .sliding import cavity_share
+from .wall import match_wall
 
 _NODE_MM, _QUIET_NODE_MM = 2.5, 2.95  # a quiet breath slips less, and a 4D CT has ten fields
 _MOST_NODES = 2_600_000  # ITK stores 24 bytes a node, and a file must stay under 64 MB

@@ -1,20 +1,15 @@
-"""Matching the cavity and the chest wall, each from coarse to fine."""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+"""Matching the chest cavity, from coarse to fine."""
 
 import torch
-from torch import Tensor
 
-from ..anatomy.features import Features, cavity_features, wall_features
-from ..anatomy.thorax import Thorax
+from ..anatomy.features import cavity_features
 from ..fields.separable import blur, interpolate
 from ..fields.spline import Spline
-from ..geometry import Array, Grid
+from ..geometry import Array
 from ..progress import Progress
 from ..quality.match import Match
 from ..quality.pair import Pair
-from .solver import Level, solve_level
+from .solver import Level, Mask, stages
 
 _CAVITY_LEVELS = (
     Level(voxel_mm=12, cell_mm=24, steps=8, stiffness=0.3),
@@ -23,45 +18,18 @@ _CAVITY_LEVELS = (
     Level(voxel_mm=3.2, cell_mm=6.4, steps=5, stiffness=0.25),
     Level(voxel_mm=2, cell_mm=6, steps=6, stiffness=0.2),
 )
-_WALL_LEVELS = (
-    Level(voxel_mm=12, cell_mm=30, steps=8, stiffness=0.6),
-    Level(voxel_mm=7, cell_mm=18, steps=6, stiffness=0.6),
-    Level(voxel_mm=4, cell_mm=12, steps=4, stiffness=0.5),
-)
 _RETRY_ABOVE_PERCENT = 1.5
-
-_Mask = tuple[Tensor, Grid]
-
-
-@dataclass(frozen=True, eq=False)
-class _Stage:
-    level: Level
-    fixed: Features
-    moving: Features
-    rigid: Array
-
-    def solve(self, start: Spline, ignored: _Mask | None = None) -> Spline:
-        fixed = self.fixed
-        if ignored is not None:
-            fixed = replace(fixed, seen=interpolate(~ignored[0], ignored[1], fixed.grid).mul_(fixed.seen))
-        return solve_level(fixed, self.moving, self.rigid, start, self.level)
-
-
-def match_wall(pair: Pair, rigid: Array, field: Spline) -> Spline:
-    for stage in _stages(pair, rigid, wall_features, _WALL_LEVELS):
-        field = stage.solve(field)
-    return field
 
 
 def match_cavity(pair: Pair, rigid: Array, start: Spline, guess: Spline | None, progress: Progress) -> Spline:
     def vessel_match(field: Spline) -> Match:
         return pair.vessels(field.landing(rigid, pair.vessels.grid))
 
-    def changed(field: Spline) -> _Mask:
+    def changed(field: Spline) -> Mask:
         return pair.outlines(field.landing(rigid, pair.outlines.grid)).changed(), pair.outlines.grid
 
     progress("Matching the lungs", 0)
-    coarsest, coarse, middle, fine, finest = _stages(pair, rigid, cavity_features, _CAVITY_LEVELS)
+    coarsest, coarse, middle, fine, finest = stages(pair, rigid, cavity_features, _CAVITY_LEVELS)
     field = middle.solve(coarse.solve(coarsest.solve(start)))
     match = vessel_match(field)
     if guess is not None:
@@ -90,20 +58,3 @@ def _better_of(field: Spline, match: Match, rival: Spline, rival_match: Match) -
     gain, support = blur(torch.stack([weight * (rival_match.local - match.local), weight]), match.grid, 12)
     share = interpolate((gain / (support + 1e-4) - 0.02).div_(0.05).clamp_(0, 1), match.grid, field.grid)
     return Spline(field.coefficients.lerp(rival.coefficients, share), field.grid)
-
-
-def _stages(
-    pair: Pair, rigid: Array, features: Callable[[Thorax, Sequence[float]], list[Features]], levels: Sequence[Level]
-) -> list[_Stage]:
-    voxels = [level.voxel_mm for level in levels]
-    coarseness = max(pair.fixed.coarseness, pair.moving.coarseness)  # interpolation adds no evidence
-
-    def steps(level: Level) -> int:
-        return round(0.58 * level.steps) if pair.quiet_breath else level.steps
-
-    return [
-        _Stage(replace(level, stiffness=coarseness * level.stiffness, steps=steps(level)), target, source, rigid)
-        for level, target, source in zip(
-            levels, features(pair.fixed, voxels), features(pair.moving, voxels), strict=True
-        )
-    ]

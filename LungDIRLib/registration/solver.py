@@ -1,16 +1,19 @@
 """Gauss-Newton matching of two feature images, on a grid of B-spline control points."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from ..anatomy.features import COARSE_ABOVE_MM, Features
+from ..anatomy.thorax import Thorax
 from ..fields.jacobian import determinant, dot, gradient
 from ..fields.sampling import grid_points, move, sample_unit_cube, to_unit_cube, turn
 from ..fields.separable import Filter, b_spline, gaussian, interpolate, interpolation
 from ..fields.spline import Spline
 from ..geometry import Array, Grid
+from ..quality.pair import Pair
 
 _CG_ROUNDS = 10
 _OVER_RELAXATION = 1.25  # the pooled Hessian overstates the curvature; from 1.6 the steps oscillate
@@ -20,6 +23,8 @@ _FREE_STRAIN_IN_LUNG = 0.8
 _STIFFNESS_OUTSIDE = 0.3
 _SQUEEZED = 0.4  # control cells with a smaller Jacobian stiffen, which keeps deep breaths from folding
 
+Mask = tuple[Tensor, Grid]
+
 
 @dataclass(frozen=True)
 class Level:
@@ -27,6 +32,40 @@ class Level:
     cell_mm: float
     steps: int
     stiffness: float
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One level, with both scans' features at its voxel size."""
+
+    level: Level
+    fixed: Features
+    moving: Features
+    rigid: Array
+
+    def solve(self, start: Spline, ignored: Mask | None = None) -> Spline:
+        fixed = self.fixed
+        if ignored is not None:
+            fixed = replace(fixed, seen=interpolate(~ignored[0], ignored[1], fixed.grid).mul_(fixed.seen))
+        return solve_level(fixed, self.moving, self.rigid, start, self.level)
+
+
+def stages(
+    pair: Pair, rigid: Array, features: Callable[[Thorax, Sequence[float]], list[Features]], levels: Sequence[Level]
+) -> list[Stage]:
+    """The levels, from coarse to fine, as stiff and as long as this pair needs."""
+    voxels = [level.voxel_mm for level in levels]
+    coarseness = max(pair.fixed.coarseness, pair.moving.coarseness)  # interpolation adds no evidence
+
+    def steps(level: Level) -> int:
+        return round(0.58 * level.steps) if pair.quiet_breath else level.steps
+
+    return [
+        Stage(replace(level, stiffness=coarseness * level.stiffness, steps=steps(level)), target, source, rigid)
+        for level, target, source in zip(
+            levels, features(pair.fixed, voxels), features(pair.moving, voxels), strict=True
+        )
+    ]
 
 
 def solve_level(fixed: Features, moving: Features, rigid: Array, start: Spline, level: Level) -> Spline:
