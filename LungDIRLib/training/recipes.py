@@ -41,7 +41,7 @@ class Recipe:
 PRESETS = {
     "paper": Recipe(Architecture(), Preprocessing()),
     "lungdir": Recipe(
-        Architecture(scales=4, initial_width=16, residual_width=16, cost_volume=True, light=True, passes=2),
+        Architecture(scales=4, initial_width=32, residual_width=16, cost_volume=True, light=True, passes=2),
         Preprocessing(top=1, voxel_mm=2.5, lungs_only=True),
         first_scale_epochs=5,
         later_scale_epochs=5,
