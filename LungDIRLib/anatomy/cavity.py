@@ -29,14 +29,9 @@ def chest_cavity(hu: Tensor, lungs: Tensor, body: Tensor, bone: Tensor, grid: Gr
     skeleton = bone & (((depth < 15) & ~around_lungs) | (from_spine < 5))
     wall = (shapes.dilate(skeleton) | (from_spine < 2) | ~shapes.erode(body, 2) | (depth < -4)) & ~lungs
     # Only a large ball may roll through the cavity, so that it stays out of the gaps between bones.
-    rolled = shapes.grow(_joined_to(blur(wall, grid, 7) < 0.04, lungs), grid, 9)
+    rolled = shapes.grow(shapes.joined_to(blur(wall, grid, 7) < 0.04, lungs), grid, 9)
     cavity = lungs | ((shapes.dilate(rolled) | (around_lungs & (from_spine > 6))) & ~wall)
     return cavity, (from_spine < 10) & shapes.erode(body & ~lungs)
-
-
-def _joined_to(mask: Tensor, seeds: Tensor) -> Tensor:
-    labels = shapes.components(mask)
-    return shapes.parts_where(shapes.totals(labels, seeds) > 0, labels)
 
 
 def _cage_reach(lung_reach: Tensor, body_reach: Tensor) -> Tensor:

@@ -53,6 +53,12 @@ def parts_where(chosen: Tensor, labels: Tensor) -> Tensor:
     return chosen.index_select(0, labels.flatten()).view(labels.shape)
 
 
+def joined_to(mask: Tensor, seeds: Tensor) -> Tensor:
+    """The connected parts of a mask that hold a seed."""
+    labels = components(mask)
+    return parts_where(totals(labels, seeds) > 0, labels)
+
+
 def largest_part(mask: Tensor) -> Tensor:
     labels = components(mask)
     return (labels == totals(labels).argmax()) & mask

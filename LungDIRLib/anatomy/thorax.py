@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..fields.sampling import grid_points, sample
 from ..fields.separable import interpolate, resample_volume, shrink
 from ..geometry import AIR_HU, Array, Grid, Volume
 from . import cavity, lungs, shapes
+from .airways import central_airways
 from .padding import with_air_for_padding
 
 _METAL_HU = 1200.0  # denser voxels are clamped, so that metal weighs no more than bone
@@ -32,7 +34,7 @@ class Thorax:
     """Inside the scanner's field of view."""
     body: Tensor
     lungs: Tensor
-    """With their vessels, but without tumours and collapsed parts."""
+    """All that is aerated, with its vessels and the trachea, but without tumours and collapsed parts."""
     masses: Tensor
     """Solid tissue within the lungs."""
     cavity: Tensor
@@ -49,6 +51,16 @@ class Thorax:
     def coarseness(self) -> float:
         """How many times larger the scan's voxels are than the finest working voxels; at least 1."""
         return max(1, self.scan_voxel_mm / _VOXEL_MM[0])
+
+    @cached_property
+    def airways(self) -> Tensor:
+        """The part of `lungs` that is the trachea and the large bronchi."""
+        return central_airways(self.hu, self.lungs, self.grid)
+
+    @property
+    def parenchyma(self) -> Tensor:
+        """The lungs without the airways: what is reported as lung. Matching uses `lungs`, for the airways' outline."""
+        return self.lungs & ~self.airways
 
 
 def find_thorax(scan: Volume, device: torch.device, lung_mask: Volume | None = None) -> Thorax:

@@ -41,7 +41,7 @@ def estimate(pair: Pair, transform: Transform, evidence: dict[str, Tensor], roun
     return ErrorMap(
         volume,
         Volume(round_trip.cpu().numpy(), grid, "the inverse consistency"),
-        Volume((evidence["lung"] > 0.5).cpu().numpy(), grid, "the lungs"),
+        Volume((shrink(fixed.parenchyma, fixed.grid, grid) > 0.5).cpu().numpy(), grid, "the lungs"),
         _alarms(volume, {sign: where.cpu().numpy() for sign, where in signs.items()}),
     )
 

@@ -57,9 +57,9 @@ def estimate_ventilation(
     by_hu = (before / after - 1) * tissue
 
     figures = {
-        "exhale_lung_ml": float(exhale.lungs.sum()) * grid.voxel_ml,
-        "inhale_lung_ml": float(inhale.lungs.sum()) * inhale.grid.voxel_ml,
-        "measured_lung_percent": float(100 * lungs.sum() / exhale.lungs.sum()),
+        "exhale_lung_ml": float(exhale.parenchyma.sum()) * grid.voxel_ml,
+        "inhale_lung_ml": float(inhale.parenchyma.sum()) * inhale.grid.voxel_ml,
+        "measured_lung_percent": float(100 * lungs.sum() / exhale.parenchyma.sum()),
     }
     for name, values in (("jacobian", by_jacobian), ("hu", by_hu)):
         share = float(100 * (values * left).sum() / values.sum())
@@ -74,16 +74,16 @@ def _expansion(here: Thorax, there: Thorax, transform: Transform) -> tuple[Tenso
     """The Jacobian less 1, the lung that both scans show, and where each voxel lands."""
     device = here.hu.device
     landed = mapped_points(transform, here.grid, device)
-    lungs = as_float(here.lungs & (sample(as_float(there.seen), there.grid, landed, "zeros") > 0.5))
+    lungs = as_float(here.parenchyma & (sample(as_float(there.seen), there.grid, landed, "zeros") > 0.5))
     # In the lung's outermost voxels the derivative reaches into the slip, so those take their neighbours' value.
-    core = as_float(shapes.erode(here.lungs))
+    core = as_float(shapes.erode(here.parenchyma))
     expansion = determinant(landed - grid_points(here.grid, device), here.grid) - 1
     inner = blur(expansion * core, here.grid, 3) / (blur(core, here.grid, 3) + 1e-6)
     return inner.lerp_(expansion, core), lungs, landed
 
 
 def _core(thorax: Thorax) -> Tensor:
-    return as_float(shapes.erode(thorax.lungs) & (thorax.hu < _VESSEL_ABOVE_HU))
+    return as_float(shapes.erode(thorax.parenchyma) & (thorax.hu < _VESSEL_ABOVE_HU))
 
 
 def _left_of_midline(thorax: Thorax) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 
 from ..fields.jacobian import jacobian_map
 from ..fields.sampling import mapped_points, warp
+from ..fields.separable import shrink
 from ..geometry import AIR_HU, Transform, Volume
 from ..quality.pair import Pair
 from ..quality.verdict import Verdict
@@ -29,8 +30,8 @@ class Registration:
 
     @property
     def fixed_lungs(self) -> Volume:
-        """The lung mask that was used, on the working grid."""
-        return Volume(self.pair.fixed.lungs.cpu().numpy(), self.pair.fixed.grid, "the lungs")
+        """The lung mask on the working grid, without the trachea and the large bronchi."""
+        return Volume(self.pair.fixed.parenchyma.cpu().numpy(), self.pair.fixed.grid, "the lungs")
 
     def regions(self) -> Volume:
         """A coarse map on the fixed image: 0 where a scan saw nothing, 1 where both did, and 2 in their lungs."""
@@ -40,7 +41,8 @@ class Registration:
     def _regions(self) -> Volume:
         grid = self.pair.outlines.grid
         overlay = self.pair.outlines(mapped_points(self.fixed_to_moving, grid, self.device))
-        lungs = (overlay.lungs + overlay.masses).amax(0) > 0.3
+        airways = shrink(self.pair.fixed.airways, self.pair.fixed.grid, grid)
+        lungs = ((overlay.lungs + overlay.masses).amax(0) - 2 * airways) > 0.3
         return Volume(((overlay.seen.amin(0) > 0.3) * (1 + lungs.byte())).cpu().numpy(), grid, "the regions")
 
     def warped(self) -> Volume:
