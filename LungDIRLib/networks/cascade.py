@@ -1,4 +1,4 @@
-"""The multi-scale cascade. Images are (x, y, z); fields are (3, x, y, z), in voxels of the input."""
+"""The multi-scale cascade. A batch of n images is (n, x, y, z); its fields are (n, 3, x, y, z), in input voxels."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -31,7 +31,7 @@ class Architecture:
     """Warp each scale's own copy of the source, squeeze the expansion path, and stride at the finest scale."""
 
     passes: int = 1
-    """How often each scale but the finest runs when predicting. Training always runs it once."""
+    """How often each scale but the finest runs."""
 
     def __post_init__(self) -> None:
         widths = (self.initial_width, self.residual_width)
@@ -47,6 +47,15 @@ class Architecture:
     def factors(self) -> list[int]:
         """How much each scale shrinks the input, from coarse to fine."""
         return [2**power for power in reversed(range(self.scales))]
+
+    @property
+    def pass_scales(self) -> list[int]:
+        """For each pass in turn, the index of its scale."""
+        return [scale for scale in range(self.scales - 1) for _ in range(self.passes)] + [self.scales - 1]
+
+    def field_factor(self, scale: int) -> int:
+        """How many voxels of the input a voxel of this scale's fields spans along each axis."""
+        return self.factors[scale] if self.light else 1
 
 
 class Cascade(nn.Module):
@@ -64,64 +73,78 @@ class Cascade(nn.Module):
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(
-        self, target: Tensor, source: Tensor, scales: int | None = None, *, once: bool = False, bfloat16: bool = False
+        self, targets: Tensor, sources: Tensor, scales: int | None = None, *, bfloat16: bool = False
     ) -> list[Tensor]:
-        """The field after each of the first `scales` scales; `at_full_size` brings one to the input's size.
+        """The fields after every pass of the first `scales` scales; `at_full_size` brings them to the input's size.
 
-        Each scale sees the original source, warped by the field so far, and adds its residual to that field.
-        `once` leaves out the architecture's repeated passes.
+        Each pass sees the original sources, warped by the fields so far, and adds its residuals to those fields.
         """
         architecture, factors = self.architecture, self.architecture.factors
-        padding = [amount for count in reversed(target.shape) for amount in (0, -count % factors[0])]
-        pair = F.pad(torch.stack([target, source])[None], padding, mode="replicate")[0]
-        pyramid = {1: torch.stack([pair, _lung_detail(pair)], 1) if architecture.cost_volume else pair[:, None]}
-        for factor in factors[-2::-1]:
-            pyramid[factor] = _halved(pyramid[factor // 2])
-        passes = 1 if once or torch.is_grad_enabled() else architecture.passes
+        pyramid = self._pyramid(torch.stack([targets, sources], 1))
         fields: list[Tensor] = []
-        field = None
-        for factor, model in zip(factors[:scales], self.models, strict=False):
-            held_at = factor if architecture.light else 1
-            (here, there), original = pyramid[factor], pyramid[held_at][1]
-            strided = architecture.light and factor == 1
-            # On a CPU, bfloat16 convolutions over a few voxels give garbage gradients; and small scales gain nothing.
-            large = min(here.shape[1:]) >= (64 if strided or architecture.base_model == "unet" else 32)
-            for _ in range(passes if factor > 1 else 1):
-                if field is not None:
-                    field = _resized(field.detach() if architecture.cost_volume else field, original[0])
+        for scale, (factor, model) in enumerate(zip(factors[:scales], self.models, strict=False)):
+            held_at = architecture.field_factor(scale)
+            (here, there), original = pyramid[factor].unbind(1), pyramid[held_at][:, 1]
+            shape, texture = original.shape[2:], _texture(here[:, 1]) if architecture.cost_volume else None
+            autocast = torch.autocast(here.device.type, torch.bfloat16, bfloat16 and self._suits_bfloat16(here, factor))
+            for _ in range(architecture.pass_scales.count(scale)):
+                field = None
+                if fields:
+                    field = _resized(fields[-1].detach() if architecture.cost_volume else fields[-1], shape)
                     there = warp_by(original, field / held_at)
                     while there.shape != here.shape:
-                        there = _halved(there)
-                channels = _cost_volume(here, there) if architecture.cost_volume else [here[0], there[0]]
-                with torch.autocast(target.device.type, torch.bfloat16, enabled=bfloat16 and large):
-                    residual = model(torch.stack(channels, -1).movedim(-1, 0)[None])[0]
-                residual = _resized(residual.float().contiguous() * factor, original[0])
-                field = residual if field is None else field + residual
-            assert field is not None
-            fields.append(field)
+                        there = halved(there)
+                channels = [here[:, 0], there[:, 0]] if texture is None else _cost_volume(here[:, 0], texture, there)
+                with autocast:
+                    residual = model(torch.stack(channels, -1).movedim(-1, 1))
+                residual = _resized(residual.float().contiguous() * factor, shape)
+                fields.append(residual if field is None else field + residual)
         return fields
 
-    def at_full_size(self, field: Tensor, like: Tensor) -> Tensor:
-        x, y, z = like.shape
-        padded = [count + -count % self.architecture.factors[0] for count in like.shape]
-        return _resized(field, like.new_empty(()).expand(padded))[:, :x, :y, :z]
+    def padded(self, images: Tensor) -> Tensor:
+        """Extend (n, channels, x, y, z) at its far ends to a size that every scale divides."""
+        padding = [amount for count in images.shape[:1:-1] for amount in (0, -count % self.architecture.factors[0])]
+        return F.pad(images, padding, mode="replicate") if any(padding) else images
+
+    def at_full_size(self, fields: Tensor, like: Tensor) -> Tensor:
+        """The fields of any pass on the voxels of the input `like`."""
+        x, y, z = like.shape[-3:]
+        padded = tuple(count + -count % self.architecture.factors[0] for count in (x, y, z))
+        return _resized(fields, padded)[..., :x, :y, :z]
+
+    def _pyramid(self, pairs: Tensor) -> dict[int, Tensor]:
+        """By factor, (n, target and source, channels, x, y, z). A cost volume's second channel is the lung's detail."""
+        pairs = self.padded(pairs)
+        levels = {
+            1: torch.stack([pairs, _lung_detail(pairs)], 2) if self.architecture.cost_volume else pairs[:, :, None]
+        }
+        for factor in self.architecture.factors[-2::-1]:
+            levels[factor] = halved(levels[factor // 2])
+        return levels
+
+    def _suits_bfloat16(self, images: Tensor, factor: int) -> bool:
+        """On a CPU, bfloat16 convolutions over a few voxels give garbage gradients."""
+        deep = (self.architecture.light and factor == 1) or self.architecture.base_model == "unet"
+        return images.is_cuda or min(images.shape[2:]) >= (64 if deep else 32)
 
 
-def warp_by(image: Tensor, field: Tensor) -> Tensor:
-    """image(x + field(x)), all in voxels."""
-    grid = Grid.create(field.shape[1:], spacing=1)
-    return sample(image, grid, grid_points(grid, image.device).add_(field))
+def warp_by(images: Tensor, fields: Tensor) -> Tensor:
+    """image(x + field(x)) for each of a batch of images (n, ..., x, y, z), all in voxels."""
+    grid = Grid.create(fields.shape[2:], spacing=1)
+    points = grid_points(grid, images.device) + fields
+    return torch.stack([sample(image, grid, at) for image, at in zip(images, points, strict=True)])
 
 
-def _halved(image: Tensor) -> Tensor:
+def halved(images: Tensor) -> Tensor:
+    """The means over cubes of two voxels, along the last three axes."""
     for axis in (-3, -2, -1):  # far quicker on a CPU than avg_pool3d
-        even, odd = image.unflatten(axis, (-1, 2)).unbind(axis)
-        image = even + odd
-    return image / 8
+        even, odd = images.unflatten(axis, (-1, 2)).unbind(axis)
+        images = even + odd
+    return images / 8
 
 
-def _resized(field: Tensor, like: Tensor) -> Tensor:
-    return field if field.shape[1:] == like.shape else F.interpolate(field[None], like.shape, mode="trilinear")[0]
+def _resized(values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return values if values.shape[2:] == shape else F.interpolate(values, shape, mode="trilinear")
 
 
 @lru_cache(maxsize=32)
@@ -132,18 +155,21 @@ def _window(shape: tuple[int, ...], sigma: float, device: torch.device) -> Filte
 
 def _lung_detail(images: Tensor) -> Tensor:
     """Vessels without the pleura, whose edge is far stronger and says nothing of sliding. Images run from 0 to 1."""
-    small = _halved(images)
-    near, wide = (_window(tuple(small.shape[1:]), sigma, images.device) for sigma in (0.7, 3))
+    small, shape = halved(images), images.shape[2:]
+    near, wide = (_window(small.shape[2:], sigma, images.device) for sigma in (0.7, 3))
     core = (0.5 - near(small)).mul_(10).clamp_(0, 1)
-    mean = wide(core * small).div_(wide(core).add_(1e-4))
-    return (images - _resized(mean, images[0])).mul_(_resized(core, images[0]))
+    total, weight = wide(torch.stack([core * small, core]))
+    return (images - _resized(total / weight.add_(1e-4), shape)).mul_(_resized(core, shape))
 
 
-def _cost_volume(target: Tensor, warped: Tensor) -> list[Tensor]:
+def _texture(detail: Tensor) -> Tensor:
+    """The lung's detail, brought to one contrast everywhere."""
+    return _window(detail.shape[1:], 1.5, detail.device)(detail.square()).add_(0.01**2).rsqrt_().mul_(detail)
+
+
+def _cost_volume(target: Tensor, texture: Tensor, warped: Tensor) -> list[Tensor]:
     """Both images, their textures, the textures' product, and how the match changes with a shift along each axis."""
-    window, textures = _window(tuple(target.shape[1:]), 1.5, target.device), []
-    for detail in (target[1], warped[1]):
-        textures.append(window(detail.square()).add_(0.01**2).rsqrt_().mul_(detail))
-    here, there = (texture.add(image, alpha=2) for texture, image in zip(textures, (target[0], warped[0]), strict=True))
-    slopes = gradient(here + there, Grid.create(here.shape, spacing=1)).mul_(here - there)
-    return [2 * target[0] - 1, 2 * warped[0] - 1, *textures, textures[0] * textures[1], *slopes]
+    source, source_texture = warped[:, 0], _texture(warped[:, 1])
+    here, there = texture.add(target, alpha=2), source_texture.add(source, alpha=2)
+    slopes = gradient(here + there, Grid.create(here.shape[1:], spacing=1)).mul_(here - there)
+    return [2 * target - 1, 2 * source - 1, texture, source_texture, texture * source_texture, *slopes]

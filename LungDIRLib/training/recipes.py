@@ -61,10 +61,12 @@ def phases(cascade: Cascade, recipe: Recipe, data: Dataset, seed: int, *, bfloat
 
     def phase(name: str, trained: torch.nn.Module, epochs: int, weights: Sequence[float]) -> Phase:
         def loss(example: Example) -> Tensor:
-            fields = cascade(example.target, example.source, len(weights), bfloat16=bfloat16)
-            parts = (w * _mismatch(cascade, recipe, example, u) for w, u in zip(weights, fields, strict=True) if w)
+            fields = cascade(example.target[None], example.source[None], len(weights), bfloat16=bfloat16)
+            scales = recipe.architecture.pass_scales
+            passes = ((weights[n] / scales.count(n), u[0]) for n, u in zip(scales, fields, strict=False))
+            parts = (w * _mismatch(cascade, recipe, example, u) for w, u in passes if w)
             smoothness = recipe.smoothness * (0.1 if recipe.supervised and example.truth is not None else 1)
-            return smoothness * losses.roughness(cascade.at_full_size(fields[-1], example.target)) + sum(parts)
+            return smoothness * losses.roughness(cascade.at_full_size(fields[-1], example.target)[0]) + sum(parts)
 
         def validate(example: Example) -> float:
             if example.landmarks is None:
@@ -97,7 +99,7 @@ def _mismatch(cascade: Cascade, recipe: Recipe, example: Example, field: Tensor)
         x, y, z = map(min, known.shape[1:], field.shape[1:])
         known, field = known[:, :x, :y, :z], field[:, :x, :y, :z]
         return losses.end_point_error(field, known[:3] / (known[3] + 1e-6), known[3])
-    warped = warp_by(example.source, cascade.at_full_size(field, example.target))
+    warped = warp_by(example.source[None], cascade.at_full_size(field[None], example.target))[0]
     if recipe.local:
         return -losses.local_correlation(example.target, warped, example.lungs)
     return -losses.correlation(example.target, warped)
@@ -106,6 +108,6 @@ def _mismatch(cascade: Cascade, recipe: Recipe, example: Example, field: Tensor)
 def landmark_error(cascade: Cascade, example: Example, scales: int | None = None) -> float:
     """The mean, in millimetres."""
     assert example.landmarks is not None
-    field = cascade.at_full_size(cascade(example.target, example.source, scales)[-1], example.target)
+    field = cascade.at_full_size(cascade(example.target[None], example.source[None], scales)[-1], example.target)[0]
     transform = Transform(np.eye(4), field.cpu().numpy() * example.grid.spacing[:, None, None, None], example.grid)
     return float(np.linalg.norm(transform.map_points(example.landmarks[0]) - example.landmarks[1], axis=1).mean())

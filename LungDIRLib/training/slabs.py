@@ -92,7 +92,7 @@ class Slabs:
     def _prepared(self, example: Example) -> _Pair:
         target, source = (self._preprocessing.shown(image, example.grid) for image in (example.target, example.source))
         field = target.new_zeros(3, *target.shape) if example.truth is None else example.truth
-        aligned = warp_by(source, field) if self._sampling.residual_share else source
+        aligned = warp_by(source[None], field[None])[0] if self._sampling.residual_share else source
         y, z = (max(0, wanted - count) for wanted, count in zip(self._pixels, target.shape[1:], strict=True))
         parts = [F.pad(part, (0, z, 0, y)) for part in (target, source, aligned, field, example.lungs)]
         odds = example.lungs.sum((1, 2)).unfold(0, self._thickness, 1).sum(1).double().cpu().numpy() + 1e-6

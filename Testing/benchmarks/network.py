@@ -16,10 +16,10 @@ from LungDIRLib.networks.weights import load_model
 @torch.no_grad()
 def network_seconds(device, runs=5):
     cascade, times = load_model(None, device).cascade, []
-    target, source = torch.rand(2, 256, 256, 96, device=device)
+    target, source = torch.rand(2, 1, 256, 256, 96, device=device)
     for _ in range(1 + runs):
         began = time.perf_counter()
-        warp_by(source, cascade.at_full_size(cascade(target, source)[-1], target))[0, 0, 0].item()
+        warp_by(source, cascade.at_full_size(cascade(target, source)[-1], target))[0, 0, 0, 0].item()
         times.append(time.perf_counter() - began)
     return statistics.median(times[1:])
 

@@ -20,9 +20,9 @@ from LungDIRLib.registration.pipeline import register_volumes
 @pytest.mark.parametrize("options", [{}, {"base_model": "unet"}, {"cost_volume": True, "light": True}])
 def test_any_size_gives_a_field_of_that_size_and_every_scale_learns(scales, options):
     cascade = Cascade(Architecture(scales, initial_width=2, residual_width=3, **options))
-    target, source = torch.rand(2, 21, 17, 35)
+    target, source = torch.rand(2, 2, 21, 17, 35)
     fields = [cascade.at_full_size(field, target) for field in cascade(target, source)]
-    assert [field.shape for field in fields] == [(3, 21, 17, 35)] * scales
+    assert [field.shape for field in fields] == [(2, 3, 21, 17, 35)] * scales
     sum((warp_by(source, field) - target).square().sum() for field in fields).backward()
     assert all(model.head.weight.grad.abs().sum() > 0 for model in cascade.models)
 
@@ -43,10 +43,28 @@ class Constant(torch.nn.Module):
 def test_residuals_are_added_and_each_scale_sees_the_source_warped_so_far(light):
     cascade = Cascade(Architecture(light=light))
     cascade.models = torch.nn.ModuleList(Constant(shift) for shift in (1.0, -0.5, 0.25))
-    ramp = torch.arange(32.0).view(32, 1, 1).expand(32, 8, 8)
-    assert [float(field[0].mean()) for field in cascade(ramp, ramp)] == [4, 3, 3.25]
+    ramp = torch.arange(32.0).view(32, 1, 1).expand(1, 32, 8, 8)
+    assert [float(field[0, 0].mean()) for field in cascade(ramp, ramp)] == [4, 3, 3.25]
     assert [len(model.seen[0]) for model in cascade.models] == [8, 16, 32]
     assert [float((model.seen[1] - model.seen[0])[2, 1, 1]) for model in cascade.models] == pytest.approx([0, 4, 3])
+
+
+def test_every_pass_gives_a_field_in_training_as_in_prediction():
+    cascade = Cascade(Architecture(light=True, passes=2))
+    cascade.models = torch.nn.ModuleList(Constant(shift) for shift in (1.0, -0.5, 0.25))
+    for training in (True, False):
+        with torch.set_grad_enabled(training):
+            fields = cascade(*torch.rand(2, 1, 16, 8, 8))
+        assert [float(field[0, 0].mean()) for field in fields] == [4, 8, 7, 6, 6.25]
+
+
+def test_a_batch_gives_each_pair_the_fields_that_it_gets_alone(cpu):
+    cascade = load_model(None, cpu).cascade
+    targets, sources = 0.4 * torch.rand(2, 3, 21, 17, 35, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        together, alone = cascade(targets, sources), cascade(targets[1:2], sources[1:2])
+    torch.testing.assert_close([field[1:2] for field in together], alone, atol=1e-3, rtol=0)
+    assert (together[-1][0] - together[-1][1]).abs().max() > 0.1
 
 
 def test_the_papers_preprocessing():
@@ -126,7 +144,7 @@ def test_the_network_works_through_a_change_of_frame(phantom, scans):
 def test_mixed_precision_gives_sound_gradients_on_tiny_scales():
     cascade = Cascade(Architecture(4, initial_width=16, cost_volume=True, light=True))
     for _ in range(8):
-        cascade(*torch.rand(2, 80, 64, 80), 1, bfloat16=True)[0].mean().backward()
+        cascade(*torch.rand(2, 1, 80, 64, 80), 1, bfloat16=True)[0].mean().backward()
     assert all(parameter.grad.abs().max() < 1e3 for parameter in cascade.models[0].parameters())
 
 

@@ -123,7 +123,7 @@ def test_a_residual_pair_is_apart_by_its_field():
     grid = Grid.create((9, 40, 40), spacing=2)
     source = torch.arange(40.0).expand(grid.shape) + 2 * torch.arange(40.0)[:, None]
     truth = torch.tensor([0, 1, 2.0]).view(3, 1, 1, 1).expand(3, *grid.shape)
-    example = Example(grid, warp_by(source, truth), source, torch.ones(grid.shape), truth)
+    example = Example(grid, warp_by(source[None], truth[None])[0], source, torch.ones(grid.shape), truth)
     slabs = Slabs(
         Dataset(lambda *_: example, 1, [], ""), SlabPreprocessing(pixels=(40, 40)), Sampling(residual_share=0.5), 0
     )
