@@ -21,8 +21,9 @@ from .io.itk import transform_from_itk, transform_to_itk, volume_from_itk, volum
 from .io.landmarks import read_landmarks
 from .io.results import RESULT_FILES, require_room, summarise, write_result, write_review
 from .progress import Progress, part_of, silent
+from .quality.findings import Finding
 from .quality.landmarks import LandmarkErrors, LandmarkPairs, landmark_errors, pair_landmarks
-from .quality.trust import ErrorMap
+from .quality.trust import ErrorMap, with_alarms
 from .quality.verdict import Verdict
 from .registration.error_map import map_errors, on_scan
 from .registration.pipeline import register_volumes
@@ -77,6 +78,11 @@ class Result:
         return self.registration.verdict
 
     @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The places where the result is in doubt, those of its error map included. They do not fail the verdict."""
+        return self.verdict.findings
+
+    @property
     def summary(self) -> dict[str, Any]:
         """The content of summary.json."""
         if self.report is not None:
@@ -87,13 +93,15 @@ class Result:
         """The same result with its error map, and given options for one, its report."""
         pair, transform = self.registration.pair, self.registration.fixed_to_moving
         error_map = self.error_map or map_errors(pair, transform, part_of(progress, 0, 0.8))
+        verdict = replace(self.verdict, findings=with_alarms(self.findings, error_map.findings))
+        mapped = replace(self, registration=replace(self.registration, verdict=verdict), error_map=error_map)
         if report is None:
-            return replace(self, error_map=error_map)
+            return mapped
         from .report.review import report_on
 
         progress("Making the report", 0.8)
-        made = report_on(self.registration, error_map, self.tre, self._settings, report)
-        return replace(self, error_map=error_map, report=made)
+        made = report_on(mapped.registration, error_map, self.tre, self._settings, report)
+        return replace(mapped, report=made)
 
     def save(self, folder: PathLike) -> None:
         """Write what `lungdir register` writes."""

@@ -11,14 +11,16 @@ import pytest
 import SimpleITK as sitk
 from helpers import distances, voxel_points
 
-from LungDIRLib.geometry import Label, Structure, Transform
+from LungDIRLib.geometry import Grid, Label, Structure, Transform, Volume
+from LungDIRLib.io.findings import write_findings
 from LungDIRLib.io.itk import transform_to_itk
 from LungDIRLib.io.results import FORMAT, FORMAT_VERSION
 from LungDIRLib.io.scans import describe_scan
 from LungDIRLib.io.tables import write_json
+from LungDIRLib.quality.findings import Finding
 
 
-def known_result(folder, fixed, moving, matrix=None, failures=(), method="auto"):
+def known_result(folder, fixed, moving, matrix=None, failures=(), method="auto", findings=()):
     """A result folder whose transform, from fixed to moving, is a given rigid matrix."""
     matrix = np.eye(4) if matrix is None else matrix
     folder.mkdir(parents=True, exist_ok=True)
@@ -26,12 +28,22 @@ def known_result(folder, fixed, moving, matrix=None, failures=(), method="auto")
         sitk.WriteTransform(transform_to_itk(Transform.from_matrix(each)), str(folder / f"{name}.h5"))
     summary = {"format": FORMAT, "format_version": FORMAT_VERSION, "settings": {"method": method}}
     summary |= {"fixed": describe_scan(fixed), "moving": describe_scan(moving)}
+    if findings:  # without the key, it is a folder of release 0.2
+        summary["findings"] = [each.summary() for each in findings]
+        write_findings(folder, findings)
     write_json(folder / "summary.json", summary | {"verdict": {"passed": not failures, "failures": list(failures)}})
     return folder
 
 
 def sphere(grid, centre, radius, name="GTV", **label):
     return Structure.from_mask(Label(name, **label), distances(voxel_points(grid), centre) < radius, grid)
+
+
+def finding_at(centre, radius, message="a mass does not match", kind="lesion_mismatch", voxel_mm=1, **figures):
+    """With a ball as its region."""
+    grid = Grid.filling(np.subtract(centre, radius + voxel_mm), np.add(centre, radius + voxel_mm), voxel_mm)
+    mask = distances(voxel_points(grid), centre) < radius
+    return Finding(kind, message, tuple(centre), mask.sum() * grid.voxel_ml, Volume(mask, grid), figures)
 
 
 def centroid(structure):

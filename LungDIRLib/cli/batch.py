@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _COLUMNS = {
     "name": "Name",
     "status": "Status",
+    "findings": "Findings",
     "tre_before_mm": "TRE before (mm)",
     "tre_mean_mm": "TRE after (mm)",
     "lung_dice": "Lung Dice",

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from .printing import DONE, AddParser, progress_bar
+from .printing import DONE, AddParser, print_findings, progress_bar
 from .register import add_patient_option
 from .results import add_override_option, print_outcome, print_rows
 
@@ -132,6 +132,7 @@ def print_dose(dose: Mapping[str, Any]) -> None:
     for note in dose["notes"]:
         if not note.startswith("FAILED"):  # the outcome says that
             print(f"Note: {note}")
+    print_findings(dose["findings"])
 
 
 def _print_dvh(record: Mapping[str, Any], output: Path) -> int:

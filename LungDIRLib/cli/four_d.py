@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..methods import METHODS
-from .printing import DONE, FAILED_CHECKS, AddParser, progress_bar
+from .printing import DONE, FAILED_CHECKS, AddParser, print_findings, progress_bar
 from .register import add_device_option, add_offset_option, add_patient_option, add_weights_option
 from .results import add_override_option, print_outcome, print_rows
 
@@ -64,12 +64,18 @@ def run(options: argparse.Namespace) -> int:
         print("Every phase passed its quality checks.")
     elif "override" not in summary:
         print("Nothing that needs a failed phase was made: its contours, the ITV, trajectories and the mid-position.")
+    for phase in summary["phases"]:
+        print_findings(phase["findings"], f"Phase {phase['name']}. ")
     print_rows(summary["amplitudes"], _COLUMNS)
+    targets = {row["target"] for row in summary["amplitudes"]}
+    others = [row for row in summary["flagged_contours"] if row["name"] not in targets]
+    print_rows(others, {"name": "Contour", "flags": "Flags"})
     print_itvs(summary, options.output)
     return DONE if summary["passed"] else FAILED_CHECKS
 
 
 def print_itvs(record: Mapping[str, Any], output: Path) -> None:
     for itv in record["itvs"]:
-        print(f"{itv['name']}: {itv['volume_ml']:.2f} mL, over {len(record['itv_phases'])} phases")
+        flags = f". Flags: {itv['flags']}" if itv["flags"] else ""
+        print(f"{itv['name']}: {itv['volume_ml']:.2f} mL, over {len(record['itv_phases'])} phases{flags}")
     print_outcome(record, output)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..progress import Progress
+from ..quality.findings import findings_text
 from ..quality.verdict import verdict_text
 
 if TYPE_CHECKING:
@@ -57,8 +58,10 @@ def print_summary(summary: Mapping[str, Any], folder: Path) -> int:
         print(f"{summary['spread']['file']} is {summary['spread']['meaning']}")
     verdict = summary["verdict"]
     print(verdict_text(len(verdict["limits"]), verdict["scope"], verdict["failures"]))
+    print_findings(summary["findings"])
     if "error_map" in summary:
-        _print_error_map(summary["error_map"])
+        lungs = summary["error_map"]["lungs"]
+        print(f"Expected error in the lungs: mean {lungs['mean_mm']:.1f} mm, 95th percentile {lungs['p95_mm']:.1f} mm")
     for test in summary.get("report", {}).get("tests", []):
         if not test["passed"]:
             value = "not measurable" if test["value"] is None else f"{test['value']:.3g} {test['unit']}".strip()
@@ -67,12 +70,6 @@ def print_summary(summary: Mapping[str, Any], folder: Path) -> int:
     return DONE if verdict["passed"] else FAILED_CHECKS
 
 
-def _print_error_map(figures: Mapping[str, Any]) -> None:
-    lungs, alarms = figures["lungs"], figures["alarms"]
-    print(f"Expected error in the lungs: mean {lungs['mean_mm']:.1f} mm, 95th percentile {lungs['p95_mm']:.1f} mm")
-    print("Signs of a fault, the largest first:" if alarms else "No region of the lungs shows signs of a fault.")
-    for alarm in alarms[:5]:
-        place = ", ".join(f"{value:.0f}" for value in alarm["centre_mm"])
-        print(f"- {alarm['volume_ml']:.1f} mL at LPS ({place}) mm: {'; '.join(alarm['signs'])}")
-    if alarms[5:]:
-        print(f"- and {len(alarms) - 5} more, in summary.json")
+def print_findings(findings: Sequence[Mapping[str, Any]], prefix: str = "") -> None:
+    for line in findings_text(findings):
+        print(prefix + line)

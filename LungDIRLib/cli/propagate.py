@@ -12,7 +12,7 @@ CONTOUR_COLUMNS = {
     "name": "Name",
     "volume_before_ml": "Before, mL",
     "volume_after_ml": "After, mL",
-    "shift_mm": "Shift, mm",
+    "shift_from_bone_mm": "Shift from bone, mm",
     "dice": "Dice",
     "mean_distance_mm": "MDA, mm",
     "hausdorff_95_mm": "HD95, mm",

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from .printing import print_findings
+
 
 def add_result_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("result", metavar="DIR", type=Path, help="a result folder of `lungdir register`")
@@ -36,6 +38,7 @@ def print_rows(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) ->
 
 
 def print_outcome(record: Mapping[str, Any], output: Path) -> None:
+    print_findings(record.get("findings", []))
     if "override" in record:
         print(record["override"])
     print(f"Written to {output}")

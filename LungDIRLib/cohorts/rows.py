@@ -14,6 +14,7 @@ from typing import Any
 from filelock import FileLock
 
 from ..errors import InputError
+from ..quality.findings import findings_text
 
 LOCKS = ".locks"
 PASSED, FAILED_CHECKS, ERROR, WAITING = "passed", "failed checks", "error", "waiting"
@@ -80,12 +81,15 @@ def _finish(task: Task) -> Outcome:
 
 def _outcome(summary: dict[str, Any], reused: bool) -> Outcome:
     verdict, figures = summary["verdict"], {"method": summary["settings"]["method"], "seconds": summary["seconds"]}
+    findings = summary.get("findings", [])
+    figures["findings"] = len(findings) if "findings" in summary else None  # a kept row may not have been searched
     if tre := summary.get("tre"):
         figures |= {"landmarks": tre["count"], "tre_before_mm": tre["before"]["mean_mm"]}
         figures |= {f"tre_{name}": tre[name] for name in ("mean_mm", "sd_mm", "p95_mm", "max_mm")}
     expected = summary.get("error_map", {}).get("lungs", {})
     figures |= {f"expected_error_{name}": value for name, value in expected.items()} | summary["figures"]
-    return Outcome(PASSED if verdict["passed"] else FAILED_CHECKS, "; ".join(verdict["failures"]), figures, reused)
+    message = "; ".join([*verdict["failures"], *findings_text(findings)])
+    return Outcome(PASSED if verdict["passed"] else FAILED_CHECKS, message, figures, reused)
 
 
 def serve() -> None:

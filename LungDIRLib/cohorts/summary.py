@@ -35,7 +35,7 @@ def summary_rows(pairs: Sequence[Pair], outcomes: Mapping[str, Outcome]) -> list
 
 
 def _place(column: str) -> int:
-    starts = ("method", "seconds", "landmarks", "tre_", "expected_error_", "")
+    starts = ("findings", "method", "seconds", "landmarks", "tre_", "expected_error_", "")
     return next(place for place, start in enumerate(starts) if column.startswith(start))
 
 
@@ -77,7 +77,9 @@ def _points(rows: Sequence[Mapping[str, Any]], column: str, statuses: Container[
 def _label(row: Mapping[str, Any]) -> str:
     name = " ".join(row["name"].split())
     name = name if len(name) <= 30 else f"{name[:14]}\N{HORIZONTAL ELLIPSIS}{name[-15:]}"
-    return name if row["status"] == PASSED else f"{name} ({row['status']})"
+    if row["status"] != PASSED:
+        return f"{name} ({row['status']})"
+    return f"{name} (findings: {row['findings']})" if row.get("findings") else name
 
 
 def tally(rows: Sequence[Mapping[str, Any]]) -> str:

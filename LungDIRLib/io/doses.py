@@ -17,6 +17,7 @@ from .dicom import is_dicom
 from .dicom.dose_reading import read_rtdose
 from .dicom.dose_writing import write_rtdose
 from .dicom.files import headers_in, text
+from .findings import pack_findings, unpack_findings
 from .images import read_volume, require_file, require_image_name, write_volume
 from .itk import reading, volume_from_itk, volume_to_itk, write_image
 
@@ -59,6 +60,7 @@ def read_dose(path: Path) -> Dose:
             parts=frozenset(map(tuple, facts["parts"])),
             origins=dose.origins | frozenset(facts["origins"]),
             notes=tuple(facts["notes"]),
+            findings=unpack_findings(facts.get("findings"), str(coverage_path(path))),
             **{key: facts[key] for key in ("units", "quantity", "summation", "fractions", "record")},
         )
     except InputError:
@@ -83,6 +85,7 @@ def write_dose(path: Path, dose: Dose, scan: Scan) -> None:
         "citation": asdict(dose.citation),
         "dicom": {"PlanClasses": dose.volume.dicom.get("PlanClasses", {})},
         "record": dict(dose.record),
+        "findings": pack_findings(dose.findings),
     }
     image = volume_to_itk(mask)
     image.SetMetaData(_KEY, json.dumps(facts, default=sorted))
@@ -96,6 +99,7 @@ def describe_dose(dose: Dose) -> dict[str, Any]:
         "label": dose.unit_label,
         "maximum": float(dose.volume.array.max()),
         "notes": list(dose.notes),
+        "findings": [each.summary() for each in dose.findings],
         "coverage_percent": dict(zip(levels, (100 * voxels / voxels.sum()).round(3).tolist(), strict=True)),
     }
 

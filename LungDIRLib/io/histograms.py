@@ -43,6 +43,7 @@ def plot_histograms(histograms: Sequence[Histogram]) -> Figure:
         values, style = doses * np.nan if percent is None else percent, "--" if outside >= 0.5 else "-"
         lines += axes.plot(doses, values, color=colour, linestyle=style, marker=marker, markersize=4, markevery=0.08)
         remark = " (no dose)" if percent is None else f" ({outside:.0f} % outside)" * (outside >= 0.5)
+        remark += " (touches a finding)" * bool(each.finding_flags)
         names.append(textwrap.shorten(each.label.name, 48, placeholder="...") + remark)
     for name in figure.legend(lines, names, loc="outside right upper", fontsize="small").get_texts():
         name.set_parse_math(False)

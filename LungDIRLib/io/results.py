@@ -16,6 +16,7 @@ from ..quality.landmarks import LandmarkErrors, statistics
 from ..quality.trust import FLOOR_MM, ErrorMap
 from ..registration.error_map import on_scan
 from ..registration.result import Registration
+from .findings import FINDINGS_FILE, write_findings
 from .folders import protect_inputs, require_folder
 from .itk import transform_to_itk, volume_to_itk, write_image, writing
 from .scans import describe_scan
@@ -24,7 +25,7 @@ from .tables import as_text, write_cells, write_json
 FORMAT, FORMAT_VERSION = "lungdir-result", 1
 RESULT_FILES = (
     *("transform.h5", "inverse.h5", "warped.nrrd", "jacobian.nrrd", "regions.nrrd"),
-    *("spread.nrrd", "error.nrrd", "report.html", "tre.csv", "summary.json"),
+    *("spread.nrrd", "error.nrrd", "report.html", "tre.csv", FINDINGS_FILE, "summary.json"),
 )
 _SPREAD = "how far the network's answers scatter under dropout, in mm; a spread, and not an error"
 
@@ -59,6 +60,7 @@ def write_result(
         _write_labelled(folder / "spread.nrrd", registration.spread, _SPREAD)
     if tre is not None:
         write_tre(folder / "tre.csv", tre)
+    write_findings(folder, registration.verdict.findings)
     write_json(folder / "summary.json", summary)
 
 
@@ -107,6 +109,7 @@ def summarise(
             "failures": [str(check) for check in verdict.failures],
             "limits": {check.name: {"at_least": check.at_least, "at_most": check.at_most} for check in verdict.checks},
         },
+        "findings": [each.summary() for each in verdict.findings],
     }
     if tre is not None:
         summary["tre"] = statistics(tre.after) | {

@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..geometry import Scan
 from ..radiotherapy.passage import Passage
 from . import PathLike
+from .findings import read_findings
 from .images import read_transform, read_volume
 from .itk import own_transform_from_itk
 from .results import FORMAT, FORMAT_VERSION
@@ -64,7 +65,7 @@ def open_result(folder: Path, *, fixed_image: PathLike | None = None, moving_ima
     if not np.median(np.linalg.norm(backward.map_points(forward.map_points(probes)) - probes, axis=1)) < 0.5:
         raise InputError(f"{folder}: inverse.h5 does not undo transform.h5, so one of them has been replaced.")
     regions = read_volume(folder / "regions.nrrd") if (folder / "regions.nrrd").exists() else None
-    return Passage(scans[0], scans[1], forward, backward, method, failures, regions)
+    return Passage(scans[0], scans[1], forward, backward, method, failures, regions, read_findings(folder, summary))
 
 
 def _completed(scan: Scan, required: bool) -> Scan:

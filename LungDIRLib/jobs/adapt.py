@@ -47,7 +47,8 @@ def adapt(
     )
     progress("Writing", 0.8)
     rows = [each.row() for each in adapted.carried]
-    content = {**adapted.record, "not_seen_ml": adapted.not_seen.volume_ml, "table": rows}
+    findings = [each.summary() for each in passage.findings]
+    content = {**adapted.record, "findings": findings, "not_seen_ml": adapted.not_seen.volume_ml, "table": rows}
     with folder.writing(content) as unfinished:
         title = "LungDIR adaptive CT"
         write_volume(unfinished / "adaptive.nrrd", adapted.ct)

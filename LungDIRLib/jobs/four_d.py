@@ -22,6 +22,7 @@ from ..progress import Progress, part_of, silent
 from ..radiotherapy.breathing import follow_breathing
 from ..radiotherapy.contours import Carried
 from ..radiotherapy.cycle import Phase, choose_reference, require_one_acquisition
+from ..radiotherapy.motion import contour_flag_rows, flags_by_name, itv_rows
 from ..radiotherapy.passage import Consent, Passage
 from ..registration.result import Registration
 from . import PathLike
@@ -72,7 +73,9 @@ def register_4d(
             settings |= dict.fromkeys(("fixed_hu_offset", "moving_hu_offset"), hu_offset or None)
             write_result(place, registration, None, summarise(registration, None, settings))
             passage = Passage.of(registration)
-            summary["phases"].append({"name": phase.name, "passed": not passage.failures, "failures": passage.failures})
+            verdict = {"name": phase.name, "passed": not passage.failures, "failures": passage.failures}
+            findings = [each.summary() for each in passage.findings]
+            summary["phases"].append(verdict | {"findings": findings, "flags": flags_by_name(carried or ())})
             if carried is not None:
                 items, record = [each.result for each in carried], passage.approve(consent) | {"patient": patient}
                 files.write_phase(place, phase.name, passage.destination, items, lambda _: registration.moving, record)
@@ -94,11 +97,14 @@ def register_4d(
         )
         progress("Writing", 0.95)
         files.write_cycle(unfinished, cycle)
+        flags = {phase["name"]: phase["flags"] for phase in summary["phases"]}
+        in_itv = [found[each].name for each in chosen or range(len(found))]
         summary |= cycle.record | {
             "passed": not cycle.failed,
             "contours": contours and {"name": os.fspath(contours), "format": files.format},
-            "itv_phases": [found[each].name for each in chosen or range(len(found))],
-            "itvs": [{"name": each.name, "volume_ml": each.volume_ml} for each in cycle.itvs],
+            "itv_phases": in_itv,
+            "itvs": itv_rows(cycle.itvs, {name: flags[name] for name in in_itv}),
+            "flagged_contours": contour_flag_rows(flags),
             "amplitudes": [each.amplitude() for each in cycle.trajectories],
         }
     return summary

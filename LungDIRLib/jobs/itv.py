@@ -16,6 +16,7 @@ from ..io.scans import described_scan, read_again
 from ..io.stored import CYCLE_FORMAT, phase_names, read_summary
 from ..radiotherapy.cycle import Phase
 from ..radiotherapy.layers import require_no_overlap
+from ..radiotherapy.motion import itv_rows
 from ..radiotherapy.rebuilding import rebuilt_itvs
 from . import PathLike
 
@@ -47,10 +48,8 @@ def rebuild_itv(
     if written.format == LABEL_MAP:
         require_no_overlap(itvs, require_image_name(file).name)
     record: dict[str, Any] = {key: summary[key] for key in ("patient", "override") if key in summary}
-    content = record | {
-        "itv_phases": chosen,
-        "itvs": [{"name": each.name, "volume_ml": each.volume_ml} for each in itvs],
-    }
+    flags = {phase["name"]: phase.get("flags", {}) for phase in summary["phases"] if phase["name"] in chosen}
+    content = record | {"itv_phases": chosen, "itvs": itv_rows(itvs, flags)}
     with result.writing(content) as unfinished:
         scan = written.placed(written.reference)
         write_contours(unfinished / file.name, itvs, scan, "LungDIR ITV", record)

@@ -60,7 +60,8 @@ class Task:
     def approved(self, citation: Citation) -> tuple[Passage, dict[str, Any]]:
         """The way that the input goes, and the beginning of the record."""
         passage = self.passage.for_data(citation, self.side)
-        return passage, {"input": str(self.source), **passage.approve(self.consent, citation)}
+        findings = [each.summary() for each in passage.findings]
+        return passage, {"input": str(self.source), **passage.approve(self.consent, citation), "findings": findings}
 
     def output(self, file: Path) -> Output:
         scans = [Path(scan.path) for scan in (self.passage.source, self.passage.destination) if scan.path]

@@ -12,6 +12,7 @@ from ..io.outputs import Output
 from ..io.results import write_review, write_tre
 from ..io.stored import open_result, read_summary
 from ..progress import Progress, part_of, silent
+from ..quality.findings import Finding
 from ..registration.adoption import EXTERNAL
 from ..report.anonymity import without_identifiers
 from ..report.review import report_for
@@ -55,12 +56,13 @@ def report(
     progress("Reading", 0)
     given = read_inputs((fixed, moving), masks, landmarks, hu_offset, (fixed_hu_offset, moving_hu_offset), same_patient)
     options = report_options(given.scans, contours, tolerances, anonymous, same_patient)
-    fixed_to_moving, method, settings = _read_transform(Path(transform), *given.scans)
+    fixed_to_moving, method, settings, findings = _read_transform(Path(transform), *given.scans)
     made = report_for(
         *given.scans,
         fixed_to_moving,
         method=method,
         landmarks=given.landmarks,
+        findings=findings,
         options=options,
         settings=settings | given.settings | {"transform": str(transform)},
         fixed_mask=given.masks[0],
@@ -78,12 +80,19 @@ def report(
     return record
 
 
-def _read_transform(path: Path, fixed: Volume, moving: Volume) -> tuple[Transform, str, dict[str, Any]]:
-    """With its method and settings, where it is LungDIR's."""
+def _read_transform(
+    path: Path, fixed: Volume, moving: Volume
+) -> tuple[Transform, str, dict[str, Any], tuple[Finding, ...]]:
+    """With its method, settings and findings, where it is LungDIR's."""
     if not path.is_dir():
-        return read_transform_between(path, fixed, moving), EXTERNAL, {}
+        return read_transform_between(path, fixed, moving), EXTERNAL, {}, ()
     passage, stored = open_result(path), read_summary(path)["settings"]
     for scan, registered in ((fixed, passage.source), (moving, passage.destination)):
         if not scan.grid.same_as(registered.grid) or registered.digest not in ("", Scan.of(scan).digest):
             raise InputError(f"{scan.name}: this is not the scan that {path} has in its place, {registered.name}.")
-    return passage.forward, passage.method, {name: stored.get(name) for name in ("initial", "weights")}
+    return (
+        passage.forward,
+        passage.method,
+        {name: stored.get(name) for name in ("initial", "weights")},
+        passage.findings,
+    )

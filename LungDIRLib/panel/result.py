@@ -1,12 +1,13 @@
 """The verdict, and the review buttons."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import qt
 from slicer.i18n import tr as _
 
+from ..quality.findings import Finding
 from ..scene.results import ResultNodes
 from ..scene.review import MAPS, MODES, Review
 from .runner import Runner
@@ -31,6 +32,7 @@ def show_verdict(ui: Any, result: ResultNodes, icons: Path) -> None:
     else:
         icon, lines = "Failed", [_("FAILED its quality checks. Do not use this result.")]
         lines += [f"- {check}" for check in verdict.failures]
+    lines += [] if stale else finding_lines(verdict.findings)
     ui.verdictIcon.setPixmap(qt.QPixmap(str(icons / f"{icon}.png")))
     ui.verdictLabel.text = "\n".join(lines)
     ui.verdictLabel.toolTip = "\n".join(f"{name}: {value:.3g}" for name, value in verdict.figures.items())
@@ -41,11 +43,15 @@ def show_verdict(ui: Any, result: ResultNodes, icons: Path) -> None:
     ui.detailsLabel.text = "\n".join([run, *confirmed, *_expected_error(result), *record["warnings"], *result.cautions])
 
 
+def finding_lines(findings: Sequence[Finding]) -> list[str]:
+    return [_("Finding: {message}.").format(message=each.message) for each in findings]
+
+
 def _expected_error(result: ResultNodes) -> list[str]:
     if not (figures := result.error_figures):
         return []
-    text = _("Expected error in the lungs: mean {mean_mm:.1f} mm, 95th percentile {p95_mm:.1f} mm. Alarms: {count}.")
-    return [text.format(count=len(figures["alarms"]), **figures["lungs"])]
+    text = _("Expected error in the lungs: mean {mean_mm:.1f} mm, 95th percentile {p95_mm:.1f} mm.")
+    return [text.format(**figures["lungs"])]
 
 
 class ReviewButtons:

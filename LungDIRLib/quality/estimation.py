@@ -6,15 +6,24 @@ from scipy import ndimage
 from torch import Tensor
 
 from ..anatomy import shapes
+from ..anatomy.thorax import Thorax
 from ..fields.sampling import mapped_points, sample
 from ..fields.separable import blur, interpolate, shrink
 from ..geometry import Array, Grid, Transform, Volume
 from .error_model import ErrorModel
+from .findings import Finding
 from .pair import Pair
+from .places import place_text, volume_text
 from .trust import FLOOR_MM, UNMATCHED_MM, Alarm, ErrorMap
 
 _LOST_MM = 5.0
 _SOLID_BY_HU = 250
+_SIGNS = {
+    "lung_in_one_scan": "lung in one scan is solid in the other",
+    "registrations_disagree": "two other registrations agree on another place",
+    "lung_mismatch": "the vessels do not match",
+}
+"""By the kind of finding that each gives."""
 
 
 def estimate(pair: Pair, transform: Transform, evidence: dict[str, Tensor], round_trip: Tensor, grid: Grid) -> ErrorMap:
@@ -28,9 +37,9 @@ def estimate(pair: Pair, transform: Transform, evidence: dict[str, Tensor], roun
     mismatch = evidence["mismatch"]
     lost = _at_least(15, judged & (mismatch > (mismatch[judged].nanmedian() + 0.5).clamp(min=0.75)), grid)
     signs = {
-        "lung in one scan is solid in the other": unmatched,
-        "two other registrations agree on another place": _at_least(6, judged & (agreed > 2), grid),
-        "the vessels do not match": lost | _at_least(10, judged & (mismatch > 0.6) & (modelled > 3), grid),
+        "lung_in_one_scan": unmatched,
+        "registrations_disagree": _at_least(6, judged & (agreed > 2), grid),
+        "lung_mismatch": lost | _at_least(10, judged & (mismatch > 0.6) & (modelled > 3), grid),
     }
     # Vessels that share nothing are at least their own width apart, however well the reruns agree.
     soft = blur(torch.stack([unmatched, lost]), grid, 3).mul_(1.5).clamp_(0, 1)
@@ -38,11 +47,13 @@ def estimate(pair: Pair, transform: Transform, evidence: dict[str, Tensor], roun
     expected = modelled.maximum(agreed).maximum(by_rule).square_().add_(FLOOR_MM**2).sqrt_()
     expected *= shapes.dilate(shrink(fixed.body | ~fixed.seen, fixed.grid, grid) > 0.1, 2)
     volume = Volume(expected.cpu().numpy(), grid, "the expected error")
+    found = _alarms(volume, {kind: where.cpu().numpy() for kind, where in signs.items()}, fixed)
     return ErrorMap(
         volume,
         Volume(round_trip.cpu().numpy(), grid, "the inverse consistency"),
         Volume((shrink(fixed.parenchyma, fixed.grid, grid) > 0.5).cpu().numpy(), grid, "the lungs"),
-        _alarms(volume, {sign: where.cpu().numpy() for sign, where in signs.items()}),
+        tuple(alarm for alarm, _ in found),
+        tuple(finding for _, finding in found),
     )
 
 
@@ -64,14 +75,20 @@ def _at_least(volume_ml: float, mask: Tensor, grid: Grid) -> Tensor:
     return shapes.parts_where(shapes.totals(labels) * grid.voxel_ml >= volume_ml, labels)
 
 
-def _alarms(expected: Volume, signs: dict[str, Array]) -> tuple[Alarm, ...]:
+def _alarms(expected: Volume, signs: dict[str, Array], fixed: Thorax) -> list[tuple[Alarm, Finding]]:
+    """Each connected region, the largest first, as an alarm and as a finding of the kind that most of it shows."""
     alarms, labels = [], ndimage.label(np.any(list(signs.values()), axis=0))[0]
-    for where in ndimage.value_indices(labels, ignore_value=0).values():
+    for number, where in ndimage.value_indices(labels, ignore_value=0).items():
         errors, points = expected.array[where], expected.grid.to_patient(np.column_stack(where))
         middle = np.average(points, axis=0, weights=errors**2 + 1e-6)
         worst = points[errors >= 0.99 * np.percentile(errors, 75)]  # a shell's middle is not in it
         centre = worst[np.linalg.norm(worst - middle, axis=1).argmin()]
-        shown = tuple(sign for sign, mask in signs.items() if mask[where].any())
-        size = len(errors) * expected.grid.voxel_ml
-        alarms.append(Alarm(tuple(centre.round(1).tolist()), size, float(errors.mean()), float(errors.max()), shown))
-    return tuple(sorted(alarms, key=lambda alarm: -alarm.volume_ml))
+        counts = {kind: int(mask[where].sum()) for kind, mask in signs.items()}
+        shown, size = tuple(_SIGNS[kind] for kind in counts if counts[kind]), len(errors) * expected.grid.voxel_ml
+        alarm = Alarm(tuple(centre.round(1).tolist()), size, float(errors.mean()), float(errors.max()), shown)
+        message = f"in {volume_text(size)} of the {place_text(centre, fixed)} lung, {' and '.join(shown)}"
+        region = Volume(labels == number, expected.grid).cropped(expected.grid.box_around(points))
+        figures = {"expected_error_mean_mm": alarm.mean_mm, "expected_error_max_mm": alarm.max_mm}
+        kind = max(counts, key=counts.__getitem__)
+        alarms.append((alarm, Finding(kind, message, alarm.centre_mm, size, region, figures)))
+    return sorted(alarms, key=lambda both: -both[0].volume_ml)

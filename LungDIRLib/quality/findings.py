@@ -1,11 +1,20 @@
-"""Findings: the places where a registration is in doubt, as plain values. Needs no torch."""
+"""Findings: the places where a registration is in doubt, and what they flag. Needs no torch."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from ..geometry import Array, Volume
+from ..geometry import Array, Contoured, Grid, Marker, Structure, Volume, apply_matrix
+from ..geometry.structure import FULL
+
+PointMap = Callable[[Array], Array]
+_SAME_PLACE_FRACTION = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,15 +26,120 @@ class Finding:
     message: str
     """For the user, such as "a 4 mL mass in the right lower lung does not match"."""
     centre_mm: tuple[float, ...]
-    """LPS, on the fixed image."""
+    """LPS, on the fixed image unless it has been `moved`."""
     volume_ml: float
     region: Volume
-    """A small boolean image in the fixed scan's space: all that the doubt touches."""
+    """A small boolean image in the same space: all that the doubt touches."""
     figures: Mapping[str, float] = field(default_factory=dict)
     """What else was measured, such as a lesion's volume in each scan."""
 
+    def summary(self) -> dict[str, Any]:
+        """As summary.json lists it."""
+        figures = {name: None if x is None or not math.isfinite(x) else float(x) for name, x in self.figures.items()}
+        place = {"centre_mm": [float(mm) for mm in self.centre_mm], "volume_ml": float(self.volume_ml)}
+        return {"kind": self.kind, "message": self.message, **place, "figures": figures}
+
+    @cached_property
+    def points(self) -> Array:
+        """The centres of the region's voxels."""
+        return self.region.grid.to_patient(np.argwhere(self.region.array))
+
     def touches(self, points: Array) -> Array:
-        """Which points (n, 3) of the fixed image lie in the region."""
+        """Which points (n, 3) lie in the region."""
+        return _nearest(self.region, points) > 0
+
+    def overlap_ml(self, structure: Structure) -> float:
+        """How much of a structure lies in the region. It is over 0 however small either of them is."""
         grid = self.region.grid
-        indices = grid.to_index(points).round().astype(int).clip(0, np.array(grid.shape) - 1)
-        return np.asarray(self.region.array[tuple(indices.T)] & grid.contains(points))
+        near = Volume(structure.share, structure.grid).cropped(structure.grid.box_around(grid.corners))
+        part = replace(structure, share=near.array, grid=near.grid)
+        if not part.volume_ml:
+            return 0.0
+        points, weights = part.samples()
+        if fraction := float(weights @ self.touches(points)):
+            return fraction * part.volume_ml
+        # The region may lie between the structure's samples.
+        return min(float(_nearest(near, self.points).sum()) / FULL * grid.voxel_ml, part.volume_ml)
+
+    def moved(self, forward: PointMap, backward: PointMap, rigid: Array) -> Finding:
+        """In another scan's space. `rigid` is the part of `forward` that the region's voxels are turned by."""
+        from scipy import ndimage
+
+        region = _mask_of(forward(self.points), self.region.grid.moved(rigid), margin=2)
+        # Where tissue expands, the voxels land with gaps between them.
+        gaps = np.argwhere(ndimage.maximum_filter(region.array, 5) & ~region.array)
+        region.array[tuple(gaps.T)] = self.touches(backward(region.grid.to_patient(gaps)))
+        return replace(self, centre_mm=tuple(forward(np.array([self.centre_mm]))[0].round(1).tolist()), region=region)
+
+    def moved_by(self, matrix: Array) -> Finding:
+        centre = tuple(apply_matrix(matrix, self.centre_mm).round(1).tolist())
+        return replace(self, centre_mm=centre, region=replace(self.region, grid=self.region.grid.moved(matrix)))
+
+    def widened(self, other: Finding) -> Finding:
+        """With the other's region too."""
+        region = _mask_of(np.concatenate([self.points, other.points]), self.region.grid, margin=1)
+        box = region.grid.box_around(other.region.grid.corners)
+        near = region.cropped(box)
+        indices = np.argwhere(~near.array)
+        near.array[tuple(indices.T)] = other.touches(near.grid.to_patient(indices))
+        return replace(self, region=region)
+
+
+def finding_flags(findings: Iterable[Finding], item: Contoured) -> list[str]:
+    """One flag for each finding that any part of a structure or marker lies in. All are in one scan's space."""
+    flags = []
+    for finding in findings:
+        if isinstance(item, Marker):
+            flags += [f"lies in a finding: {finding.message}"] * bool(finding.touches(item.points).any())
+        elif ml := finding.overlap_ml(item):
+            volume = f"{ml:.2f} mL" if ml >= 0.01 else "under 0.01 mL"
+            flags.append(f"{percent_text(ml / item.volume_ml)} ({volume}) lies in a finding: {finding.message}")
+    return flags
+
+
+def percent_text(fraction: float) -> str:
+    return f"{100 * fraction:.0f} %" if fraction >= 0.01 else "under 1 %"
+
+
+def merged(known: Sequence[Finding], further: Iterable[Finding], *, any_kind: bool = False) -> tuple[Finding, ...]:
+    """Both, without telling a place twice: a further finding that overlaps a known one of its kind only widens that.
+
+    With `any_kind`, so does one that lies by a quarter or more in a known finding of another kind.
+    """
+    kept, new = list(known), []
+    for finding in further:
+        matches = [
+            (each.kind == finding.kind, fraction, index)
+            for index, each in enumerate(known)
+            if (any_kind or each.kind == finding.kind) and (fraction := each.touches(finding.points).mean())
+            if each.kind == finding.kind or fraction >= _SAME_PLACE_FRACTION
+        ]
+        if not matches:
+            new.append(finding)
+        elif (best := max(matches))[1] < 1:
+            kept[best[2]] = kept[best[2]].widened(finding)
+    return (*kept, *new)
+
+
+def findings_text(findings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Lines for the user, from each finding's `summary`."""
+    places = (", ".join(f"{mm:z.0f}" for mm in each["centre_mm"]) for each in findings)
+    return [f"Finding: {each['message']}, at LPS ({place}) mm" for each, place in zip(findings, places, strict=True)]
+
+
+def _nearest(volume: Volume, points: Array) -> Array:
+    """The nearest voxel's value, and 0 outside the volume."""
+    indices = volume.grid.to_index(points).round().astype(int)
+    within = indices.clip(0, np.array(volume.grid.shape) - 1)
+    return np.asarray(volume.array[tuple(within.T)] * (indices == within).all(-1))
+
+
+def _mask_of(points: Array, lattice: Grid, margin: int) -> Volume:
+    """The voxels that hold the points, on a grid whose voxels are those of `lattice`, continued without end."""
+    indices = lattice.to_index(points).round().astype(int)
+    low = indices.min(0) - margin
+    shape = indices.max(0) + margin + 1 - low
+    mask = np.zeros(shape, bool)
+    mask[tuple((indices - low).T)] = True
+    origin = lattice.to_patient(low)
+    return Volume(mask, Grid.create(shape, spacing=lattice.spacing, origin=origin, direction=lattice.direction))

@@ -1,11 +1,13 @@
 """The error map as plain values, and what it says of a region. Needs no torch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
 from ..geometry import Array, Structure, Volume
+from .findings import Finding, merged
 
 FLOOR_MM = 1.0
 """Simulation cannot teach this: on real 4D CT the best published methods still miss landmarks by about as much."""
@@ -35,6 +37,8 @@ class ErrorMap:
     lungs: Volume
     alarms: tuple[Alarm, ...]
     """The largest first."""
+    findings: tuple[Finding, ...] = ()
+    """The alarms again, each with its region."""
 
     def at(self, points: Array) -> Array:
         return np.where(self.expected.grid.contains(points), values_at(self.expected, points), UNMATCHED_MM)
@@ -42,6 +46,11 @@ class ErrorMap:
     def figures(self) -> dict[str, float]:
         """Of the expected error in the lungs."""
         return spread_of(self.expected.array[self.lungs.array])
+
+
+def with_alarms(findings: Sequence[Finding], alarms: Sequence[Finding]) -> tuple[Finding, ...]:
+    """A result's findings with those of its error map, whose signs may be of a fault that is known already."""
+    return merged(findings, alarms, any_kind=True)
 
 
 def spread_of(millimetres: Array, weights: Array | None = None) -> dict[str, float]:

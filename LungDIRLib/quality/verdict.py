@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .findings import Finding
+from .findings import Finding, findings_text
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ class Verdict:
         return {check.name: check.value for check in self.checks}
 
     def __str__(self) -> str:
-        return verdict_text(len(self.checks), self.scope, [str(check) for check in self.failures])
+        outcome = verdict_text(len(self.checks), self.scope, [str(check) for check in self.failures])
+        return "\n".join([outcome, *findings_text([each.summary() for each in self.findings])])
 
 
 def verdict_text(count: int, scope: str, failures: list[str]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -11,6 +12,7 @@ from ..geometry import Array, Grid, Scan, Structure, Volume
 from ..geometry.structure import INSIDE
 from ..identity import Citation, drawn_on, require_one_patient
 from ..progress import Progress, silent
+from ..quality.findings import merged
 from .confinement import confined
 from .courses import (
     AUTO,
@@ -83,6 +85,7 @@ def accumulate(
         fractions=delivered if one_course and delivered else None,
         origins=frozenset().union(*(dose.identities for dose in doses)),
         coverage=coverage,
+        findings=reduce(merged, (each.dose.findings_after(each.passage) for each in contributions if each.factor), ()),
         notes=tuple(dict.fromkeys([*notes, *more])),
     )
     dose = replace(dose, record=record | dose.override | {"sum": str(len(doses))})

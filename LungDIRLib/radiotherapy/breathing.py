@@ -54,7 +54,8 @@ def follow_breathing(
             failed.append(phase.name)
         if items and (registration.verdict.passed or consent.allow_failed):
             passage = Passage.of(registration)
-            carried = propagate_contours(items, passage, contour_grid(passage.destination))
+            named = [items[index] for index in followed]
+            carried = propagate_contours(items, passage, contour_grid(passage.destination), targets=named)
             for index, by_phase in followed.items():
                 by_phase[phase.name] = carried[index]
         phase_done(phase, registration, carried)

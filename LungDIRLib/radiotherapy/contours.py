@@ -31,6 +31,10 @@ class Carried:
     centroid_before: Array
     centroid_after: Array
     """Where the tissue went, not rounded to slices. Both are NaN for an empty structure."""
+    shift_from_bone: Array
+    """How far the centroid lands from where the rigid part alone would put it, along the destination's axes."""
+    mean_jacobian: float | None
+    """The volume of the tissue after over that before. Unlike the contours' volumes, it is not rounded to voxels."""
     flags: tuple[str, ...]
     figures: Mapping[str, float | None] = field(default_factory=dict)
 
@@ -55,6 +59,8 @@ class Carried:
             "volume_after_ml": self.volume_after_ml,
             "volume_change_percent": self.volume_change_percent,
             **by_axis("shift", shift),
+            **by_axis("shift_from_bone", self.shift_from_bone),
+            "mean_jacobian": self.mean_jacobian,
             **self.figures,
             "flags": "; ".join(self.flags),
         }

@@ -12,6 +12,7 @@ import numpy as np
 from ..errors import InputError
 from ..geometry import Array, Grid, Scan, Volume
 from ..identity import Citation, drawn_on, require_one_patient
+from ..quality.findings import Finding, merged
 from .passage import SIDES, Consent, Passage
 
 UNKNOWN, PARTIAL, UNREGISTERED, COVERED = range(4)
@@ -46,6 +47,8 @@ class Dose:
     """What `Passage.approve` gave, if it was carried or summed."""
     scaling: float | None = None
     """The Dose Grid Scaling that it came with."""
+    findings: tuple[Finding, ...] = ()
+    """Of the registrations that it has come through, at their places on its own scan."""
 
     @classmethod
     def of(cls, volume: Volume) -> Dose:
@@ -93,6 +96,12 @@ class Dose:
     def coverage_mask(self) -> Volume:
         levels = np.full(self.grid.shape, COVERED, np.uint8, order="F") if self.coverage is None else self.coverage
         return Volume(levels, self.grid, f"the coverage of {self.name}")
+
+    def findings_after(self, passage: Passage | None) -> tuple[Finding, ...]:
+        """Its own and the passage's, on the destination. Without a passage it lies there already."""
+        if passage is None:
+            return self.findings
+        return merged(passage.reversed().source_findings, passage.map_findings(self.findings))
 
     def own_scan(self) -> Scan:
         """Stands in for the scan that it lies on, where that is not at hand."""

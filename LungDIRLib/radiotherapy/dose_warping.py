@@ -49,6 +49,7 @@ def carry_dose(
         citation=replace(Citation.of_scan(passage.destination), name=dose.name),
         origins=dose.identities,
         coverage=coverage,
+        findings=dose.findings_after(passage),
         notes=tuple(dict.fromkeys((*dose.notes, *notes_on(passage, record, source_ct)))),
     )
     return replace(carried, record={**dose.record, **record, **carried.override})
@@ -57,6 +58,8 @@ def carry_dose(
 def notes_on(passage: Passage, record: dict[str, str], source_ct: Volume | None) -> list[str]:
     notes = [record["override"]] if "override" in record else []
     notes.append("direct dose mapping" if source_ct is None else "energy and mass transfer")
+    if passage.findings:  # for a dose that is passed on without its coverage mask, which holds their places
+        notes.append("a registration has findings")
     if follows_lung_only(passage):
         notes.append(f"{passage.method} follows the lung alone")
     if passage.regions is None and not passage.forward.is_rigid:

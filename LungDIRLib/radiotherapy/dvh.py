@@ -9,6 +9,7 @@ import torch
 from ..geometry import Structure
 from ..geometry.structure import FULL
 from ..progress import Progress, silent
+from ..quality.findings import finding_flags
 from .courses import Sum
 from .dose import COVERED, UNKNOWN, Dose
 from .dose_sampling import DoseSampler
@@ -54,7 +55,8 @@ def dose_volume_histograms(
         ratio = ratios.get(tuple(terms), own.pop() if len(own) == 1 else None)
         if ratio not in samplers:
             samplers[ratio] = DoseSampler(total.dose if ratio is None else total.for_tissue(ratio))
-        histogram = _histogram(samplers[ratio], structure)
+        flags = tuple(finding_flags(total.dose.findings, structure))
+        histogram = replace(_histogram(samplers[ratio], structure), finding_flags=flags)
         if total.alpha_beta and not named:
             ratio = total.alpha_beta.default
         histograms.append(

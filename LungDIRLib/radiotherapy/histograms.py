@@ -64,6 +64,7 @@ class Histogram:
     alpha_beta: float | None = None
     """If one value holds for the whole structure."""
     notes: tuple[str, ...] = ()
+    finding_flags: tuple[str, ...] = ()
 
     @property
     def volume_ml(self) -> float:
@@ -100,7 +101,7 @@ class Histogram:
             for level, share in shares.items()
             if share >= 0.01
         ]
-        return found if self.volume_ml else ["empty"]
+        return [*found, *self.finding_flags] if self.volume_ml else ["empty"]
 
     def row(self, metrics: Sequence[str] = DEFAULT_METRICS) -> Row:
         return {

@@ -7,12 +7,33 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import InputError
-from ..geometry import Grid, Label, Structure, Volume
+from ..geometry import Contoured, Grid, Label, Structure, Volume
 from .contours import Carried, Row, by_axis
 
 _TARGET = re.compile(r"(?<![a-z])(gtv|ctv|tumou?r|lesion|nodule|target)", re.IGNORECASE)
 _NO_TARGET = re.compile(r"(?<![a-z])(i[tg]t?v|ptv)|(lungs?|body).*(-|minus|sub)", re.IGNORECASE)
-_VOLUME_FLAG_PERCENT = 15
+_ORGAN = re.compile(
+    r"lung|pulmo|lobe|(?<![a-z])([rl][uml]l|cord|ribs?|skin|body)(?![a-z])|heart|o?esophag|trache|bronch|airway|vessel"
+    r"|aort|arter|vein|vertebra|spin[ae]|liver|spleen|stomach|wall",
+    re.IGNORECASE,
+)
+_LARGEST_UNNAMED_TARGET_ML = 250
+_ITV = "ITV "
+
+Flags = Mapping[str, Sequence[str]]
+"""By the name of a contour."""
+
+
+def is_target(item: Contoured) -> bool:
+    """Whether it should keep its volume: a GTV or CTV, or what has no type and is no organ by its name or size."""
+    if not isinstance(item, Structure) or _NO_TARGET.search(item.name):
+        return False
+    is_unknown = not item.label.kind and not _ORGAN.search(item.name)
+    return _names_target(item.label) or (is_unknown and item.volume_ml <= _LARGEST_UNNAMED_TARGET_ML)
+
+
+def _names_target(label: Label) -> bool:
+    return label.kind in ("GTV", "CTV") or bool(_TARGET.search(label.name))
 
 
 def choose_targets(structures: Sequence[Structure], names: Sequence[str] = ()) -> list[int]:
@@ -28,7 +49,7 @@ def choose_targets(structures: Sequence[Structure], names: Sequence[str] = ()) -
         for index, each in enumerate(structures)
         if each.volume_ml and not _NO_TARGET.search(each.name)
     ]
-    typical = [index for index, label in drawn if label.kind in ("GTV", "CTV") or _TARGET.search(label.name)]
+    typical = [index for index, label in drawn if _names_target(label)]
     return typical or [index for index, label in drawn if not label.kind]
 
 
@@ -44,7 +65,7 @@ def internal_target(phases: Sequence[Structure], grid: Grid) -> Structure:
     label = phases[0].label
     # DICOM has no type for an ITV. A target that has no margin for set-up is nearest to a CTV.
     return Structure(
-        Label(f"ITV {label.name}", label.number, label.colour, label.kind if label.kind == "GTV" else "CTV"),
+        Label(_ITV + label.name, label.number, label.colour, label.kind if label.kind == "GTV" else "CTV"),
         union.array,
         union.grid,
     )
@@ -73,14 +94,14 @@ class Trajectory:
                 **by_axis("offset", carried.centroid_after - self.positions.mean(0)),
                 "volume_ml": carried.volume_after_ml,
                 "volume_change_percent": carried.volume_change_percent,
-                "flags": "; ".join(_flags(carried)),
+                "flags": "; ".join(carried.flags),
             }
             for phase, carried in self.phases.items()
         ]
 
     def amplitude(self) -> Row:
         """From peak to peak: along each axis, and between the two phases that lie farthest apart."""
-        positions, flagged = self.positions, [phase for phase, carried in self.phases.items() if _flags(carried)]
+        positions = self.positions
         farthest = np.linalg.norm(positions[:, None] - positions, axis=2).max()
         changes = [abs(carried.volume_change_percent or 0) for carried in self.phases.values()]
         return {
@@ -89,10 +110,36 @@ class Trajectory:
             "amplitude_mm": float(farthest) if np.isfinite(farthest) else None,
             **{key: value for key, value in by_axis("mean", positions.mean(0)).items() if key != "mean_mm"},
             "largest_volume_change_percent": max(changes),
-            "flags": "; ".join(f"{phase}: {', '.join(_flags(self.phases[phase]))}" for phase in flagged),
+            "flags": _by_phase({phase: carried.flags for phase, carried in self.phases.items()}),
         }
 
 
-def _flags(carried: Carried) -> list[str]:
-    change = carried.volume_change_percent or 0
-    return [*carried.flags, *[f"volume changes by {change:+.0f} %"] * (abs(change) > _VOLUME_FLAG_PERCENT)]
+def flags_by_name(carried: Sequence[Carried]) -> dict[str, list[str]]:
+    """Of the contours that have any."""
+    flags: dict[str, list[str]] = {}
+    for each in carried:
+        if each.flags:
+            flags.setdefault(each.result.label.name, []).extend(each.flags)
+    return flags
+
+
+def contour_flag_rows(phases: Mapping[str, Flags]) -> list[Row]:
+    """Each contour that is flagged in any phase. Its mid-position rests on them all."""
+    names = dict.fromkeys(name for flags in phases.values() for name in flags)
+    return [{"name": name, "flags": _flags_of(name, phases)} for name in names]
+
+
+def itv_rows(itvs: Sequence[Structure], phases: Mapping[str, Flags]) -> list[Row]:
+    """Each ITV, with its target's flags in the phases that it is made of."""
+    return [
+        {"name": itv.name, "volume_ml": itv.volume_ml, "flags": _flags_of(itv.name.removeprefix(_ITV), phases)}
+        for itv in itvs
+    ]
+
+
+def _flags_of(name: str, phases: Mapping[str, Flags]) -> str:
+    return _by_phase({phase: flags.get(name, ()) for phase, flags in phases.items()})
+
+
+def _by_phase(flags: Mapping[str, Sequence[str]]) -> str:
+    return "; ".join(f"{phase}: {', '.join(own)}" for phase, own in flags.items() if own)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from ..errors import ConsentError, InputError
 from ..geometry import Array, Scan, Transform, Volume
 from ..identity import Citation, drawn_on, require_one_patient
+from ..quality.findings import Finding
 
 if TYPE_CHECKING:
     from ..registration.result import Registration
@@ -38,6 +41,8 @@ class Passage:
     """The quality checks that the registration failed."""
     regions: Volume | None = None
     """`Registration.regions`, on the fixed image."""
+    findings: tuple[Finding, ...] = ()
+    """On the fixed image."""
     source_side: str = "fixed"
 
     @classmethod
@@ -51,6 +56,7 @@ class Passage:
             registration.method,
             tuple(map(str, registration.verdict.failures)),
             registration.regions(),
+            registration.verdict.findings,
         )
 
     @classmethod
@@ -93,6 +99,16 @@ class Passage:
         if self.failures:
             record["override"] = f"FAILED registration, used by override: {'; '.join(self.failures)}"
         return record
+
+    @cached_property
+    def source_findings(self) -> tuple[Finding, ...]:
+        """The findings, at their places on the source."""
+        return self.findings if self.source_side == "fixed" else self.reversed().map_findings(self.findings)
+
+    def map_findings(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
+        """From the source to the destination."""
+        forward, backward = self.forward, self.backward
+        return tuple(each.moved(forward.map_points, backward.map_points, forward.rigid) for each in findings)
 
     def regions_at(self, points: Array) -> Array | None:
         """UNSEEN, SEEN or LUNG at points of the source; None if the result has no such map."""

@@ -15,11 +15,13 @@ import SimpleITK as sitk
 import torch
 
 from .. import __version__
-from ..geometry import Array, Label, Structure, Volume
+from ..geometry import Array, Label, Marker, Structure, Volume
 from ..geometry.structure import FULL
 from ..networks.weights import BUNDLED
+from ..quality.findings import finding_flags
 from ..quality.landmarks import LandmarkErrors
 from ..quality.trust import ErrorMap, spread_of, values_at
+from ..quality.verdict import Verdict
 from ..radiotherapy.agreement import agreement
 from ..radiotherapy.contours import fine_slices
 from ..radiotherapy.passage import Passage
@@ -46,9 +48,13 @@ def report_figures(
     body = Structure.from_mask(Label("Body"), (thorax.body & thorax.seen).cpu().numpy(), thorax.grid)
     drawn, contours = _structures(registration, options)
     regions = [(lungs, _AUTOMATIC), (body, _AUTOMATIC), *drawn]
-    structures = [_within(structure, origin, jacobian, folds, error_map) for structure, origin in regions]
-    landmarks = [] if tre is None else _landmarks(tre, error_map)
-    tests = _tests(structures, landmarks, contours, error_map, options.tolerances)
+    verdict = registration.verdict
+    structures = [
+        _within(structure, origin, jacobian, folds, error_map) | {"flags": finding_flags(verdict.findings, structure)}
+        for structure, origin in regions
+    ]
+    landmarks = [] if tre is None else _landmarks(tre, error_map, verdict)
+    tests = _tests(structures, landmarks, contours, verdict, options.tolerances)
     return {
         "format_version": 1,
         "made": datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -118,20 +124,20 @@ def _within(structure: Structure, origin: str, jacobian: Volume, folds: Array, e
     }
 
 
-def _landmarks(tre: LandmarkErrors, error_map: ErrorMap) -> list[Row]:
+def _landmarks(tre: LandmarkErrors, error_map: ErrorMap, verdict: Verdict) -> list[Row]:
     columns: dict[str, Array] = {name: tre.columns()[name] for name in ("before_mm", "after_rigid_mm", "after_mm")}
     columns["expected_mm"] = error_map.at(tre.pairs.fixed)
-    rows = zip(tre.pairs.labels, np.column_stack(list(columns.values())).tolist(), strict=True)
-    return [{"label": label} | dict(zip(columns, values, strict=True)) for label, values in rows]
+    flags = [finding_flags(verdict.findings, Marker(Label(""), point[None])) for point in tre.pairs.fixed]
+    rows = zip(tre.pairs.labels, np.column_stack(list(columns.values())).tolist(), flags, strict=True)
+    return [{"label": label, **dict(zip(columns, values, strict=True)), "flags": own} for label, values, own in rows]
 
 
 def _tests(
-    structures: list[Row], landmarks: list[Row], contours: list[Row], error_map: ErrorMap, limits: Tolerances
+    structures: list[Row], landmarks: list[Row], contours: list[Row], verdict: Verdict, limits: Tolerances
 ) -> list[Row]:
     lungs, folds = structures[0], [row["folded_percent"] for row in structures if row["jacobian"]]
     tests = [
         _test("Expected error in the lungs, mean", lungs["expected_error"]["mean_mm"], "mm", limits.expected_error_mm),
-        _test("Regions with signs of a fault", len(error_map.alarms), "", 0),
         _test(
             "Inverse consistency in the lungs, 95th percentile",
             lungs["inverse_consistency"]["p95_mm"],
@@ -140,6 +146,8 @@ def _tests(
         ),
         _test("Folded share of the worst structure", max(folds), "%", limits.folded_percent),
     ]
+    if verdict.findings or verdict.passed:  # beside a failure, a count of 0 would read as an all-clear
+        tests.append(_test("Findings", len(verdict.findings), "", 0))
     if drawn := [
         row["expected_error"]["mean_mm"] for row in structures if row["origin"] != _AUTOMATIC and row["jacobian"]
     ]:

@@ -1,6 +1,7 @@
 """The error map and the QA report, from values in memory."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from ..fields.jacobian import determinant
 from ..geometry import Transform, Volume
 from ..io.results import summarise
 from ..progress import Progress, part_of, silent
+from ..quality.findings import Finding, merged
 from ..quality.landmarks import LandmarkErrors, LandmarkPairs, landing_errors
-from ..quality.trust import ErrorMap
+from ..quality.trust import ErrorMap, with_alarms
 from ..registration.adoption import EXTERNAL, adopt
 from ..registration.error_map import map_errors
 from ..registration.result import Registration
@@ -21,7 +23,7 @@ from .figures import report_figures
 from .options import Report, ReportOptions
 from .pages import render
 
-_MOST_PICTURED_ALARMS = 3
+_MOST_PICTURED_FINDINGS = 5
 
 
 def error_map_for(
@@ -51,18 +53,24 @@ def report_for(
     options: ReportOptions | None = None,
     settings: Mapping[str, Any] | None = None,
     error_map: ErrorMap | None = None,
+    findings: Sequence[Finding] = (),
     fixed_mask: Volume | None = None,
     moving_mask: Volume | None = None,
     device: str = "auto",
     progress: Progress = silent,
 ) -> Report:
-    """As `error_map_for`. `settings` are listed as they are; an `error_map` of this transform saves making it again."""
+    """As `error_map_for`. `settings` are listed as they are; an `error_map` of this transform saves making it again.
+
+    `findings` are those stored with the result. Some are made only while registering, so they are kept.
+    """
     masks = {"fixed_mask": fixed_mask, "moving_mask": moving_mask}
     adopted = adopt(fixed, moving, transform, method=method, **masks, device=device, progress=part_of(progress, 0, 0.3))
     rigid = adopted.fixed_to_moving.rigid
     tre = None if landmarks is None else landing_errors(landmarks, rigid, transform.map_points(landmarks.fixed))
     error_map = error_map or map_errors(adopted.pair, adopted.fixed_to_moving, part_of(progress, 0.3, 0.85))
     progress("Making the report", 0.85)
+    found = with_alarms(merged(findings, adopted.verdict.findings), error_map.findings)
+    adopted = replace(adopted, verdict=replace(adopted.verdict, findings=found))
     return report_on(adopted, error_map, tre, settings or {}, options or ReportOptions())
 
 
@@ -78,7 +86,8 @@ def report_on(
     jacobian = Volume(determinant(torch.from_numpy(transform.displacement), transform.grid).numpy(), transform.grid)
     summary = summarise(registration, tre, settings, error_map)
     summary["report"] = report_figures(registration, jacobian, error_map, tre, settings, options)
-    places = [_middle_of_a_lung(error_map.lungs), *(a.centre_mm for a in error_map.alarms[:_MOST_PICTURED_ALARMS])]
+    pictured = registration.verdict.findings[:_MOST_PICTURED_FINDINGS]
+    places = [_middle_of_a_lung(error_map.lungs), *(finding.centre_mm for finding in pictured)]
     html = render(
         "report.html",
         summary=without_identifiers(summary) if options.anonymous else summary,

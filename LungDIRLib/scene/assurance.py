@@ -58,11 +58,12 @@ def error_steps(result: ResultNodes, progress: Progress) -> Steps[slicer.vtkMRML
     result.require_fresh()
     if result.error is None:
         settings = result.settings
-        volume, figures = yield from in_worker(
+        volume, figures, findings = yield from in_worker(
             "review.error_map",
             part_of(progress, 0.05, 0.95),
             **(yield from scans_and_masks(settings)),
             transform=own_transform(result.transform),
+            findings=result.findings,
             method=settings.method,
             device=settings.device,
         )
@@ -71,6 +72,7 @@ def error_steps(result: ResultNodes, progress: Progress) -> Steps[slicer.vtkMRML
         result.require_fresh()
         with all_or_nothing():
             add_error_map(result, node, figures)
+            result.set_findings(findings)
     progress("Done", 1)
     return result.error
 
@@ -92,6 +94,7 @@ def report_steps(asked: ReportSettings, folder: Path, consent: Consent, progress
         structures.append(tuple(drawn[0].structures) if drawn else ())
     if result:
         arguments |= {"transform": own_transform(result.transform), "method": settings.method}
+        arguments["findings"] = result.findings
         listed = {"patient": result.record.get("patient"), "weights": settings.weights or None}
         listed |= {"initial": settings.initial and settings.initial.GetName()}
     else:

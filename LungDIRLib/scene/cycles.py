@@ -9,9 +9,11 @@ import slicer
 
 from ..errors import InputError
 from ..geometry import Scan, Volume
+from ..io.findings import unpack_findings, unpacked
+from ..quality.findings import Finding
+from ..radiotherapy.motion import Flags
 from ..radiotherapy.passage import Passage
 from .fingerprints import difference, placed_fingerprint
-from .passages import unpacked
 from .placement import Placement
 from .products import member
 from .reading import own_transform, placed_scan
@@ -34,6 +36,8 @@ class CycleNodes:
     itv = member("transforms", "itv")
     trajectory_table = member("transforms", "trajectory_table")
     amplitude_table = member("transforms", "amplitude_table")
+    flag_table = member("transforms", "flag_table")
+    """The contours that are flagged in some phase."""
     plot = member("transforms", "plot")
     average = member("transforms", "average")
     mip = member("transforms", "mip")
@@ -77,6 +81,15 @@ class CycleNodes:
             if not np.abs(Placement([transforms[name]]).backward(points) - phase["landed"]).max() < 1:
                 raise InputError(f"{stale} The transform of phase {name} has been edited.")
 
+    def findings(self, name: str) -> tuple[Finding, ...]:
+        """Of one phase's registration, on the reference."""
+        return unpack_findings(self.record["phases"][name].get("findings"), self.transforms.GetName())
+
+    def flags(self, phases: Sequence[str] = ()) -> dict[str, Flags]:
+        """Of the contours as they were propagated, by phase. No `phases` means all."""
+        stored = self.record["phases"]
+        return {name: stored[name].get("flags", {}) for name in phases or stored}
+
     def phase(self, name: str) -> Steps[Volume]:
         return (yield from placed_phase(self.phases, name))
 
@@ -90,7 +103,9 @@ class CycleNodes:
             scan, forward = Scan.of(volumes[name]), own_transform(frames_of(self.transforms)[name])
             backward = yield from in_worker("registration.inverse", transform=forward)
             failures, regions = tuple(phase["failures"]), unpacked(phase["regions"])
-            passages[name] = Passage(reference, scan, forward, backward, record["method"], failures, regions)
+            passages[name] = Passage(
+                reference, scan, forward, backward, record["method"], failures, regions, self.findings(name)
+            )
         return passages, volumes
 
 

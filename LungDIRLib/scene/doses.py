@@ -10,6 +10,7 @@ import slicer
 from ..errors import InputError
 from ..geometry import Volume
 from ..identity import Citation
+from ..io.findings import pack_findings, unpack_findings
 from ..radiotherapy.dose import COVERED, Dose
 from .display import DOSE, show_on_scale
 from .origins import item_attribute, node_citation, series_files
@@ -24,7 +25,7 @@ from .writing import volume_node
 
 _IS_DOSE, _UNIT_NAME, _UNIT_VALUE = (f"DicomRtImport.Dose{name}" for name in ("Volume", "UnitName", "UnitValue"))
 _STUDY = slicer.vtkMRMLSubjectHierarchyConstants.GetDICOMLevelStudy()
-_FACTS = [field.name for field in fields(Dose) if field.name not in ("volume", "coverage", "citation")]
+_FACTS = [field.name for field in fields(Dose) if field.name not in ("volume", "coverage", "citation", "findings")]
 
 
 def local_dose(node: slicer.vtkMRMLScalarVolumeNode) -> Steps[Dose]:
@@ -41,13 +42,16 @@ def local_dose(node: slicer.vtkMRMLScalarVolumeNode) -> Steps[Dose]:
 def placed_dose(dose: Dose, placement: Placement) -> Steps[Dose]:
     require_sound(placement, dose.name)
     volume = yield from placed_mask(dose.volume, placement)
-    if placement.matrix is not None:
-        return replace(dose, volume=volume)
+    if (matrix := placement.matrix) is not None:
+        return replace(dose, volume=volume, findings=tuple(each.moved_by(matrix) for each in dose.findings))
+    findings = tuple(each.moved(placement.forward, placement.backward, np.eye(4)) for each in dose.findings)
     levels, coverage = dose.coverage_mask(), np.zeros(volume.grid.shape, np.uint8, order="F")
     for level in range(COVERED):  # a voxel is known no better than the worst that it is mixed from
         known = yield from placed_mask(replace(levels, array=(levels.array > level) * np.uint8(255)), placement)
         coverage += known.array == 255
-    return replace(dose, volume=replace(volume, array=volume.array * (coverage > 0)), coverage=coverage)
+    return replace(
+        dose, volume=replace(volume, array=volume.array * (coverage > 0)), coverage=coverage, findings=findings
+    )
 
 
 def add_dose(folder: Folder, dose: Dose, name: str, on: slicer.vtkMRMLNode | None) -> slicer.vtkMRMLScalarVolumeNode:
@@ -59,6 +63,7 @@ def add_dose(folder: Folder, dose: Dose, name: str, on: slicer.vtkMRMLNode | Non
     node.SetAttribute(_IS_DOSE, "1")
     facts = {name: getattr(dose, name) for name in _FACTS} | {"citation": asdict(dose.citation)}
     facts |= {"dicom": dose.volume.dicom, "has_coverage": dose.coverage is not None}
+    facts |= {"findings": pack_findings(dose.findings), "affine": dose.grid.affine.tolist(), "shape": dose.grid.shape}
     write_json(node, "Dose", json.loads(json.dumps(facts, default=sorted)))
     folder.add(node, name, on=on)
     node.SetDescription("; ".join([dose.unit_label, *dose.notes]))
@@ -87,5 +92,9 @@ def _kept_dose(node: slicer.vtkMRMLScalarVolumeNode, volume: Volume, facts: dict
     known = {name: facts[name] for name in _FACTS if name in facts}
     known |= {"parts": frozenset(map(tuple, facts["parts"])), "origins": frozenset(facts["origins"])}
     known |= {"notes": tuple(facts["notes"]), "coverage": mask.array.astype(np.uint8) if mask else None}
+    findings = unpack_findings(facts.get("findings"), volume.name)
+    if findings and tuple(facts["shape"]) == volume.grid.shape:  # hardening a linear transform moves the voxels
+        findings = tuple(each.moved_by(volume.grid.affine @ np.linalg.inv(facts["affine"])) for each in findings)
+    known["findings"] = findings
     volume = replace(volume, array=np.asarray(volume.array, np.float32), dicom=facts["dicom"])
     return Dose(volume, Citation(volume.name, cited["patient_id"], cited["frame"], *references), **known)

@@ -11,17 +11,18 @@ import slicer
 
 from ..errors import InputError
 from ..geometry import Grid, Scan, Structure, Transform, Volume
+from ..io.findings import pack_findings, packed
 from ..progress import Progress, part_of
+from ..quality.verdict import Verdict
 from ..radiotherapy.contours import Carried
 from ..radiotherapy.cycle import Cycle, Phase, choose_reference, require_one_acquisition
-from ..radiotherapy.motion import Trajectory
+from ..radiotherapy.motion import Trajectory, contour_flag_rows, flags_by_name, itv_rows
 from ..radiotherapy.passage import Consent
 from .contours import ContourSource, add_contours, citation_of, read_contours, segmentation_node, segments_of
 from .cycles import CycleNodes, phase_numbers, placed_phase
 from .display import LUNG_WINDOW_HU, show_as
 from .fingerprints import placed_fingerprint
 from .origins import keep_origin
-from .passages import packed
 from .placement import CARRIES, Placement
 from .plots import Curve, add_chart
 from .products import (
@@ -137,9 +138,11 @@ def cycle_steps(settings: CycleSettings, consent: Consent, progress: Progress) -
         members = {"reference": _add_reference(folder, sequence, names[index], reference)}
         members |= _add_composites(folder, cycle, images, members["reference"], reference.grid)
         if cycle.itvs:
-            members["itv"] = _add_itv(folder, cycle.itvs, members["reference"], settings.itv_phases)
+            members["itv"] = _add_itv(folder, cycle.itvs, nodes, members["reference"], settings.itv_phases)
         if cycle.trajectories:
             members |= _add_motion(folder, cycle.trajectories)
+        if flagged := contour_flag_rows(nodes.flags()):
+            members["flag_table"] = folder.add(table_node(flagged, "By phase, as propagated."), "Flagged contours")
         for role, node in members.items():
             refer(nodes.transforms, role, node)
     progress("Done", 1)
@@ -164,7 +167,8 @@ def itv_steps(
         grid=scan_extent(cycle.reference).grid.slicewise(),
     )
     with all_or_nothing():
-        node = _add_itv(Folder(folder_of(cycle.reference), record_of(cycle.transforms)), itvs, cycle.reference, phases)
+        folder = Folder(folder_of(cycle.reference), record_of(cycle.transforms))
+        node = _add_itv(folder, itvs, cycle, cycle.reference, phases)
     if earlier := cycle.itv:  # kept, since the user may have drawn in it
         earlier.SetName(f"Superseded {earlier.GetName()}")
         earlier.SetDisplayVisibility(False)
@@ -193,14 +197,16 @@ class _PhaseNodes:
         self._transforms, self._contours = new_sequence("", phases), new_sequence("", phases)
         self.records: dict[str, dict[str, Any]] = {}
 
-    def add(self, name: str, outcome: tuple[Transform, Volume, list[str], list[Carried] | None]) -> None:
-        transform, regions, failures, carried = outcome
+    def add(self, name: str, outcome: tuple[Transform, Volume, Verdict, list[Carried] | None]) -> None:
+        transform, regions, verdict, carried = outcome
         node = self._transforms.SetDataNodeAtValue(transform_node(transform), name)
         landed = Placement([node]).backward(np.array(self._inputs[self._reference]["points"]))
         self.records[name] = {
             "input": self._inputs[name],
             "landed": landed.round(3).tolist(),
-            "failures": failures,
+            "failures": list(map(str, verdict.failures)),
+            "findings": pack_findings(verdict.findings),
+            "flags": flags_by_name(carried or ()),
             "regions": packed(regions),
         }
         # A phase that may not be used gets no segments. Without a frame, Slicer would show another phase's.
@@ -253,10 +259,13 @@ def _add_composites(
 
 
 def _add_itv(
-    folder: Folder, itvs: Sequence[Structure], reference: slicer.vtkMRMLNode, phases: Sequence[str]
+    folder: Folder, itvs: Sequence[Structure], cycle: CycleNodes, reference: slicer.vtkMRMLNode, phases: Sequence[str]
 ) -> slicer.vtkMRMLSegmentationNode:
     name = f"ITV of phases {', '.join(phases)}" if phases else "ITV of all phases"
-    return add_contours(folder, itvs, scan_extent(reference).grid, name, reference)
+    node = add_contours(folder, itvs, scan_extent(reference).grid, name, reference)
+    flagged = (row for row in itv_rows(itvs, cycle.flags(phases)) if row["flags"])
+    node.SetDescription("\n".join(f"{row['name']}: {row['flags']}" for row in flagged))
+    return node
 
 
 def _add_motion(folder: Folder, trajectories: Sequence[Trajectory]) -> dict[str, slicer.vtkMRMLNode]:

@@ -1,15 +1,9 @@
 """A result in the scene, as the library's `Passage`."""
 
-import base64
-import zlib
-from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
-
 from ..errors import InputError
-from ..geometry import Grid, Scan, Volume
+from ..geometry import Scan, Volume
 from ..identity import Citation
+from ..io.findings import unpacked
 from ..radiotherapy.passage import SIDES, Consent, Passage
 from .products import known_scan, override_of
 from .reading import own_transform, placed_scan
@@ -17,20 +11,6 @@ from .results import ResultNodes
 from .running import in_worker
 from .settings import read_json
 from .steps import Steps
-
-
-def packed(regions: Volume) -> dict[str, Any]:
-    """A few kilobytes for a node's attribute, where nobody edits or deletes it by mistake."""
-    voxels = base64.b64encode(zlib.compress(regions.array.astype(np.uint8).tobytes())).decode()
-    return {"shape": regions.grid.shape, "affine": regions.grid.affine.tolist(), "voxels": voxels}
-
-
-def unpacked(stored: Mapping[str, Any]) -> Volume | None:
-    """None for a result that was saved without."""
-    if not stored:
-        return None
-    array = np.frombuffer(zlib.decompress(base64.b64decode(stored["voxels"])), np.uint8).reshape(stored["shape"])
-    return Volume(array.copy(), Grid(array.shape, np.array(stored["affine"])), "the regions")
 
 
 def open_passage(result: ResultNodes) -> Steps[tuple[Passage, dict[str, Volume]]]:
@@ -49,7 +29,8 @@ def open_passage(result: ResultNodes) -> Steps[tuple[Passage, dict[str, Volume]]
     else:
         backward = yield from in_worker("registration.inverse", transform=forward)
     failures, regions = tuple(map(str, result.verdict.failures)), unpacked(read_json(result.transform, "Regions"))
-    return Passage(scans[0], scans[1], forward, backward, result.settings.method, failures, regions), volumes
+    method = result.settings.method
+    return Passage(scans[0], scans[1], forward, backward, method, failures, regions, result.findings), volumes
 
 
 def said_side(result: ResultNodes, data: object, side: str | None) -> str | None:

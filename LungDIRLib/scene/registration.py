@@ -8,11 +8,11 @@ import slicer
 from ..errors import InputError
 from ..geometry import Transform, Volume
 from ..identity import require_one_patient
+from ..io.findings import pack_findings, packed
 from ..progress import Progress
 from ..radiotherapy.passage import Consent
 from .display import ERROR, LUNG_WINDOW_HU, SPREAD, show_as, show_as_jacobian, show_on_scale
 from .fingerprints import fingerprints
-from .passages import packed
 from .placement import CARRIES, Placement
 from .products import ROLE, new_folder, put_in_folder
 from .reading import local_mask, local_volume, placed_mask, placed_scan, sampled_transform
@@ -62,6 +62,7 @@ def registration_steps(settings: Settings, consent: Consent, progress: Progress)
         "registration.register", progress, received=received, warnings=record["warnings"], **arguments
     )
     write_json(nodes["transform"], "Regions", packed(record.pop("regions")))
+    write_json(nodes["transform"], "Findings", pack_findings(record.pop("findings")))
     record["landed"] = Placement([nodes["transform"]]).backward(record["inputs"]["fixed"]["points"]).round(3).tolist()
     if "inverse" in nodes:
         record["returned"] = Placement([nodes["inverse"]]).backward(record["landed"]).round(3).tolist()

@@ -1,5 +1,6 @@
 """A registration's nodes in the scene. All that is known of it hangs on its transform node, and is saved with that."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,8 @@ import slicer
 
 from ..errors import InputError
 from ..geometry import Array, Volume
+from ..io.findings import pack_findings, unpack_findings
+from ..quality.findings import Finding
 from ..quality.landmarks import LandmarkErrors, LandmarkPairs, landing_errors, pair_landmarks, statistics
 from ..quality.verdict import Check, Verdict
 from . import RAS_TO_LPS
@@ -15,7 +18,7 @@ from .fingerprints import difference, fingerprints
 from .placement import CARRIES, Placement, ancestry, carries
 from .products import ROLE, member, put_in_folder
 from .reading import landmarks_from_node, local_volume, transform_parts
-from .settings import Settings, read_json, refer
+from .settings import Settings, read_json, refer, write_json
 from .writing import fill_table
 
 _MEMBERS = ("inverse", "with_parents", "warped", "jacobian", "error", "spread", "tre_table", "tre_summary")
@@ -76,7 +79,17 @@ class ResultNodes:
 
     @property
     def verdict(self) -> Verdict:
-        return Verdict(tuple(Check(**check) for check in self.record["checks"]), self.record["scope"])
+        return Verdict(tuple(Check(**check) for check in self.record["checks"]), self.record["scope"], self.findings)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The places where the result is in doubt, those of its error map included."""
+        return unpack_findings(read_json(self.transform, "Findings"), self.transform.GetName())
+
+    def set_findings(self, findings: Sequence[Finding]) -> None:
+        write_json(self.transform, "Findings", pack_findings(findings))
+        for node in self.nodes:
+            _write_verdict(node, self.verdict)
 
     def fixed_to_moving(self, points: Array) -> Array:
         """Points (n, 3) in LPS millimetres."""
@@ -154,7 +167,7 @@ class ResultNodes:
         scene, verdict = self.transform.GetScene(), self.verdict
         node.SetName(scene.GenerateUniqueName(name if verdict.passed else f"FAILED {name}"))
         node.SetAttribute(ROLE, role)
-        node.SetAttribute("LungDIR.Verdict", " ".join(str(verdict).splitlines()))
+        _write_verdict(node, verdict)
         if node is not self.transform:
             refer(self.transform, role, scene.AddNode(node))
         hierarchy, folder = self._folder()
@@ -187,6 +200,10 @@ class ResultNodes:
                 self.adopt(role, slicer.vtkMRMLTableNode(), name)
             if table := getattr(self, role):
                 fill_table(table, columns(tre) if tre else {"note": [note]}, note)
+
+
+def _write_verdict(node: slicer.vtkMRMLNode, verdict: Verdict) -> None:
+    node.SetAttribute("LungDIR.Verdict", " ".join(str(verdict).splitlines()))
 
 
 def require_sound(placement: Placement, name: str) -> None:

@@ -20,8 +20,8 @@ from LungDIRLib.io.landmarks import read_landmarks
 from LungDIRLib.io.stored import open_result
 from LungDIRLib.jobs.four_d import register_4d
 from LungDIRLib.jobs.itv import rebuild_itv
-from LungDIRLib.radiotherapy.contours import Carried, fine_slices
-from LungDIRLib.radiotherapy.motion import Trajectory, choose_targets
+from LungDIRLib.radiotherapy.contours import fine_slices
+from LungDIRLib.radiotherapy.motion import choose_targets
 
 # Lopsided about the reference, so that fields which ran the wrong way would put everything elsewhere.
 EXHALED = {"a": 0.0, "b": 0.25, "c": 0.8, "d": 1.0, "e": 0.95}
@@ -133,16 +133,11 @@ def test_nothing_is_made_from_a_failed_phase(breath, phantom, tmp_path):
     assert not list((tmp_path / "out/phases/stranger").glob("contours*"))
 
 
-def test_targets_are_chosen_by_type_or_name_and_flagged_by_volume():
+def test_targets_are_chosen_by_type_or_name():
     grid = Grid.create((30, 30, 30), spacing=1, origin=-15)
     named = [("Lungs-GTV", ""), ("GTV-1", "ORGAN"), ("PTV", "PTV"), ("iGTV", "GTV"), ("node 4R", "GTV"), ("Heart", "")]
     parts = [sphere(grid, 0, 5, name, kind=kind) for name, kind in named]
     assert (choose_targets(parts), choose_targets(parts, ["heart"]), choose_targets(parts[-1:])) == ([1, 4], [5], [0])
-    sizes = {"0": 1.14, "50": 0.84}
-    phases = {
-        name: Carried(parts[1], parts[1].volume_ml / size, np.zeros(3), np.ones(3), ()) for name, size in sizes.items()
-    }
-    assert Trajectory(phases).amplitude()["flags"] == "50: volume changes by -16 %"
 
 
 def test_a_real_4d_ct_from_one_shuffled_folder_to_dicom(data, tmp_path):

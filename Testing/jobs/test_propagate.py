@@ -312,7 +312,7 @@ def test_only_our_own_files_are_ever_replaced(files, tmp_path):
 def test_a_network_alone_flags_what_is_outside_the_lung(registration, phantom):
     grid = registration.fixed.grid
     parts = [
-        sphere(grid, (-70, 20, 20), 12),
+        sphere(grid, (-70, 20, 20), 12, "Part of a lung"),
         sphere(grid, (0, 62, 0), 12),
         Marker(Label("rib"), np.array([[131.0, 0, 0]])),
     ]

@@ -85,7 +85,7 @@ def test_contours_need_a_side_that_is_then_forgotten(window, scene, shown, shift
 
     run(window, ui.propagateButton)
     assert ui.statusLabel.text.startswith("Carried from planning to today")
-    assert cells(ui.outcomeTable)[0][::3] == ["GTV", f"{np.linalg.norm(SHIFT):.2f}"]
+    assert cells(ui.outcomeTable)[0][::3] == ["GTV", "0.00"]  # it moves as the bones do
     scene.RemoveNode(drawn)
     assert ui.contoursSelector.currentNode() is None and ui.sideBox.currentIndex == 0
     scene.Clear()

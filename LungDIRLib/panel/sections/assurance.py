@@ -1,11 +1,11 @@
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import qt
 import slicer
 from slicer.i18n import tr as _
 
-from ...radiotherapy.contours import Row
 from ...scene.assurance import Reported, ReportSettings, error_steps, report_steps
 from ...scene.products import ROLE
 from ...scene.results import ResultNodes
@@ -18,7 +18,7 @@ class AssuranceSection(Section):
 
     def set_up(self) -> None:
         ui = self.ui
-        self._alarms: list[Row] = []
+        self._findings: list[dict[str, Any]] = []
         ui.outcomeTable.connect("cellClicked(int,int)", self._jump)
         self.on_click(ui.errorMapButton, self._map_errors)
         self.on_click(ui.reportButton, self._report)
@@ -39,14 +39,14 @@ class AssuranceSection(Section):
         def mapped(_node: slicer.vtkMRMLNode) -> None:
             self.panel.show()
             self.panel.review.choose("error")
-            self._alarms = [alarm | {"signs": ", ".join(alarm["signs"])} for alarm in result.error_figures["alarms"]]
-            text = _("Choose an alarm to see its place.") if self._alarms else _("The map raises no alarm.")
-            self.report(text, self._alarms, {"signs": _("Alarm"), "volume_ml": _("mL"), "max_mm": _("Max, mm")})
+            self._findings = [each.summary() for each in result.findings]
+            text = _("Choose a finding to see its place.") if self._findings else _("The error map is shown.")
+            self.report(text, self._findings, {"message": _("Finding"), "volume_ml": _("mL")})
 
         self.control.start(lambda _consent, progress: error_steps(result, progress), mapped)
 
     def _jump(self, row: int, _column: int) -> None:
-        jump_views(slicer.mrmlScene, self._alarms[row]["centre_mm"])  # type: ignore[arg-type]
+        jump_views(slicer.mrmlScene, self._findings[row]["centre_mm"])
 
     def _report(self) -> None:
         ui, transform, result = self.ui, self.ui.transformSelector.currentNode(), self.panel.shown_result

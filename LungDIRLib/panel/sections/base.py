@@ -157,7 +157,7 @@ def contour_columns() -> dict[str, str]:
         "name": _("Structure"),
         "volume_after_ml": _("mL"),
         "volume_change_percent": _("Change, %"),
-        "shift_mm": _("Shift, mm"),
+        "shift_from_bone_mm": _("From bone, mm"),
         "dice": _("Dice"),
         "expected_error_mean_mm": _("Error, mm"),
     }

@@ -6,11 +6,13 @@ from typing import Any
 import slicer
 from slicer.i18n import tr as _
 
+from ...radiotherapy.motion import contour_flag_rows
 from ...radiotherapy.passage import Consent
 from ...scene.cycles import CycleNodes
 from ...scene.four_d import CycleSettings, cycle_steps, itv_steps
 from ...scene.products import ROLE
 from ...scene.sequences import frames_of, loading_steps, proxy_of
+from ..result import finding_lines
 from ..tables import CheckList
 from .base import ContourChoice, Section, listed
 
@@ -99,6 +101,12 @@ class FourDSection(Section):
             lines.append(_("Phase {name} FAILED its checks: {failures}").format(name=name, failures=failures))
         if cycle.failed and not cycle.mid_position:
             lines.append(_("Whatever needs a failed phase was not made."))
+        for name in cycle.names:
+            lines += [
+                _("Phase {name}. {line}").format(name=name, line=line) for line in finding_lines(cycle.findings(name))
+            ]
+        flagged = (row for row in contour_flag_rows(cycle.flags()) if row["name"] not in record["targets"])
+        lines += [f"{row['name']}: {row['flags']}" for row in flagged]
         columns = {"target": _("Target"), "amplitude_mm": _("Amplitude, mm")}
         columns |= {"amplitude_x_mm": _("LR"), "amplitude_y_mm": _("AP"), "amplitude_z_mm": _("SI")}
         self.report("\n".join([*lines, *record["warnings"]]), record["amplitudes"], columns, cycle.plot)
@@ -110,7 +118,8 @@ class FourDSection(Section):
 
     def _on_rebuilt(self, itv: slicer.vtkMRMLSegmentationNode) -> None:
         self._on_cycle_chosen()
-        self.control.message = _("{name} follows the contours as they are now.").format(name=itv.GetName())
+        done = _("{name} follows the contours as they are now.").format(name=itv.GetName())
+        self.control.message = "\n".join(filter(None, [done, itv.GetDescription()]))
 
 
 def _plain_volumes() -> list[slicer.vtkMRMLScalarVolumeNode]:

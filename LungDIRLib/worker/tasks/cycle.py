@@ -24,8 +24,9 @@ def follow(channel: Channel, scans: Mapping[str, Scan], **options: Any) -> Cycle
     """Asks for each phase when its turn comes."""
 
     def phase_done(phase: Phase, registration: Registration, carried: list[Carried] | None) -> None:
-        failures = list(map(str, registration.verdict.failures))
-        channel.output(phase.name, (registration.fixed_to_moving, registration.regions(), failures, carried))
+        channel.output(
+            phase.name, (registration.fixed_to_moving, registration.regions(), registration.verdict, carried)
+        )
 
     phases = [Phase(name, scan, partial(channel.fetch, index)) for index, (name, scan) in enumerate(scans.items())]
     return follow_breathing(phases, phase_done=phase_done, progress=channel.progress, **options)

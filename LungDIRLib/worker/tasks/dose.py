@@ -40,9 +40,10 @@ def as_filed(channel: Channel, volume: Volume, files: Sequence[str]) -> Dose | N
             if ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-4, atol=1e-6):
                 voxels = replace(volume, array=np.asarray(volume.array, np.float32), dicom=dose.volume.dicom)
                 coverage = None if dose.coverage is None else _ordered_like(dose.coverage_mask(), volume)
-                return replace(
-                    dose, volume=voxels, coverage=coverage, citation=replace(dose.citation, name=volume.name)
-                )
+                moved = volume.grid.reoriented().affine @ np.linalg.inv(dose.grid.reoriented().affine)
+                findings = tuple(each.moved_by(moved) for each in dose.findings)
+                citation = replace(dose.citation, name=volume.name)
+                return replace(dose, volume=voxels, coverage=coverage, citation=citation, findings=findings)
     return None
 
 

@@ -6,6 +6,7 @@ from ...fields.devices import choose_device
 from ...fields.inversion import invert
 from ...geometry import Transform, Volume
 from ...progress import part_of
+from ...quality.trust import with_alarms
 from ...radiotherapy.lung_function import Ventilation
 from ...radiotherapy.ventilation import estimate_ventilation
 from ...registration.error_map import map_errors
@@ -29,13 +30,15 @@ def register(
         progress("Warping", 0.9)
         channel.output("warped", result.warped())
     run: dict[str, Any] = {"device": str(result.device), "seconds": result.seconds, "regions": result.regions()}
+    run["findings"] = result.verdict.findings
     if result.spread is not None:
         channel.output("spread", result.spread)
     if "error" in outputs:
         found = map_errors(result.pair, result.fixed_to_moving, part_of(channel.progress, 0.5, 0.98))
         volume, run["error_map"] = for_scene(found, fixed.grid)
+        run["findings"] = with_alarms(run["findings"], found.findings)
         channel.output("error", volume)
-    return asdict(result.verdict) | run
+    return {"checks": list(map(asdict, result.verdict.checks)), "scope": result.verdict.scope} | run
 
 
 def inverse(channel: Channel, transform: Transform) -> Transform:

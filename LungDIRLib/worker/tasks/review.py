@@ -4,16 +4,20 @@ from typing import Any
 
 from ...geometry import Grid, Structure, Volume
 from ...progress import part_of
-from ...quality.trust import ErrorMap
+from ...quality.findings import Finding
+from ...quality.trust import ErrorMap, with_alarms
 from ...registration.adoption import adopt
 from ...registration.error_map import map_errors, on_scan
 from . import Channel
 
 
-def error_map(channel: Channel, **arguments: Any) -> tuple[Volume, dict[str, Any]]:
+def error_map(
+    channel: Channel, findings: Sequence[Finding], **arguments: Any
+) -> tuple[Volume, dict[str, Any], tuple[Finding, ...]]:
+    """The map, its figures, and the result's `findings` with those that it adds."""
     adopted = adopt(progress=part_of(channel.progress, 0, 0.3), **arguments)
     found = map_errors(adopted.pair, adopted.fixed_to_moving, part_of(channel.progress, 0.3, 1))
-    return for_scene(found, adopted.fixed.grid)
+    return *for_scene(found, adopted.fixed.grid), with_alarms(findings, found.findings)
 
 
 def for_scene(found: ErrorMap, grid: Grid) -> tuple[Volume, dict[str, Any]]:

@@ -1,0 +1,120 @@
+"""Findings on Slicer's nodes, and in the panel."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import slicer
+from doses import dose_of
+from helpers import bump_transform, distances, voxel_points
+from rt import finding_at
+from standins.fixtures import SHIFT
+from standins.nodes import add, add_transform, put_under, save_and_reopen, segmentation, shown_at
+
+from LungDIRLib.geometry import rigid_matrix
+from LungDIRLib.io.doses import read_dose
+from LungDIRLib.scene import four_d
+from LungDIRLib.scene.accumulation import DoseEntry
+from LungDIRLib.scene.cycles import CycleNodes
+from LungDIRLib.scene.doses import coverage_of
+from LungDIRLib.scene.reading import local_volume
+from LungDIRLib.scene.results import ResultNodes
+
+PLACE = np.array([0.0, 0, -10])
+FINDING = finding_at(PLACE, 8, "a <b>mass</b> does not match")
+PLACES = {"fixed": PLACE, "moving": PLACE + SHIFT}
+
+
+def balls(scene, ct, **centres):
+    points = voxel_points(local_volume(ct).grid)
+    return segmentation(scene, ct, **{name: distances(points, centre) < 5 for name, centre in centres.items()})
+
+
+def flagged(rows):
+    return [row["name"] for row in rows if FINDING.message in row["flags"]]
+
+
+@pytest.mark.parametrize(("side", "to"), [("fixed", "moving"), ("moving", "fixed")])
+def test_findings_are_saved_and_flag_contours_and_dose(logic, scene, shifted, tmp_path, side, to):
+    shifted.set_findings([FINDING])
+    save_and_reopen(scene, tmp_path)
+    (result,) = ResultNodes.all_in(scene)
+    assert FINDING.message in result.inverse.GetAttribute("LungDIR.Verdict")
+    drawn, plan = balls(scene, result.scans[side], **PLACES), add(scene, dose_of(2, name="plan").volume)
+    assert flagged(logic.propagate(result, drawn, side=side).rows) == [side]
+    assert flagged(logic.adaptiveCt(result, side=side, contours=drawn).rows) == [side]
+    assert flagged(logic.accumulate([DoseEntry(plan, result, side)], contours=drawn).dvh.rows) == [to]
+    name = logic.warpDose(result, plan, side=side).GetName()
+    (again := tmp_path / "again").mkdir()
+    save_and_reopen(scene, again)
+    assert flagged(logic.dvh(slicer.util.getNode(name), slicer.util.getNode("contours")).rows) == [to]
+
+
+def test_a_doses_findings_move_with_it(logic, scene, shifted, tmp_path):
+    shifted.set_findings([FINDING])
+    fixed = shifted.scans["fixed"]
+    warped = logic.warpDose(shifted, add(scene, dose_of(2).volume), side="moving")
+    logic.exportDicom(fixed, tmp_path, dose=warped)
+    assert read_dose(next(tmp_path.rglob("RTDOSE.dcm"))).findings[0].summary() == FINDING.summary()
+    bent = bump_transform(local_volume(fixed).grid.resized(8), 3, size_mm=25)
+    for transform in (bent, rigid_matrix((0, 0, 0), (0, 25, 0))):
+        put_under(add_transform(scene, transform), warped, coverage_of(warped))
+        drawn = balls(scene, fixed, stored=PLACE, shown=shown_at(warped, PLACE[None])[0])
+        assert flagged(logic.dvh(warped, drawn).rows) == ["shown"]
+    assert warped.HardenTransform() and coverage_of(warped).HardenTransform()
+    assert flagged(logic.dvh(warped, drawn).rows) == ["shown"]
+
+
+def test_a_scene_saved_before_there_were_findings_has_none(logic, scene, shifted):
+    warped = logic.warpDose(shifted, add(scene, dose_of(2).volume), side="moving")
+    shifted.transform.RemoveAttribute("LungDIR.Findings")
+    facts = json.loads(warped.GetAttribute("LungDIR.Dose"))
+    warped.SetAttribute(
+        "LungDIR.Dose", json.dumps({k: facts[k] for k in facts.keys() - {"findings", "affine", "shape"}})
+    )
+    drawn = balls(scene, shifted.scans["fixed"], GTV=PLACE)
+    assert shifted.findings == () and logic.propagate(shifted, drawn, side="fixed").rows[0]["flags"] == ""
+    assert logic.dvh(warped, drawn).rows[0]["flags"] == ""
+
+
+def test_the_error_map_adds_findings_which_the_panel_and_the_report_list(window, scene, known, coarse, tmp_path):
+    logic, scans = window.widget.logic, [add(scene, scan) for scan in (coarse.exhale(), coarse.inhale())]
+    at_once = known(*scans, (0, 0, 0), outputs=["error"])  # rigid, and so the breath is not followed
+    alarms = [list(alarm["centre_mm"]) for alarm in at_once.error_figures["alarms"]]
+    assert alarms and [each.summary()["centre_mm"] for each in at_once.findings] == alarms
+    scene.RemoveNode(at_once.transform)
+
+    result = known(*scans, (0, 0, 0))
+    result.set_findings([FINDING])
+    logic.mapErrors(result)
+    assert [each.summary()["centre_mm"] for each in result.findings] == [PLACE.tolist(), *alarms]
+    window.choose(window.ui.resultSelector, result.transform)
+    assert all(f"Finding: {each.message}." in window.ui.verdictLabel.text for each in result.findings)
+    assert logic.report(result, tmp_path).summary["findings"] == [each.summary() for each in result.findings]
+
+
+def test_a_phases_finding_flags_the_itv_and_the_4d_dose(window, scene, coarse, tmp_path, monkeypatch):
+    logic, receive = window.widget.logic, four_d._PhaseNodes.add
+
+    def doubting(self, name, outcome):
+        transform, regions, verdict, carried = outcome
+        if name == "b":
+            verdict, carried = replace(verdict, findings=(FINDING,)), [carried[0].flagged("doubted"), *carried[1:]]
+        receive(self, name, (transform, regions, verdict, carried))
+
+    monkeypatch.setattr(four_d._PhaseNodes, "add", doubting)
+    nodes = [add(scene, replace(coarse.phase(share), name=name)) for name, share in (("a", 0), ("b", 0.15))]
+    logic.register4D(nodes, contours=balls(scene, nodes[0], GTV=PLACE, GTV2=(0, 30, 20)), reference="a")
+    save_and_reopen(scene, tmp_path)
+    sequences = slicer.util.getNodesByClass("vtkMRMLSequenceNode")
+    (cycle,) = (CycleNodes(node) for node in sequences if node.GetAttribute("LungDIR.Role") == "cycle")
+    assert cycle.itv.GetDescription() == "ITV GTV: b: doubted" and cycle.flag_table.GetCellText(0, 1) == "b: doubted"
+    total = logic.accumulate(
+        [DoseEntry(add(scene, dose_of(2).volume), cycle)], contours=slicer.util.getNode("contours")
+    )
+    assert flagged(total.dvh.rows) == ["GTV"]
+    assert logic.rebuildItv(cycle, phases=["a"]).GetDescription() == ""
+    ui = window.panel.sections["FourD"].ui
+    window.choose(ui.cycleSelector, cycle.transforms)
+    assert f"Phase b. Finding: {FINDING.message}." in ui.statusLabel.text
