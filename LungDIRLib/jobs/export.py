@@ -23,6 +23,7 @@ def export_dicom(
     """Write a result folder's deformable REG and warped CT into a folder. Returns the record that is left there."""
     passage = open_result(Path(result), fixed_image=fixed_image, moving_image=moving_image)
     record = passage.approve(Consent(allow_failed))
-    with Output(Path(output) / "export.json", "lungdir-export").writing(record) as unfinished:
+    content = {**record, "findings": [each.summary() for each in passage.findings]}
+    with Output(Path(output) / "export.json", "lungdir-export").writing(content) as unfinished:
         export_registration(unfinished, passage, read_volume(Path(result) / "warped.nrrd"), read_again, record)
-    return record
+    return content

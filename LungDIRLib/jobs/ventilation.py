@@ -35,7 +35,8 @@ def ventilation(
     passage.approve(consent)
     scans = read_again(passage.source), read_again(passage.destination)
     found = estimate_ventilation(*scans, passage, consent=consent, device=device, progress=progress)
-    record = {**found.record, "exhale": found.exhale_side, **found.figures}
+    findings = [each.summary() for each in passage.findings]
+    record = {**found.record, "findings": findings, "exhale": found.exhale_side, **found.figures}
     with folder.writing(record) as unfinished:
         for part, name in _FILES.items():
             write_volume(unfinished / name, getattr(found, part), compress=True)

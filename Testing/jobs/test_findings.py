@@ -114,6 +114,10 @@ def test_register_and_batch_print_and_store_findings(registration, scan_files, t
     }
     assert (open_result(tmp_path / "out").findings[0].points == GREW.points).all()
     assert LungDIRLib.register(*scan_files).findings == (GREW,)
+    scans = "--fixed-image", scan_files[0], "--moving-image", scan_files[1]
+    for command in ("export", "ventilation"):
+        assert lungdir(command, tmp_path / "out", *scans, "-o", tmp_path / command) == 0
+        assert f"Finding: {MESSAGE}" in capsys.readouterr().out
 
     (tmp_path / ".locks").mkdir()
     outcome = run_row(Task(tmp_path / "row", dict(zip(("fixed", "moving"), scan_files, strict=True))))
