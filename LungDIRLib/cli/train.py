@@ -12,6 +12,7 @@ from .register import add_device_option
 
 if TYPE_CHECKING:
     from ..networks.weights import AutoencoderModel, SlabModel
+    from ..training.simulated import Simulation
     from ..training.slab_recipes import SlabRecipe
 
 _PATIENTS = "a folder with a subfolder of scans for each patient"
@@ -47,7 +48,6 @@ def _trainer(add_parser: AddParser, name: str, title: str) -> argparse.ArgumentP
     add("-o", "--output", type=Path, metavar="DIR", required=True, help="for the weights, curves and checkpoint")
     add("--motion", type=Path, metavar="F", help="simulate pairs with this measured motion; DATA then has single scans")
     _add_preset(parser)
-    add("--patch", type=_positive, nargs=3, metavar=("X", "Y", "Z"), help="mm of each simulated pair to train on")
     add("--learning-rate", type=float, metavar="R")
     add("--validation-patients", type=_positive, metavar="N", help="default: about 15 %%")
     add(
@@ -56,6 +56,12 @@ def _trainer(add_parser: AddParser, name: str, title: str) -> argparse.ArgumentP
     add("--seed", type=_count, default=0)
     add("--mixed-precision", action=argparse.BooleanOptionalAction, help="bfloat16 (default: on GPUs that have it)")
     add_device_option(parser)
+    add = parser.add_argument_group("with --motion").add_argument
+    add("--patch", type=_positive, nargs=3, metavar=("X", "Y", "Z"), help="mm of each simulated pair to train on")
+    add("--workers", type=_count, metavar="N", help="processes that simulate (default: the spare cores beside a GPU)")
+    add("--deep-breaths", type=float, metavar="SHARE", help="the share of breaths of 30 to 80 mm (lungdir: 0.4)")
+    add("--alignment-errors", action=argparse.BooleanOptionalAction, help="shift the moving scan (lungdir: on)")
+    add("--repaint", action=argparse.BooleanOptionalAction, help="vary fine motion and each scan's look (lungdir: on)")
     return parser
 
 
@@ -86,8 +92,11 @@ def _add_mjcnn(parser: argparse.ArgumentParser) -> None:
         "--epoch-size",
         type=_positive,
         metavar="N",
-        help="pairs in an epoch (default: all real pairs, or 300 simulated)",
+        help="pairs in an epoch (default: all real pairs, or 2400 simulated; 300 for paper)",
     )
+    add("--batch", type=_positive, metavar="N", help="pairs in a step (default: 8 for lungdir with --motion, else 1)")
+    add("--bank", type=_positive, metavar="N", help="simulated pairs kept to draw from, of 9 MB each (lungdir: 256)")
+    add("--train-scales", type=_positive, metavar="N", help="train only the N coarsest scales, which costs far less")
     parser.set_defaults(run=run_mjcnn)
 
 
@@ -143,6 +152,15 @@ def _learning_rate(options: argparse.Namespace) -> float | None:
     return options.learning_rate
 
 
+def _simulation(options: argparse.Namespace, usual: "Simulation", bank: int | None = None) -> "Simulation":
+    changes = _given(
+        deep_share=options.deep_breaths, alignment_errors=options.alignment_errors, repaint=options.repaint, bank=bank
+    )
+    if options.motion is None and (changes or options.workers):
+        raise InputError("--deep-breaths, --alignment-errors, --repaint, --bank and --workers need --motion.")
+    return replace(usual, **changes)
+
+
 def _run_options(options: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(options, name) for name in ("patience", "seed", "device", "mixed_precision")}
 
@@ -156,9 +174,9 @@ def run_mjcnn(options: argparse.Namespace) -> int:
 
     from ..networks.weights import load_model
     from ..training.mjcnn import train_mjcnn
-    from ..training.recipes import PRESETS
+    from ..training.recipes import preset
 
-    recipe, start = PRESETS[options.preset], None
+    recipe, start = preset(options.preset, simulated=options.motion is not None), None
     initial, residual = options.widths or (None, None)
     layers = _given(
         scales=options.scales, base_model=options.base_model, initial_width=initial, residual_width=residual
@@ -184,6 +202,8 @@ def run_mjcnn(options: argparse.Namespace) -> int:
         raise InputError(
             f"Widths go up to 256, shapes from 8 to 512 and voxels from 1 to 16 mm; there is {error}"
         ) from error
+    simulation = _simulation(options, recipe.simulation, options.bank)
+    recipe = replace(recipe, simulation=simulation, **_given(batch=options.batch, trained_scales=options.train_scales))
     weights = train_mjcnn(
         options.data,
         options.output,
@@ -192,6 +212,7 @@ def run_mjcnn(options: argparse.Namespace) -> int:
         start=start,
         held_out=options.validation_patients,
         epoch_size=options.epoch_size,
+        workers=options.workers,
         **_run_options(options),
     )
     print(f"Weights written to {weights}")
@@ -214,6 +235,7 @@ def _slab_recipe(
         raise InputError(f"--patch must be at least 16 voxels, or {16 * voxel_mm:g} mm, each way.")
     sampling = replace(recipe.sampling, **_given(runs=options.batch, patch_mm=options.patch and tuple(options.patch)))
     changes = _given(reference=options.reference, epoch_size=options.epoch_size, learning_rate=_learning_rate(options))
+    changes["simulation"] = _simulation(options, recipe.simulation)
     return replace(recipe, preprocessing=preprocessing, sampling=sampling, **changes, **_given(**epochs))
 
 
@@ -221,7 +243,7 @@ def run_autoencoder(options: argparse.Namespace) -> int:
     from ..training.autoencoder import train_autoencoder
     from ..training.taught import Lessons
 
-    lessons = Lessons(options.data, None, options.motion, options.validation_patients)
+    lessons = Lessons(options.data, None, options.motion, options.validation_patients, options.workers)
     recipe = _slab_recipe(options, None, autoencoder_epochs=options.epochs)
     print(f"Weights written to {train_autoencoder(lessons, options.output, recipe, **_run_options(options))}")
     return DONE
@@ -239,7 +261,7 @@ def run_gdl_fire(options: argparse.Namespace) -> int:
         start = load_slab_model(_start_path(options), torch.device("cpu"))
     elif options.autoencoder:
         start = load_autoencoder(options.autoencoder, torch.device("cpu"))
-    lessons = Lessons(options.data, options.fields, options.motion, options.validation_patients)
+    lessons = Lessons(options.data, options.fields, options.motion, options.validation_patients, options.workers)
     recipe = _slab_recipe(options, start, epochs=options.epochs)
     recipe = replace(recipe, architecture=replace(recipe.architecture, **_given(passes=options.passes)))
     print(f"Weights written to {train_gdl_fire(lessons, options.output, recipe, start=start, **_run_options(options))}")

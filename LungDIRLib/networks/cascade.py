@@ -57,6 +57,10 @@ class Architecture:
         """How many voxels of the input a voxel of this scale's fields spans along each axis."""
         return self.factors[scale] if self.light else 1
 
+    def padding(self, shape: tuple[int, ...]) -> list[int]:
+        """What `F.pad` must add at the far ends of an input, so that every scale divides it."""
+        return [amount for count in reversed(shape) for amount in (0, -count % self.factors[0])]
+
 
 class Cascade(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
@@ -101,11 +105,6 @@ class Cascade(nn.Module):
                 fields.append(residual if field is None else field + residual)
         return fields
 
-    def padded(self, images: Tensor) -> Tensor:
-        """Extend (n, channels, x, y, z) at its far ends to a size that every scale divides."""
-        padding = [amount for count in images.shape[:1:-1] for amount in (0, -count % self.architecture.factors[0])]
-        return F.pad(images, padding, mode="replicate") if any(padding) else images
-
     def at_full_size(self, fields: Tensor, like: Tensor) -> Tensor:
         """The fields of any pass on the voxels of the input `like`."""
         x, y, z = like.shape[-3:]
@@ -114,7 +113,7 @@ class Cascade(nn.Module):
 
     def _pyramid(self, pairs: Tensor) -> dict[int, Tensor]:
         """By factor, (n, target and source, channels, x, y, z). A cost volume's second channel is the lung's detail."""
-        pairs = self.padded(pairs)
+        pairs = F.pad(pairs, self.architecture.padding(pairs.shape[2:]), mode="replicate")
         levels = {
             1: torch.stack([pairs, _lung_detail(pairs)], 2) if self.architecture.cost_volume else pairs[:, :, None]
         }

@@ -54,6 +54,11 @@ class SimulatedPair:
     """Fixed point x is moving point x + field(x), in millimetres. It jumps at the surface of `cavity`."""
 
 
+def deep_amplitude_mm(rng: np.random.Generator) -> float:
+    """The amplitude of a breath from full to empty or back, which `Breather` seldom or never draws itself."""
+    return float(rng.choice([1, -0.9]) * rng.uniform(30, 80))
+
+
 class Breather:
     """`grid_around` gives the grid for a pair from the box of its lungs."""
 

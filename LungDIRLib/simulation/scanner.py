@@ -1,5 +1,6 @@
 """What a scanner does to a picture: voxel size, noise, and the artefacts of cone-beam and 4D CT."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,12 @@ def random_field(rng: np.random.Generator, channels: int, knots: int, like: Tens
     return F.interpolate(values, like.shape[-3:], mode="trilinear", align_corners=True)[0]
 
 
+def white_noise(rng: np.random.Generator, device: torch.device) -> Callable[..., Tensor]:
+    """A function from a shape to normal noise, which `rng` seeds and the device draws."""
+    generator = torch.Generator(device).manual_seed(int(rng.integers(2**62)))
+    return lambda *shape: torch.randn(shape, generator=generator, device=device)
+
+
 def random_voxel_mm(rng: np.random.Generator) -> Array:
     kind = rng.random()
     in_plane = rng.uniform(2.5, 5.5) if kind < 0.2 else 1
@@ -27,11 +34,7 @@ def random_voxel_mm(rng: np.random.Generator) -> Array:
 
 def scanned(hu: Tensor, grid: Grid, rng: np.random.Generator, *, voxel_mm: Array, cone_beam: bool) -> Tensor:
     """Still on `grid`, but with no more detail than `voxel_mm` holds, and with noise of its own."""
-    generator = torch.Generator(hu.device).manual_seed(int(rng.integers(2**62)))
-
-    def noise(*shape: int) -> Tensor:
-        return torch.randn(shape, generator=generator, device=hu.device)
-
+    noise = white_noise(rng, hu.device)
     if cone_beam:
         x, y, _ = axis_positions(grid, hu.device)
         hu = hu * rng.uniform(0.7, 1.1) + rng.uniform(-50, 80) + rng.uniform(20, 70) * random_field(rng, 1, 4, hu)[0]

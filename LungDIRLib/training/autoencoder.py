@@ -9,9 +9,10 @@ import torch
 from ..networks.slab_network import Autoencoder
 from ..networks.weights import AutoencoderModel
 from .examples import Dataset
-from .loop import Schedule, process_group
+from .loop import Schedule
+from .processes import process_group
 from .runs import describe_run, require_run, train_and_write, uses_bfloat16
-from .slab_recipes import SlabRecipe, autoencoder_phase
+from .slab_recipes import SlabRecipe, autoencoder_phase, recipe_as_begun
 from .slabs import Slabs
 from .taught import Lessons, slab_dataset
 
@@ -31,8 +32,9 @@ def train_autoencoder(
     """Returns the weights file. Run again with the same arguments to resume."""
     require_run(folder / WEIGHTS_NAME, recipe.autoencoder_epochs)
     with process_group(device) as chosen:
+        recipe = recipe_as_begun(folder, recipe)
         with torch.no_grad():
-            dataset = slab_dataset(replace(lessons, fields=None), recipe, chosen)
+            dataset = slab_dataset(replace(lessons, fields=None), recipe, seed, chosen)
         pretrain(dataset, folder, recipe, patience, seed, chosen, bfloat16=uses_bfloat16(mixed_precision, chosen))
     return folder / WEIGHTS_NAME
 

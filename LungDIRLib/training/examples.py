@@ -1,4 +1,4 @@
-"""Pairs as a network sees them, from real scans or from the breathing simulator."""
+"""Pairs as a network sees them, and the dataset of real pairs."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,17 +12,13 @@ from torch import Tensor
 
 from ..anatomy.thorax import find_thorax
 from ..errors import InputError
-from ..fields.sampling import as_tensor
-from ..fields.separable import as_float, interpolate
+from ..fields.separable import interpolate
 from ..geometry import Array, Grid, apply_matrix
 from ..networks.preprocessing import LungScan, Preprocessing
 from ..quality.landmarks import pair_landmarks
 from ..registration.rigid import align_rigidly
-from ..simulation.breathing import Anatomy, Breather
-from ..simulation.motion import read_motion
-from .patients import Scan, patient_folders, read_scans, read_single_scans
+from .patients import Scan, patient_folders, read_scans
 
-_SIMULATED_EPOCH, _SIMULATED_VALIDATION = 300, 12
 _Item = TypeVar("_Item")
 
 
@@ -41,8 +37,8 @@ class Example:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    draw: Callable[[int, int], Example]
-    """From a seed and a running number, so that a resumed run sees what the first would have."""
+    draw: Callable[[int], Example]
+    """From a running number alone, so that a resumed run sees what the first would have."""
     epoch_size: int
     validation: Sequence[Example]
     description: str
@@ -65,53 +61,14 @@ def scattered_points(mask: Tensor, field: Tensor, grid: Grid, rng: np.random.Gen
     return points, points + field.cpu().numpy()[(slice(None), *voxels.T)].T
 
 
-def shuffled(pairs: Sequence[_Item], example: Callable[[_Item], Example]) -> Callable[[int, int], Example]:
+def shuffled(pairs: Sequence[_Item], example: Callable[[_Item], Example], seed: int) -> Callable[[int], Example]:
     """A `Dataset.draw` that goes through all pairs in each epoch, in a new order."""
 
-    def draw(seed: int, number: int) -> Example:
+    def draw(number: int) -> Example:
         epoch, place = divmod(number, len(pairs))
         return example(pairs[np.random.default_rng([seed, epoch]).permutation(len(pairs))[place]])
 
     return draw
-
-
-def simulated_dataset(
-    scans: Path,
-    motion: Path,
-    preprocessing: Preprocessing,
-    patch_mm: Sequence[int],
-    held_out: int | None,
-    device: torch.device,
-    validation_pairs: int = _SIMULATED_VALIDATION,
-) -> Dataset:
-    """With voxels of a set size, training sees patches of `patch_mm`. Validation sees whole lungs."""
-    patterns = read_motion(motion)
-    anatomies = [Anatomy.of(find_thorax(volume, device)) for volume in read_single_scans(scans)]
-    training, validation = split(anatomies, held_out, scans)
-
-    def patch_around(low: Array, high: Array) -> Grid:
-        if preprocessing.voxel_mm is None:
-            return preprocessing.grid(low, high)
-        return preprocessing.grid((low + high - patch_mm) / 2, (low + high + patch_mm) / 2)
-
-    def example(breather: Breather, choices: list[Anatomy], rng: np.random.Generator, *, measured: bool) -> Example:
-        pair = breather(choices[rng.integers(len(choices))], rng)
-        target, source = map(preprocessing.scaled, pair.hu, pair.lungs)
-        weight = as_float(pair.lungs[0]).add_(as_float(pair.cavity), alpha=0.1).clamp_(max=1)
-        truth = pair.field / as_tensor(pair.grid.spacing, device).view(3, 1, 1, 1)
-        landmarks = scattered_points(pair.lungs[0], pair.field, pair.grid, rng) if measured else None
-        return Example(pair.grid, target, source, weight, truth, landmarks)
-
-    trainer = Breather([p for n, p in enumerate(patterns, 1) if n % 7] or patterns, patch_around, device)
-    validator = Breather(patterns[6::7] or patterns, preprocessing.grid, device)
-    return Dataset(
-        lambda seed, number: example(trainer, training, np.random.default_rng([1, seed, number]), measured=False),
-        _SIMULATED_EPOCH,
-        [example(validator, validation, np.random.default_rng([2, n]), measured=True) for n in range(validation_pairs)],
-        f"simulated pairs from {len(training)} scans, with {len(validation)} more for validation, and {len(patterns)} "
-        "measured breathing patterns",
-        finite=False,
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +105,13 @@ def pair_example(
 
 
 def real_dataset(
-    folder: Path, preprocessing: Preprocessing, held_out: int | None, device: torch.device, *, extremes_only: bool
+    folder: Path,
+    preprocessing: Preprocessing,
+    held_out: int | None,
+    device: torch.device,
+    *,
+    extremes_only: bool,
+    seed: int,
 ) -> Dataset:
     """Every ordered pair of a patient's scans, or with `extremes_only` just the fullest and the emptiest, both ways."""
     patients = [_pairs_of(patient, preprocessing, extremes_only) for patient in patient_folders(folder)]
@@ -162,7 +125,7 @@ def real_dataset(
 
     description = f"{len(training)} real pairs, with {len(validation)} from other patients for validation"
     return Dataset(
-        shuffled(training, example),
+        shuffled(training, example, seed),
         len(training),
         [example(pair) for pair in validation[:: -(-len(validation) // 20)]],
         description,

@@ -9,9 +9,10 @@ from ..errors import InputError
 from ..networks.slab_network import SlabNetwork
 from ..networks.weights import AutoencoderModel, SlabModel
 from . import autoencoder
-from .loop import Schedule, process_group
+from .loop import Schedule
+from .processes import process_group
 from .runs import describe_run, require_run, train_and_write, uses_bfloat16
-from .slab_recipes import SlabRecipe, set_z_scores, student_phase
+from .slab_recipes import SlabRecipe, recipe_as_begun, set_z_scores, student_phase
 from .slabs import Slabs
 from .taught import Lessons, slab_dataset
 
@@ -40,8 +41,9 @@ def train_gdl_fire(
     ):
         raise InputError("The starting weights have another encoder or preprocessing than this preset.")
     with process_group(device) as chosen:
+        recipe = recipe_as_begun(pretraining if start is None else folder, recipe)
         with torch.no_grad():
-            dataset = slab_dataset(lessons, recipe, chosen)
+            dataset = slab_dataset(lessons, recipe, seed, chosen)
         bfloat16 = uses_bfloat16(mixed_precision, chosen)
         start = start or autoencoder.pretrain(dataset, pretraining, recipe, patience, seed, chosen, bfloat16=bfloat16)
         torch.manual_seed(seed)

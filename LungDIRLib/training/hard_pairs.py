@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from ..anatomy import shapes
-from ..fields.sampling import as_tensor, grid_points, sample
-from ..fields.separable import as_float, blur, interpolate, shrink
+from ..fields.sampling import grid_points
+from ..fields.separable import blur, shrink
 from ..geometry import AIR_HU, Array, Grid, Volume
+from ..simulation import augmentation
 from ..simulation.breathing import Anatomy, Breather
 
 KINDS = ("plain", "lungs only", "rough", "coarse", "cut off", "lungs only", "sorted wrongly")
@@ -37,22 +38,22 @@ def hard_pair(anatomy: Anatomy, patterns: Sequence[Array], kind: str, rng: np.ra
     pair = breather(anatomy, rng, amplitude)
     grid, points = pair.grid, grid_points(pair.grid, pair.hu.device)
 
+    def noise(channels: int, knot_mm: float) -> Tensor:
+        return augmentation.smooth_noise(rng, channels, grid, knot_mm, points.device)
+
     # Real lungs deform on a finer scale than measured patterns hold.
     roughness = abs(amplitude) * (rng.uniform(0, 0.01) if kind == "plain" else rng.uniform(0.015, 0.05))
-    patchy = _noise(rng, 1, grid, 60, points).mul_(0.5).exp_()
-    extra = _noise(rng, 3, grid, rng.uniform(12, 24), points) * roughness * patchy * blur(pair.cavity, grid, 4) ** 2
+    patchy = noise(1, 60).mul_(0.5).exp_()
+    extra = noise(3, rng.uniform(12, 24)) * roughness * patchy * augmentation.cavity_taper(pair)
     if kind == "sorted wrongly":  # one couch position shows another phase of the breath
         low = shapes.bounding_box(pair.lungs[0], grid)[0][2] + rng.uniform(15, 60)
         extra[2] += rng.choice([-1, 1]) * rng.uniform(6, 15) * (pair.cavity & ((points[2] - low - 10).abs() < 10))
-    channels = torch.cat([pair.hu[:1], as_float(pair.lungs[:1]), as_float(pair.cavity)[None], pair.field])
-    fixed, lungs, cavity, field = sample(channels, grid, points + extra).split([1, 1, 1, 3])
-    hu, lungs, field = torch.cat([fixed, pair.hu[1:]]), torch.cat([lungs > 0.5, pair.lungs[1:]]), field + extra
-    chosen = _scattered(hu[0], lungs[0], cavity[0] > 0.5, grid, rng, lungs_only=deep)
+    pair = augmentation.deformed(pair, extra)
+    hu, lungs = pair.hu, pair.lungs
+    chosen = _scattered(hu[0], lungs[0], pair.cavity, grid, rng, lungs_only=deep)
 
     if kind != "plain":  # nor do two real scans show quite the same small vessels
-        inside = as_float(lungs)
-        level = blur(hu * inside, grid, 6) / (blur(inside, grid, 6) + 1e-3)
-        hu += inside * (hu - level) * _noise(rng, 2, grid, 6, points).mul_(rng.uniform(0.2, 0.7)).clamp_(-1, 1)
+        hu, _ = augmentation.with_vessel_gain(pair, noise(2, 6).mul_(rng.uniform(0.2, 0.7)))
     if deep:
         hu, lungs = _vessels_alone(hu, lungs, grid, rng)
     if kind == "cut off":
@@ -62,25 +63,19 @@ def hard_pair(anatomy: Anatomy, patterns: Sequence[Array], kind: str, rng: np.ra
     coarse = grid.resized(sizes.get(kind, (2, 2, rng.uniform(2, 3))))
     first, second = (Volume(scan.cpu().numpy().astype(np.int16), coarse) for scan in shrink(hu, grid, coarse))
     masks = [Volume(mask.cpu().numpy(), grid) if deep else None for mask in lungs]
-    start, shift = (values.flatten(1)[:, chosen].T.cpu().numpy() for values in (points, field))
+    start, shift = (values.flatten(1)[:, chosen].T.cpu().numpy() for values in (points, pair.field))
     return HardPair(kind, (first, second), (masks[0], masks[1]), start, start + shift)
 
 
 def _vessels_alone(hu: Tensor, lungs: Tensor, grid: Grid, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """Scans and masks with the larger vessels and a vague outline: the rest of the lung gives nothing to match."""
-    core = as_float(torch.stack([shapes.erode(mask, 2) for mask in lungs]))
-    contrast = blur(core * (hu - blur(hu * core, grid, 15) / (blur(core, grid, 15) + 1e-3)), grid, 1.5)
-    share = rng.uniform(0.015, 0.06)
-    least = torch.stack([part[mask > 0].quantile(1 - share) for part, mask in zip(contrast, core, strict=True)])
+    contrast, core = augmentation.vessel_contrast(hu, lungs, grid)
+    contrast, share = blur(contrast, grid, 1.5), rng.uniform(0.015, 0.06)
+    least = torch.stack([part[mask].quantile(1 - share) for part, mask in zip(contrast, core, strict=True)])
     vessels = (2 * contrast / least.view(2, 1, 1, 1) - 1.5).clamp_(0, 1)
-    outline = blur(lungs, grid, 7) + rng.uniform(0.03, 0.12) * _noise(rng, 2, grid, 25, hu) > rng.uniform(0.25, 0.45)
-    outline &= blur(lungs, grid, 7) > 0.05
-    return -850 * blur(outline, grid, 3) * (1 - vessels), outline
-
-
-def _noise(rng: np.random.Generator, channels: int, grid: Grid, knot_mm: float, like: Tensor) -> Tensor:
-    knots = grid.resized(knot_mm)
-    return interpolate(as_tensor(rng.standard_normal((channels, *knots.shape)), like.device), knots, grid)
+    noise = rng.uniform(0.03, 0.12) * augmentation.smooth_noise(rng, 2, grid, 25, hu.device)
+    outline = augmentation.vague_outline(lungs, grid, noise, rng.uniform(0.25, 0.45))
+    return augmentation.vessel_tree_hu(vessels, outline, grid, -850), outline
 
 
 def _scattered(

@@ -1,4 +1,4 @@
-"""Differentiable measures of a field. Images are (x, y, z), and fields (3, x, y, z) in voxels."""
+"""Differentiable measures of a field. Images are (x, y, z), and fields (..., 3, x, y, z) in voxels."""
 
 import torch
 import torch.nn.functional as F
@@ -21,8 +21,9 @@ def local_correlation(a: Tensor, b: Tensor, weight: Tensor) -> Tensor:
 
 def roughness(field: Tensor) -> Tensor:
     """The mean squared gradient."""
-    return torch.stack([field.diff(dim=axis).square().mean() for axis in (1, 2, 3)]).mean()
+    return torch.stack([field.diff(dim=axis).square().mean() for axis in (-3, -2, -1)]).mean()
 
 
 def end_point_error(field: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
-    return (((field - truth).square().sum(0) + 1e-3).sqrt() * weight).sum() / (weight.sum() + 1e-6)
+    """The weighted mean distance between two fields."""
+    return (((field - truth).square().sum(-4) + 1e-3).sqrt() * weight).sum() / (weight.sum() + 1e-6)

@@ -1,6 +1,5 @@
 """What every trainer does around its phases: guard the folder, run the loop, and write the weights."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from datetime import date
@@ -12,14 +11,16 @@ import torch
 from .. import __version__
 from ..errors import InputError
 from ..networks.weights import AnyModel, weights_bytes
-from .loop import Phase, Schedule, rank_and_count, train
+from .checkpoints import CHECKPOINT_NAME
+from .loop import Phase, Schedule, train
+from .processes import rank_and_count
 from .record import make_folder, replace_file
 
 
 def require_run(weights: Path, epochs: int) -> None:
     if not epochs:
         raise InputError("Training needs at least one epoch.")
-    if weights.exists() and not weights.with_name("checkpoint.pt").exists():
+    if weights.exists() and not weights.with_name(CHECKPOINT_NAME).exists():
         raise InputError(f"{weights}: these weights would be overwritten. Choose another folder.")
 
 
@@ -46,7 +47,7 @@ def train_and_write(
 ) -> None:
     """The model's provenance is from `describe_run`."""
     make_folder(weights.parent)
-    history = train(model.network, phases, schedule, weights.parent, json.dumps(model.provenance))
+    history = train(model.network, phases, schedule, weights.parent, model.provenance)
     if rank_and_count()[0] == 0:
         outcome = {
             "epochs": len(history),

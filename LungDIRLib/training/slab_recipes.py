@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,8 +12,10 @@ from ..geometry import Transform
 from ..networks.slab_network import Autoencoder, SlabArchitecture, SlabNetwork
 from ..networks.slab_prediction import run_passes
 from ..networks.slab_preprocessing import SlabPreprocessing
+from .checkpoints import migrated_recipe, version_1_description
 from .examples import Dataset, Example
 from .loop import Phase
+from .simulated import AUGMENTED, Simulation
 from .slabs import Batch, Sampling, Slabs
 
 _BATCHES_FOR_Z_SCORES = 60
@@ -39,6 +42,7 @@ class SlabRecipe:
     anneal: bool = False
     balanced: bool = False
     """Count only the lungs, and weigh a slab by the inverse of its motion, so that small misses still teach."""
+    simulation: Simulation = field(default_factory=Simulation)
 
 
 SLAB_PRESETS = {
@@ -67,8 +71,15 @@ SLAB_PRESETS = {
         learning_rate=3e-3,
         anneal=True,
         balanced=True,
+        simulation=AUGMENTED,
     ),
 }
+
+
+def recipe_as_begun(folder: Path, recipe: SlabRecipe) -> SlabRecipe:
+    """The recipe that the same command had, if a checkpoint of version 1 is resumed in `folder`."""
+    begun = version_1_description(folder)
+    return recipe if begun is None else migrated_recipe(recipe, SLAB_PRESETS["lungdir"], begun["recipe"], folder)
 
 
 def _autocast(batch: Batch, bfloat16: bool) -> torch.autocast:

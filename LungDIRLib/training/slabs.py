@@ -75,7 +75,8 @@ class Slabs:
     def batch(self, number: int) -> Batch:
         rng, sampling = np.random.default_rng([3, self._seed, number]), self._sampling
         oldest = 0 if self._all_open else number // sampling.steps_per_pair
-        pairs = (self._pair(oldest + int(place)) for place in rng.integers(self._open, size=sampling.runs))
+        opened = [self._pair(oldest + place) for place in range(self._open)]  # in order, as a simulator makes them
+        pairs = (opened[place] for place in rng.integers(self._open, size=sampling.runs))
         return _joined([self._run(pair, rng, residual=rng.random() < sampling.residual_share) for pair in pairs])
 
     def validation(self) -> Iterator[Batch]:
@@ -85,7 +86,7 @@ class Slabs:
             yield _joined([self._run(pair, rng, residual=False) for _ in range(self._sampling.runs)])
 
     def _drawn(self, number: int) -> _Pair:
-        example = self._data.draw(self._seed, number)
+        example = self._data.draw(number)
         coarse = np.random.default_rng([5, self._seed, number]).random() < self._sampling.coarse_share
         return self._prepared(_halved(example) if coarse and len(example.target) >= 2 * self._thickness else example)
 

@@ -17,10 +17,10 @@ from .examples import (
     pair_example,
     scattered_points,
     shuffled,
-    simulated_dataset,
     split,
 )
 from .patients import patient_folders, read_scans, scan_paths
+from .simulated import simulated_dataset
 from .slab_recipes import SlabRecipe
 
 FIELD_SUFFIXES = (".nrrd", ".nii.gz", ".nii", ".mha", ".mhd", ".h5", ".tfm")
@@ -35,6 +35,8 @@ class Lessons:
     motion: Path | None = None
     held_out: int | None = None
     """How many patients are for validation, in place of the recipe's share."""
+    workers: int | None = None
+    """How many processes simulate pairs; by default, some only for a GPU."""
 
 
 def chosen_pairs(patient: Path, reference: str | None) -> list[tuple[str, str]]:
@@ -58,20 +60,24 @@ def field_name(patient: Path, fixed: str, moving: str) -> str:
     return f"{patient.name}/{fixed}_to_{moving}"
 
 
-def slab_dataset(lessons: Lessons, recipe: SlabRecipe, device: torch.device) -> Dataset:
+def slab_dataset(lessons: Lessons, recipe: SlabRecipe, seed: int, device: torch.device) -> Dataset:
     """With neither fields nor motion the pairs have no answers, which is enough for the autoencoder."""
     if lessons.motion is None:
-        return _taught_dataset(lessons, recipe, device)
+        return _taught_dataset(lessons, recipe, seed, device)
     if not recipe.preprocessing.lungs_only:
         raise InputError(f"{lessons.motion}: simulated pairs teach only the lungs, and this preset learns the body.")
     return simulated_dataset(
         lessons.data,
         lessons.motion,
         recipe.preprocessing,
-        recipe.sampling.patch_mm,
-        lessons.held_out,
-        device,
-        recipe.validation_pairs,
+        recipe.simulation,
+        patch_mm=recipe.sampling.patch_mm,
+        epoch_size=recipe.epoch_size,
+        validation_pairs=recipe.validation_pairs,
+        held_out=lessons.held_out,
+        seed=seed,
+        device=device,
+        workers=lessons.workers,
     )
 
 
@@ -85,7 +91,7 @@ def _files(patient: Path, fields: Path | None, reference: str | None) -> dict[tu
     raise InputError(f"{fields}: it has no field for {patient.name}, such as {field_name(patient, *pairs[0])}.nrrd.")
 
 
-def _taught_dataset(lessons: Lessons, recipe: SlabRecipe, device: torch.device) -> Dataset:
+def _taught_dataset(lessons: Lessons, recipe: SlabRecipe, seed: int, device: torch.device) -> Dataset:
     from ..io.images import read_transform  # SimpleITK, which training from a pack does without
     from ..io.itk import transform_from_itk
 
@@ -113,7 +119,7 @@ def _taught_dataset(lessons: Lessons, recipe: SlabRecipe, device: torch.device) 
         return replace(pair, truth=field / float(pair.grid.spacing[0]), landmarks=points)
 
     return Dataset(
-        shuffled(training, example),
+        shuffled(training, example, seed),
         len(training),
         [example(place) for place in validation[:: -(-len(validation) // recipe.validation_pairs)]],
         f"{len(training)} pairs of {len(parts[0])} patients, with {len(parts[1])} more for validation",

@@ -1,7 +1,8 @@
+import json
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -23,7 +24,8 @@ from LungDIRLib.simulation.phantom import Phantom
 from LungDIRLib.simulation.scanner import with_sorting_artefact
 from LungDIRLib.training import loop
 from LungDIRLib.training.examples import Dataset, Example
-from LungDIRLib.training.slab_recipes import SLAB_PRESETS, set_z_scores, student_phase
+from LungDIRLib.training.simulated import AUGMENTED, Simulation
+from LungDIRLib.training.slab_recipes import SLAB_PRESETS, recipe_as_begun, set_z_scores, student_phase
 from LungDIRLib.training.slabs import Sampling, Slabs
 from LungDIRLib.training.taught import Lessons, chosen_pairs, slab_dataset
 
@@ -102,7 +104,7 @@ def test_the_papers_recipe(cohort, cpu):
         preprocessing=paper.preprocessing.with_voxels(16),
         sampling=Sampling(runs=2),
     )
-    data = slab_dataset(Lessons(cohort / "scans", cohort / "fields"), recipe, cpu)
+    data = slab_dataset(Lessons(cohort / "scans", cohort / "fields"), recipe, 0, cpu)
     start, end = data.validation[0].landmarks
     assert data.epoch_size == 1 and np.median(distances(PHANTOM.exhale_to_inhale(start), end)) < 1
 
@@ -154,10 +156,11 @@ def test_a_student_learns_from_a_folder_of_fields_and_resumes(cohort, tmp_path, 
 
 
 def test_simulated_training_pretrains_its_own_autoencoder(cohort, motion_file, tmp_path, cpu):
-    options = [*SMALL, "--motion", motion_file, "--epochs", 1, "--epoch-size", 2, "--passes", 1]
+    options = [*SMALL, "--motion", motion_file, "--epochs", 1, "--epoch-size", 2, "--passes", 1, "--deep-breaths", 0.5]
     assert run("gdl-fire", cohort / "scans" / "patient a", tmp_path, *options) == 0
     model = load_slab_model(tmp_path / "gdl-fire.safetensors", cpu)
     assert model.provenance["data"].startswith("simulated") and model.network.architecture.passes == 1
+    assert model.provenance["recipe"]["simulation"] == vars(replace(AUGMENTED, deep_share=0.5))
     assert (tmp_path / "autoencoder" / "autoencoder.safetensors").exists()
 
 
@@ -176,6 +179,13 @@ def test_simulated_training_pretrains_its_own_autoencoder(cohort, motion_file, t
 def test_bad_input_is_named(job, options, message, cohort, tmp_path, capsys):
     assert run(job, cohort / "scans", tmp_path / "out", *options) == 2
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_a_checkpoint_of_version_1_goes_on_without_augmentation(tmp_path):
+    preset = SLAB_PRESETS["lungdir"]
+    stored = {name: value for name, value in asdict(preset).items() if name != "simulation"}
+    torch.save({"version": 1, "identity": json.dumps({"recipe": stored})}, tmp_path / "checkpoint.pt")
+    assert recipe_as_begun(tmp_path, preset) == replace(preset, simulation=Simulation())
 
 
 def test_a_field_that_lies_elsewhere_is_refused(cohort, tmp_path, capsys):
