@@ -20,6 +20,7 @@ from .thorax import Thorax
 COARSE_ABOVE_MM = 4.5
 _BLUR_VOXELS = 0.6
 _LUNG_FLOOR_HU, _SOFT_FLOOR_HU, _WALL_FLOOR_HU = 20, 12, 25  # fainter texture than this is not amplified
+_MUSCLE_FLOOR_HU, _MUSCLE_TOP_HU = 6, 100
 _SOFT_WEIGHT, _LUNG_OUTLINE_WEIGHT = 1.5, 2.0
 _Sizes = TypeVar("_Sizes")
 _Made = TypeVar("_Made")
@@ -74,11 +75,26 @@ def cavity_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features
 @_remembered
 def wall_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features]:
     """The texture of bone, muscle and fat outside the cavity, and the outline of the skin."""
+    return _wall_features(thorax, voxels_mm, None, _WALL_FLOOR_HU, with_skin=True)
+
+
+@_remembered
+def muscle_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features]:
+    """The wall's faint texture, with bone subdued. Air is left out, so an arm that one scan lacks drags nothing."""
+    return _wall_features(thorax, voxels_mm, _MUSCLE_TOP_HU, _MUSCLE_FLOOR_HU, with_skin=False)
+
+
+def _wall_features(
+    thorax: Thorax, voxels_mm: Sequence[float], top_hu: float | None, floor_hu: float, *, with_skin: bool
+) -> list[Features]:
     wall = _core(thorax.body & ~thorax.lungs, thorax.seen).mul_(as_float(~thorax.cavity))
-    channels = [thorax.hu.clamp(min=-200).mul_(wall), wall, thorax.body & thorax.seen, thorax.seen]
+    tissue = thorax.body & thorax.seen
+    channels = [thorax.hu.clamp(-200, top_hu).mul_(wall), wall, tissue, thorax.seen if with_skin else tissue]
     levels = []
     for voxel, grid, (wall_hu, wall, body, seen) in _pyramid(channels, thorax.grid, voxels_mm):
-        values = _texture(wall_hu, wall, grid, 1.5 * voxel, _WALL_FLOOR_HU).addcdiv_(body, seen + 1e-3)
+        values = _texture(wall_hu, wall, grid, 1.5 * voxel, floor_hu)
+        if with_skin:
+            values.addcdiv_(body, seen + 1e-3)
         levels.append(Features(grid, values, seen, wall, wall))
     return levels[::-1]
 

@@ -88,9 +88,10 @@ def find_thorax(scan: Volume, device: torch.device, lung_mask: Volume | None = N
     def refined(mask: Tensor) -> Tensor:
         return interpolate(mask, rough, grid) > 0.5
 
+    airy = hu < interpolate(threshold, rough, grid)
     if lung_mask is None:
         near = refined(shapes.dilate(rough_lungs, 2) & body)
-        fine_lungs = lungs.with_vessels(near & seen & (hu < interpolate(threshold, rough, grid)), grid)
+        fine_lungs = lungs.with_vessels(near & seen & airy, grid)
         rough_lungs = shrink(fine_lungs, grid, rough) > 0.5
     else:
         fine_lungs = given[box].contiguous()
@@ -101,7 +102,9 @@ def find_thorax(scan: Volume, device: torch.device, lung_mask: Volume | None = N
     masses = shapes.dilate(shapes.erode(masses) | shapes.dilate(lungs.lone_masses(rough_lungs, inside, rough)), 2)
     masses = refined(masses & inside) & ~fine_lungs
     inside = refined(inside) | fine_lungs
-    body, voxel_mm = refined(body) | fine_lungs, 10 * scan.grid.voxel_ml ** (1 / 3)
+    body = refined(body)
+    body = shapes.erode(body | ~seen, 2) & body | (shapes.dilate(body) & ~airy) | fine_lungs  # the skin, to one voxel
+    voxel_mm = 10 * scan.grid.voxel_ml ** (1 / 3)
     return Thorax(grid, hu, seen, body, fine_lungs, masses, inside, refined(spine), voxel_mm, has_wall)
 
 

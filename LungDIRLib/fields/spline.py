@@ -23,6 +23,11 @@ class Spline:
     def zero(cls, device: torch.device) -> Spline:
         return cls(torch.zeros(3, 2, 2, 2, device=device), Grid.create((2, 2, 2), spacing=1))
 
+    def regridded(self, grid: Grid) -> Spline:
+        """Nearly the same field, with the control points of a finer grid."""
+        values = self.on(grid)
+        return Spline(2 * values - Spline(values, grid).on(grid), grid)  # undoes the smoothing by the basis
+
     def landing(self, rigid: Array, grid: Grid) -> Tensor:
         """rigid(x + field(x)) for each voxel centre x of `grid`."""
         return move(rigid, self.on(grid).add_(grid_points(grid, self.coefficients.device)))

@@ -18,11 +18,10 @@ _PLAUSIBLE_VOLUME_RATIO = 3.0
 
 
 def check_transform(pair: Pair, transform: Transform, inverse: Transform) -> Verdict:
-    fixed, moving = pair.fixed, pair.moving
+    fixed = pair.fixed
     checks = list(check_lungs(pair, transform, inverse).checks)
     if pair.has_walls:
-        walls = TextureMatcher(fixed, moving, (fixed.body & ~fixed.cavity, moving.body & ~moving.cavity), 5)
-        wall = _match(pair, walls, transform).overall
+        wall = _match(pair, pair.walls, transform).overall
         checks.append(Check("wall_match", wall, "The chest walls do not line up", at_least=0.45))
         checks.append(_spine_shift(fixed, transform))
     return Verdict(tuple(checks))

@@ -6,10 +6,11 @@ from functools import cached_property
 import torch
 
 from ..anatomy.changes import Outlines
+from ..anatomy.skin import Skin
 from ..anatomy.thorax import Thorax
 from .match import TextureMatcher
 
-_VESSEL_VOXEL_MM = 3.5
+_VESSEL_VOXEL_MM, _WALL_VOXEL_MM = 3.5, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,3 +35,12 @@ class Pair:
     @cached_property
     def outlines(self) -> Outlines:
         return Outlines(self.fixed, self.moving)
+
+    @cached_property
+    def walls(self) -> TextureMatcher:
+        here, there = (scan.body & ~scan.cavity for scan in (self.fixed, self.moving))
+        return TextureMatcher(self.fixed, self.moving, (here, there), _WALL_VOXEL_MM)
+
+    @cached_property
+    def skin(self) -> Skin:
+        return Skin(self.fixed, self.moving)

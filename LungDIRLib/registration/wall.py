@@ -1,9 +1,23 @@
 """Matching the chest wall: the ribs and spine, the shoulders and the skin."""
 
-from ..anatomy.features import wall_features
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from ..anatomy import shapes
+from ..anatomy.features import muscle_features, wall_features
+from ..anatomy.skin import Skin
+from ..anatomy.thorax import Thorax
+from ..fields.jacobian import dot
+from ..fields.sampling import as_tensor, move, sample
+from ..fields.separable import blur, shrink
 from ..fields.spline import Spline
-from ..geometry import Array
+from ..geometry import Array, Grid
 from ..quality.pair import Pair
+from ..quality.wall import noisiness, unmatched_wall
 from .solver import Level, stages
 
 _WALL_LEVELS = (
@@ -11,9 +25,89 @@ _WALL_LEVELS = (
     Level(voxel_mm=7, cell_mm=18, steps=6, stiffness=0.6),
     Level(voxel_mm=4, cell_mm=12, steps=4, stiffness=0.5),
 )
+_SHOULDER_LEVELS = (
+    Level(voxel_mm=10, cell_mm=20, steps=12, stiffness=0.08),
+    Level(voxel_mm=6, cell_mm=12, steps=12, stiffness=0.04),
+    Level(voxel_mm=4, cell_mm=10, steps=7, stiffness=0.05),
+)
+_SHEAR_LEVEL = Level(voxel_mm=3, cell_mm=7.5, steps=7, stiffness=0.05)
+_SHOULDER_DROP, _SHOULDER_ABOVE_ML = 0.2, 200  # so much wall that correlates so much less calls for the shoulder levels
+_SHEARED_MM, _SHEARED_ABOVE_ML = 10, 200  # and so much that they move so far, for the shear level
+_AGREED_MM, _DISAGREED_MM = 0.7, 2.0
+_SKIN_GAP_MM, _SKIN_ABOVE_CM2 = 2.0, 40  # so much skin that lies so far out is moved
+_SKIN_ROUNDS = 3
+_BESIDE_LIMB = 0.25  # where this fraction of the skin nearby has no partner, the rest has found the wrong one
+_FAT_MM, _FAT_PER_GAP = 12, 1.7  # how deep a gap is spread, unless bone comes first
+_BONE_HU, _RIBS_VOXELS = 180, 2
 
 
 def match_wall(pair: Pair, rigid: Array, field: Spline) -> Spline:
+    """The wall as a stiff whole; then, only where the scans call for it, the shoulders and the skin."""
     for stage in stages(pair, rigid, wall_features, _WALL_LEVELS):
         field = stage.solve(field)
+    if pair.quiet_breath:
+        return field
+    return _follow_skin(pair, rigid, _follow_shoulders(pair, rigid, field))
+
+
+def _follow_shoulders(pair: Pair, rigid: Array, stiff: Spline) -> Spline:
+    """Arms that moved shear the muscles over the ribs by centimetres, which takes much softer tissue to follow."""
+    match = pair.walls(stiff.landing(rigid, pair.walls.grid))
+    if float(unmatched_wall(pair, match, _SHOULDER_DROP).sum()) * match.grid.voxel_ml < _SHOULDER_ABOVE_ML:
+        return stiff
+
+    def solved(field: Spline, *levels: Level) -> tuple[Spline, Tensor]:
+        """With how far it lies from the stiff field at its control points."""
+        levels = tuple(replace(level, stiffness=noisiness(match) * level.stiffness) for level in levels)
+        for stage in stages(pair, rigid, muscle_features, levels):
+            field = stage.solve(field)
+        change = field.on(field.grid) - stiff.on(field.grid)
+        return field, dot(change, change).sqrt_()
+
+    soft, change = solved(stiff, *_SHOULDER_LEVELS)
+    sheared = (change > _SHEARED_MM) * shrink(pair.fixed.body & ~pair.fixed.cavity, pair.fixed.grid, soft.grid)
+    if float(sheared.sum()) * soft.grid.voxel_ml > _SHEARED_ABOVE_ML:
+        soft, change = solved(soft, _SHEAR_LEVEL)
+    # Where the two agree, the stiff field is the more precise.
+    weight = change.sub_(_AGREED_MM).div_(_DISAGREED_MM - _AGREED_MM).clamp_(0, 1)
+    return Spline(stiff.regridded(soft.grid).coefficients.lerp_(soft.coefficients, weight), soft.grid)
+
+
+def _follow_skin(pair: Pair, rigid: Array, field: Spline) -> Spline:
+    """Weight changes the fat alone. So the skin is moved along its normal, and the fat under it takes up the gap."""
+    skin = pair.skin
+    if (shifts := _skin_shifts(skin, rigid, field)) is None:
+        return field
+    nearest, depth = _nearest_skin(skin)
+    depth *= skin.body | (shrink(pair.fixed.seen, pair.fixed.grid, skin.grid) < 0.5)  # the air moves with the skin
+    free = ndimage.distance_transform_edt(~_firm_tissue(pair.fixed, skin.grid).cpu().numpy(), skin.grid.spacing)
+    gap = blur(dot(shifts, shifts).sqrt_()[nearest], skin.grid, skin.grid.spacing)
+    thickness = torch.minimum(depth + as_tensor(free, pair.device), _FAT_MM + _FAT_PER_GAP * gap)
+    weight = ((thickness - depth) / (thickness + 1e-3)).clamp_(min=0)
+    field = field.regridded(skin.grid)
+    for _ in range(_SKIN_ROUNDS):
+        field.coefficients.addcmul_(blur(shifts[:, nearest], skin.grid, skin.grid.spacing), weight)
+        if (shifts := _skin_shifts(skin, rigid, field)) is None:
+            break
     return field
+
+
+def _skin_shifts(skin: Skin, rigid: Array, field: Spline) -> Tensor | None:
+    """For each point of the skin, the vector that would close its gap. None if the skin matches."""
+    gaps = skin.gaps(move(rigid, skin.points + sample(field.on(skin.grid), skin.grid, skin.points)), rigid)
+    without_partner = skin.averaged(gaps.isinf().float()[None], ~gaps.isnan())
+    shifts = skin.averaged(gaps * skin.normals, gaps.isfinite()) * (1 - without_partner / _BESIDE_LIMB).clamp_(min=0)
+    return shifts if skin.area_cm2(dot(shifts, shifts) > _SKIN_GAP_MM**2) > _SKIN_ABOVE_CM2 else None
+
+
+def _nearest_skin(skin: Skin) -> tuple[Tensor, Tensor]:
+    """For each voxel of the skin's grid, the number of the nearest point of the skin, and the distance to it."""
+    surface, device = skin.surface.cpu().numpy(), skin.surface.device
+    distance, nearest = ndimage.distance_transform_edt(~surface, skin.grid.spacing, return_indices=True)
+    numbers = np.cumsum(surface).reshape(surface.shape) - 1
+    return torch.from_numpy(numbers[tuple(nearest)]).to(device), as_tensor(distance, device)
+
+
+def _firm_tissue(thorax: Thorax, grid: Grid) -> Tensor:
+    cavity, bone = (shrink(mask, thorax.grid, grid) for mask in (thorax.cavity, thorax.hu > _BONE_HU))
+    return shapes.dilate(cavity > 0.5, _RIBS_VOXELS) | (bone > 0.3)
