@@ -102,6 +102,7 @@ def summarise(
         "settings": {"method": registration.method, "device": str(registration.device), **settings},
         "seconds": round(registration.seconds, 2),
         "rigid_matrix": registration.fixed_to_moving.rigid.tolist(),
+        "rigid_outside_field_of_view": True,
         "figures": {name: value if math.isfinite(value) else None for name, value in verdict.figures.items()},
         "verdict": {
             "passed": verdict.passed,

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..geometry import Scan
+from ..radiotherapy.confinement import restrict_to_field_of_view
 from ..radiotherapy.passage import Passage
 from . import PathLike
 from .findings import read_findings
@@ -65,7 +66,8 @@ def open_result(folder: Path, *, fixed_image: PathLike | None = None, moving_ima
     if not np.median(np.linalg.norm(backward.map_points(forward.map_points(probes)) - probes, axis=1)) < 0.5:
         raise InputError(f"{folder}: inverse.h5 does not undo transform.h5, so one of them has been replaced.")
     regions = read_volume(folder / "regions.nrrd") if (folder / "regions.nrrd").exists() else None
-    return Passage(scans[0], scans[1], forward, backward, method, failures, regions, read_findings(folder, summary))
+    passage = Passage(scans[0], scans[1], forward, backward, method, failures, regions, read_findings(folder, summary))
+    return passage if summary.get("rigid_outside_field_of_view") else restrict_to_field_of_view(passage)
 
 
 def _completed(scan: Scan, required: bool) -> Scan:

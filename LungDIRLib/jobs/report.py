@@ -19,7 +19,7 @@ from ..report.review import report_for
 from . import PathLike
 
 _FILES = ("error.nrrd", "report.html", "tre.csv")
-_OF_RESULT_FOLDERS = ("format", "format_version", "direction", "seconds")
+_OF_RESULT_FOLDERS = ("format", "format_version", "direction", "rigid_outside_field_of_view", "seconds")
 
 
 def report(

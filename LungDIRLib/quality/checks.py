@@ -8,7 +8,7 @@ from ..anatomy.changes import Overlay
 from ..anatomy.thorax import Thorax
 from ..fields.jacobian import determinant
 from ..fields.sampling import mapped_points
-from ..fields.separable import as_float, shrink
+from ..fields.separable import as_float, interpolate, shrink
 from ..geometry import Transform, apply_matrix
 from .match import Match, TextureMatcher
 from .pair import Pair
@@ -18,12 +18,11 @@ _PLAUSIBLE_VOLUME_RATIO = 3.0
 
 
 def check_transform(pair: Pair, transform: Transform, inverse: Transform) -> Verdict:
-    fixed = pair.fixed
     checks = list(check_lungs(pair, transform, inverse).checks)
     if pair.has_walls:
         wall = _match(pair, pair.walls, transform).overall
         checks.append(Check("wall_match", wall, "The chest walls do not line up", at_least=0.45))
-        checks.append(_spine_shift(fixed, transform))
+        checks.append(_spine_shift(pair, transform))
     return Verdict(tuple(checks))
 
 
@@ -34,7 +33,7 @@ def check_lungs(pair: Pair, transform: Transform, inverse: Transform) -> Verdict
         Check("lung_match", lungs.overall, "The vessels do not line up: is this one patient?", at_least=0.5),
         Check("unmatched_lung_percent", lungs.lost_percent, "Part of the lung does not line up", at_most=4),
         Check("displaced_mass_ml", overlay.displaced_ml(), "A tumour or other mass is out of place", at_most=0.25),
-        *_deformation(pair.fixed, transform, inverse),
+        *_deformation(pair.fixed, overlay, transform, inverse),
     )
     return Verdict(checks, "the lungs only; the chest wall and spine are not registered")
 
@@ -75,7 +74,7 @@ def _overlap(pair: Pair, overlay: Overlay, least_dice: float) -> list[Check]:
     ]
 
 
-def _deformation(fixed: Thorax, transform: Transform, inverse: Transform) -> list[Check]:
+def _deformation(fixed: Thorax, overlay: Overlay, transform: Transform, inverse: Transform) -> list[Check]:
     box = transform.grid.box_around(fixed.grid.corners)
     grid = transform.grid.cropped(box)
     jacobian = determinant(
@@ -84,6 +83,7 @@ def _deformation(fixed: Thorax, transform: Transform, inverse: Transform) -> lis
     lungs, body = (shrink(mask, fixed.grid, grid) for mask in (fixed.lungs, fixed.body))
     folded = ~(jacobian > 0)
     implausible = (jacobian < 1 / _PLAUSIBLE_VOLUME_RATIO) | (jacobian > _PLAUSIBLE_VOLUME_RATIO)
+    implausible &= interpolate(overlay.seen.amin(0), overlay.grid, grid) > 0.5  # beyond that the field only fades
     points = _points_in(fixed.lungs, fixed)
     round_trip = np.linalg.norm(inverse.map_points(transform.map_points(points)) - points, axis=1).mean()
     return [
@@ -99,10 +99,13 @@ def _deformation(fixed: Thorax, transform: Transform, inverse: Transform) -> lis
     ]
 
 
-def _spine_shift(fixed: Thorax, transform: Transform) -> Check:
+def _spine_shift(pair: Pair, transform: Transform) -> Check:
     """Everything outside the scans moves by the rigid part alone, so that part must be right too."""
-    points = _points_in(fixed.spine, fixed)
-    shift = np.median(np.linalg.norm(transform.map_points(points) - apply_matrix(transform.rigid, points), axis=1))
+    points = _points_in(pair.fixed.spine, pair.fixed)
+    landed = transform.map_points(points)
+    shifts = np.linalg.norm(landed - apply_matrix(transform.rigid, points), axis=1)
+    scanned = pair.moving.grid.contains(landed)  # beyond the moving scan any transform is rigid
+    shift = np.median(shifts[scanned]) if scanned.any() else np.nan
     return Check("spine_shift_mm", float(shift), "The rigid or initial alignment misses the spine", at_most=8)
 
 

@@ -13,7 +13,6 @@ from ..geometry.structure import INSIDE
 from ..identity import Citation, drawn_on, require_one_patient
 from ..progress import Progress, silent
 from ..quality.findings import merged
-from .confinement import confined
 from .courses import (
     AUTO,
     STATIC,
@@ -172,7 +171,7 @@ def _summed(found: Sequence[Delivery], grid: Grid, progress: Progress) -> tuple[
             progress("Summing doses", done / count)
             done += 1
             if each.factor:
-                values, coverage = dose_on(each.dose, each.passage and confined(each.passage), grid, each.source_ct)
+                values, coverage = dose_on(each.dose, each.passage, grid, each.source_ct)
                 together += np.float32(each.factor) * values
                 worst, best = np.minimum(worst, coverage), np.maximum(best, coverage)
         total += together

@@ -11,7 +11,7 @@ from ..geometry import AIR_HU, Grid, Label, Scan, Structure, Volume
 from ..geometry.structure import FULL
 from ..progress import Progress, silent
 from .adapted import Adapted
-from .confinement import confined, inside, seen_share
+from .confinement import inside, seen_share
 from .contours import Contours, fine_slices
 from .lattices import covering, upright_after
 from .passage import Consent, Passage
@@ -45,7 +45,7 @@ def adaptive_ct(
         passage.for_data(contours.citation, passage.source_side)
     record = passage.approve(consent, contours.citation if contours else None)
     progress("Deforming the planning CT", 0)
-    passage, rigid = confined(passage), passage.forward.rigid
+    rigid = passage.forward.rigid
     grid = covering(upright_after(planning.grid, rigid), planning.grid.moved(rigid).corners)
     ct = warp(planning, passage.backward, grid, _CPU, fill=AIR_HU)
     progress("Outlining what was not seen", 0.4)

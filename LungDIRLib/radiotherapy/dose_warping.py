@@ -11,7 +11,7 @@ from ..fields.sampling import as_tensor, grid_points, mapped_points, sample
 from ..geometry import AIR_HU, Array, Grid, Scan, Volume
 from ..identity import Citation
 from ..progress import Progress, silent
-from .confinement import confined, follows_lung_only, inside, registered
+from .confinement import follows_lung_only, inside, registered
 from .dose import PHYSICAL, UNKNOWN, UNREGISTERED, Dose
 from .dose_sampling import DoseSampler
 from .lattices import dose_grid, slabs, subdivided
@@ -40,7 +40,6 @@ def carry_dose(
     record = passage.approve(consent, dose.citation)
     require_on_source(dose, passage, source_ct)
     progress("Warping the dose", 0)
-    passage = confined(passage)
     grid = grid or dose_grid([(dose.grid, passage)])
     values, coverage = dose_on(dose, passage, grid, source_ct)
     carried = replace(

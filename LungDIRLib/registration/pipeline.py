@@ -84,7 +84,7 @@ def register_pair(
     spread, lungs_only = None, method == "mjcnn"
     if isinstance(model, SlabModel):
         answer = predict_slabs(model, pair.fixed, pair.moving, rigid, part_of(progress, 0.25, 0.8))
-        transform = finished_spline(pair.fixed.grid, rigid, answer.field)
+        transform = finished_spline(pair, rigid, answer.field)
         spread, lungs_only = answer.spread, model.preprocessing.lungs_only
     elif method == "auto":
         progress("Running the cascade", 0.22)
@@ -92,9 +92,9 @@ def register_pair(
         transform = refine(pair, rigid, start=start, guess=guess, progress=part_of(progress, 0.3, 0.85))
     elif model is not None:
         progress("Running the cascade", 0.3)
-        transform = finished_spline(pair.fixed.grid, rigid, predict(model, pair.fixed, pair.moving, rigid))
+        transform = finished_spline(pair, rigid, predict(model, pair.fixed, pair.moving, rigid))
     else:
-        transform = Transform.from_matrix(rigid) if start is None else finished_spline(pair.fixed.grid, rigid, start)
+        transform = Transform.from_matrix(rigid) if start is None else finished_spline(pair, rigid, start)
 
     progress("Inverting", 0.85)
     inverse = invert(transform, pair.device)

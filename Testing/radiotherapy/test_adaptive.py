@@ -12,7 +12,6 @@ from LungDIRLib.fields.jacobian import determinant
 from LungDIRLib.geometry import Grid, apply_matrix
 from LungDIRLib.io.images import read_volume
 from LungDIRLib.radiotherapy.adaptive import adaptive_ct
-from LungDIRLib.radiotherapy.confinement import confined
 from LungDIRLib.radiotherapy.dose import COVERED, UNREGISTERED
 from LungDIRLib.radiotherapy.dose_warping import carry_dose
 from LungDIRLib.radiotherapy.passage import Passage
@@ -43,17 +42,17 @@ def far_outside(cone_beam, points):
     return (aside > 45) | (along > 45)
 
 
-def test_the_motion_is_kept_inside_and_has_no_step_or_fold_at_the_rim(pair, passage):
-    kept = confined(passage)
-    grid = Grid.filling(*(np.array(pair[0].grid.bounds) + np.array([[-50], [50]])), 4)
-    points = voxel_points(grid)
-    beyond = np.maximum(*beyond_view(pair[0], points))
-    within, rim = points[beyond < -5], points[np.abs(beyond) < 4]
-    assert np.percentile(distances(kept.backward.map_points(within), passage.backward.map_points(within)), 99.9) < 0.1
-    assert determinant(torch.from_numpy(kept.backward.displacement), kept.backward.grid).min() > 0
-    landed = kept.backward.map_points(rim)
+def test_the_transform_is_rigid_far_outside_and_has_no_step_or_fold_at_the_rim(pair, passage):
+    points = voxel_points(Grid.filling(*(np.array(pair[0].grid.bounds) + np.array([[-70], [70]])), 4))
+    far, rim = points[far_outside(pair[0], points)], points[np.abs(np.maximum(*beyond_view(pair[0], points))) < 4]
+    forward, backward = passage.forward, passage.backward
+    origins = apply_matrix(backward.rigid, far)
+    assert distances(backward.map_points(far), origins).max() < 0.01
+    assert distances(forward.map_points(origins), far).max() < 0.01
+    assert all(determinant(torch.from_numpy(way.displacement), way.grid).min() > 0 for way in (forward, backward))
+    landed = backward.map_points(rim)
     for step in 0.5 * np.eye(3):
-        change = distances(kept.backward.map_points(rim + step), landed + kept.backward.rigid[:3, :3] @ step)
+        change = distances(backward.map_points(rim + step), landed + backward.rigid[:3, :3] @ step)
         assert change.mean() < 0.15 and np.percentile(change, 99) < 1.5
 
 
