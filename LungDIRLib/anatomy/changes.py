@@ -12,6 +12,7 @@ from . import shapes
 from .thorax import Thorax
 
 _VOXEL_MM = 4
+_SOLID_BY_HU = 250
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,7 @@ class Overlay:
     lungs: Tensor
     masses: Tensor
     seen: Tensor
+    hu: Tensor
     detail_mm: float
     """The size of the coarser scan's voxels: smaller differences are not changes."""
 
@@ -38,10 +40,10 @@ class Overlay:
         resized = shapes.parts_where(radius_change > max(1, 0.4 * self.detail_mm), labels)
         return resized | shapes.dilate(self.lung_only_in(0) | self.lung_only_in(1), 2)
 
-    def displaced_ml(self) -> float:
-        """Solid tissue that lies in lung in both directions at one place has moved, and not merely grown or shrunk."""
-        here, there = (blur(self.lung_only_in(side), self.grid, 15) for side in (0, 1))
-        return float(torch.minimum(here, there).sum()) * self.grid.voxel_ml
+    def solid_in_one_scan(self) -> Tensor:
+        """By the masks, where the images bear them out: one mask may hold the trachea or bowel, and the other not."""
+        denser = blur(self.hu[1] - self.hu[0], self.grid, 3)
+        return self.lung_only_in(0) & (denser > _SOLID_BY_HU) | self.lung_only_in(1) & (denser < -_SOLID_BY_HU)
 
 
 class Outlines:
@@ -59,10 +61,10 @@ class Outlines:
     def __call__(self, moving_points: Tensor) -> Overlay:
         """Given where each voxel of `self.grid` lands in the moving scan."""
         there = sample(self._there, self._moving_grid, moving_points, "zeros")
-        lungs, masses, seen = torch.stack([self._here, there], 1)
-        return Overlay(self.grid, lungs, masses, seen, self._detail_mm)
+        lungs, masses, seen, hu = torch.stack([self._here, there], 1)
+        return Overlay(self.grid, lungs, masses, seen, hu, self._detail_mm)
 
 
 def _coarse_masks(thorax: Thorax) -> tuple[Grid, Tensor]:
-    grid = thorax.grid.resized(_VOXEL_MM)
-    return grid, torch.stack([shrink(mask, thorax.grid, grid) for mask in (thorax.lungs, thorax.masses, thorax.seen)])
+    grid, channels = thorax.grid.resized(_VOXEL_MM), (thorax.lungs, thorax.masses, thorax.seen, thorax.hu)
+    return grid, torch.stack([shrink(each, thorax.grid, grid) for each in channels])

@@ -15,6 +15,7 @@ from ..fields.separable import interpolate, resample_volume, shrink
 from ..geometry import AIR_HU, Array, Grid, Volume
 from . import cavity, lungs, shapes
 from .airways import central_airways
+from .lesions import Lesions, find_lesions
 from .padding import with_air_for_padding
 
 _METAL_HU = 1200.0  # denser voxels are clamped, so that metal weighs no more than bone
@@ -56,6 +57,10 @@ class Thorax:
     def airways(self) -> Tensor:
         """The part of `lungs` that is the trachea and the large bronchi."""
         return central_airways(self.hu, self.lungs, self.grid)
+
+    @cached_property
+    def lesions(self) -> Lesions:
+        return find_lesions(self.hu, self.lungs, self.cavity, self.body & self.seen, self.grid, self.scan_voxel_mm)
 
     @property
     def parenchyma(self) -> Tensor:

@@ -8,10 +8,9 @@ import numpy as np
 import torch
 
 from ..anatomy.thorax import Thorax
-from ..fields.sampling import grid_points, sample
+from ..fields.sampling import grid_points, landing, sample
 from ..fields.separable import as_float
 from ..geometry import Grid, Transform, Volume
-from ..quality.evidence import landing
 from ..quality.trust import spread_of
 from ..report.options import Limits
 

@@ -70,6 +70,13 @@ def mapped_points(transform: Transform, grid: Grid, device: torch.device) -> Ten
     return move(transform.rigid, points)
 
 
+def landing(transform: Transform, points: Tensor) -> Tensor:
+    """Where any transform takes points (3, ...). As in ITK, its field holds to the outer faces of its voxels."""
+    coordinates = move(to_unit_cube(transform.grid), points)
+    field = sample_unit_cube(torch.from_numpy(transform.displacement).to(points.device), coordinates)
+    return move(transform.rigid, field.mul_(coordinates.abs_().amax(0) <= 1.001).add_(points))
+
+
 def compose(first: Tensor, then: Tensor, grid: Grid) -> Tensor:
     """The one displacement field that moves a point by `first` and, from where it lands, by `then`."""
     return first + sample(then, grid, grid_points(grid, first.device) + first)

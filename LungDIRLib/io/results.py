@@ -112,6 +112,8 @@ def summarise(
         },
         "findings": [each.summary() for each in verdict.findings],
     }
+    if registration.coarse_search is not None:
+        summary["coarse_search"] = registration.coarse_search
     if tre is not None:
         summary["tre"] = statistics(tre.after) | {
             "count": len(tre.after),

@@ -4,38 +4,66 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..anatomy import shapes
 from ..anatomy.changes import Overlay
 from ..anatomy.thorax import Thorax
 from ..fields.jacobian import determinant
 from ..fields.sampling import mapped_points
 from ..fields.separable import as_float, interpolate, shrink
 from ..geometry import Transform, apply_matrix
+from .findings import Finding
+from .lesion_findings import lesion_findings
 from .match import Match, TextureMatcher
 from .pair import Pair
+from .places import findings_in
 from .verdict import Check, Verdict
 
 _PLAUSIBLE_VOLUME_RATIO = 3.0
+_CUT_LUNG_ML = 3.0  # in the outermost voxels; the trachea gives less
 
 
 def check_transform(pair: Pair, transform: Transform, inverse: Transform) -> Verdict:
-    checks = list(check_lungs(pair, transform, inverse).checks)
+    lungs = check_lungs(pair, transform, inverse)
+    checks = list(lungs.checks)
     if pair.has_walls:
         wall = _match(pair, pair.walls, transform).overall
         checks.append(Check("wall_match", wall, "The chest walls do not line up", at_least=0.45))
         checks.append(_spine_shift(pair, transform))
-    return Verdict(tuple(checks))
+    return Verdict(tuple(checks), _scope(pair), lungs.findings)
 
 
 def check_lungs(pair: Pair, transform: Transform, inverse: Transform) -> Verdict:
     overlay, lungs = _overlay(pair, transform), _match(pair, pair.vessels, transform)
+    deformation, distorted = _deformation(pair.fixed, overlay, transform, inverse)
     checks = (
         *_overlap(pair, overlay, least_dice=0.85),
         Check("lung_match", lungs.overall, "The vessels do not line up: is this one patient?", at_least=0.5),
-        Check("unmatched_lung_percent", lungs.lost_percent, "Part of the lung does not line up", at_most=4),
-        Check("displaced_mass_ml", overlay.displaced_ml(), "A tumour or other mass is out of place", at_most=0.25),
-        *_deformation(pair.fixed, overlay, transform, inverse),
+        Check("unmatched_lung_percent", lungs.lost_percent, "Much of the lung does not line up", at_most=15),
+        *deformation,
     )
-    return Verdict(checks, "the lungs only; the chest wall and spine are not registered")
+    findings = lesion_findings(pair, transform, inverse)
+    findings += _lung_findings(pair.fixed, overlay, lungs, findings)
+    return Verdict(checks, "the lungs only", (*findings, *distorted))
+
+
+def _lung_findings(fixed: Thorax, overlay: Overlay, vessels: Match, known: list[Finding]) -> list[Finding]:
+    """Lung that is solid in the other scan, or whose vessels do not match, unless a known finding explains it."""
+    message = "{volume} of the {place} lung is aerated in one scan and solid in the other"
+    solid = findings_in(overlay.solid_in_one_scan(), overlay.grid, fixed, "lung_in_one_scan", message, 1, margin=2)
+    message = "the vessels do not match in {volume} of the {place} lung"
+    lost = findings_in(
+        vessels.lost > 0.45, vessels.grid, fixed, "lung_mismatch", message, 5 / vessels.overall**2, margin=1
+    )
+    return [new for new in solid + lost if not any(old.touches(np.array([new.centre_mm]))[0] for old in known)]
+
+
+def _scope(pair: Pair) -> str:
+    """A scan whose lungs run into the edge of what it saw holds only part of the thorax."""
+    for scan in (pair.fixed, pair.moving):
+        rim = shapes.dilate(~scan.seen) | shapes.slice_edges(scan.seen, 0) | shapes.slice_edges(scan.seen, 2)
+        if not scan.has_wall or float((rim & scan.lungs).sum()) * scan.grid.voxel_ml > _CUT_LUNG_ML:
+            return "the part of the thorax that both scans show"
+    return "the whole thorax"
 
 
 def check_rigid(pair: Pair, transform: Transform) -> Verdict:
@@ -74,7 +102,9 @@ def _overlap(pair: Pair, overlay: Overlay, least_dice: float) -> list[Check]:
     ]
 
 
-def _deformation(fixed: Thorax, overlay: Overlay, transform: Transform, inverse: Transform) -> list[Check]:
+def _deformation(
+    fixed: Thorax, overlay: Overlay, transform: Transform, inverse: Transform
+) -> tuple[list[Check], list[Finding]]:
     box = transform.grid.box_around(fixed.grid.corners)
     grid = transform.grid.cropped(box)
     jacobian = determinant(
@@ -86,7 +116,7 @@ def _deformation(fixed: Thorax, overlay: Overlay, transform: Transform, inverse:
     implausible &= interpolate(overlay.seen.amin(0), overlay.grid, grid) > 0.5  # beyond that the field only fades
     points = _points_in(fixed.lungs, fixed)
     round_trip = np.linalg.norm(inverse.map_points(transform.map_points(points)) - points, axis=1).mean()
-    return [
+    checks = [
         Check("folded_lung_percent", _percent(folded, lungs), "The transform folds the lung", at_most=0.05),
         Check("folded_body_percent", _percent(folded, body), "The transform folds tissue", at_most=0.1),
         Check(
@@ -97,6 +127,10 @@ def _deformation(fixed: Thorax, overlay: Overlay, transform: Transform, inverse:
         ),
         Check("round_trip_mm", float(round_trip), "The inverse does not undo the transform", at_most=0.5),
     ]
+    message = "the transform folds {volume} of tissue in the {place} chest"
+    findings = findings_in(folded & (body > 0.5), grid, fixed, "folding", message, 0.2, margin=2)
+    message = "{volume} of the {place} lung changes its volume over threefold"
+    return checks, findings + findings_in(implausible & (lungs > 0.9), grid, fixed, "implausible_volume", message, 8)
 
 
 def _spine_shift(pair: Pair, transform: Transform) -> Check:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..anatomy import shapes
 from ..anatomy.thorax import Thorax
-from ..fields.sampling import mapped_points, sample
+from ..fields.sampling import mapped_points
 from ..fields.separable import blur, interpolate, shrink
 from ..geometry import Array, Grid, Transform, Volume
 from .error_model import ErrorModel
@@ -17,7 +17,6 @@ from .places import place_text, volume_text
 from .trust import FLOOR_MM, UNMATCHED_MM, Alarm, ErrorMap
 
 _LOST_MM = 5.0
-_SOLID_BY_HU = 250
 _SIGNS = {
     "lung_in_one_scan": "lung in one scan is solid in the other",
     "registrations_disagree": "two other registrations agree on another place",
@@ -58,13 +57,9 @@ def estimate(pair: Pair, transform: Transform, evidence: dict[str, Tensor], roun
 
 
 def _lung_in_one_scan(pair: Pair, transform: Transform, grid: Grid) -> Tensor:
-    """By the masks, where the images bear them out: one mask may hold the trachea or bowel, and the other not."""
-    fixed, moving, coarse = pair.fixed, pair.moving, pair.outlines.grid
-    landed = mapped_points(transform, coarse, pair.device)
-    outlines = pair.outlines(landed)
-    denser = blur(sample(moving.hu, moving.grid, landed) - shrink(fixed.hu, fixed.grid, coarse), coarse, 3)
-    here, there = outlines.lung_only_in(0), outlines.lung_only_in(1)
-    one_sided = here & (denser > _SOLID_BY_HU) | there & (denser < -_SOLID_BY_HU)
+    coarse = pair.outlines.grid
+    outlines = pair.outlines(mapped_points(transform, coarse, pair.device))
+    one_sided, here, there = outlines.solid_in_one_scan(), outlines.lung_only_in(0), outlines.lung_only_in(1)
     one_sided |= _at_least(200, here | there, coarse)  # a mask that has lost a whole lobe misleads the registration
     return interpolate(one_sided, coarse, grid) > 0.5
 

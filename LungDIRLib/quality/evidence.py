@@ -8,17 +8,10 @@ from torch import Tensor
 
 from ..anatomy.features import Features, plain_texture, solid_features
 from ..fields.jacobian import cross, dot, gradient
-from ..fields.sampling import grid_points, mapped_points, move, sample, sample_unit_cube, to_unit_cube, turn
+from ..fields.sampling import grid_points, landing, mapped_points, move, sample, turn
 from ..fields.separable import as_float, blur, gaussian, interpolate, shrink
 from ..geometry import Grid, Transform
 from .pair import Pair
-
-
-def landing(transform: Transform, points: Tensor) -> Tensor:
-    """Where any transform takes points (3, ...). As in ITK, its field holds to the outer faces of its voxels."""
-    coordinates = move(to_unit_cube(transform.grid), points)
-    field = sample_unit_cube(torch.from_numpy(transform.displacement).to(points.device), coordinates)
-    return move(transform.rigid, field.mul_(coordinates.abs_().amax(0) <= 1.001).add_(points))
 
 
 def round_trip(transform: Transform, reverse: Transform, grid: Grid, device: torch.device) -> Tensor:

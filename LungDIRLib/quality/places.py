@@ -1,6 +1,7 @@
 """Turning a mask of doubtful voxels into findings, each with its place in words."""
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from scipy import ndimage
 from torch import Tensor
@@ -11,8 +12,15 @@ from ..geometry import Grid, Volume
 from .findings import Finding
 
 
-def findings_in(mask: Tensor, grid: Grid, fixed: Thorax, kind: str, message: str, least_ml: float) -> list[Finding]:
-    """One finding for each connected part of at least `least_ml`. `message` may name its {volume} and {place}."""
+def findings_in(
+    mask: Tensor, grid: Grid, fixed: Thorax, kind: str, message: str, least_ml: float, *, margin: int = 0
+) -> list[Finding]:
+    """One finding for each connected part of at least `least_ml`, the largest first.
+
+    `message` may name its {volume} and {place}. Its region is larger than the part by `margin` voxels.
+    """
+    if float(mask.count_nonzero()) * grid.voxel_ml < least_ml:
+        return []
     labels, findings = shapes.components(mask).cpu().numpy(), []
     for number, box in enumerate(ndimage.find_objects(labels), 1):
         part = labels[box] == number
@@ -21,10 +29,10 @@ def findings_in(mask: Tensor, grid: Grid, fixed: Thorax, kind: str, message: str
         points = grid.cropped(box).to_patient(np.argwhere(part))
         centre = points[np.linalg.norm(points - points.mean(0), axis=1).argmin()]  # a shell's middle is not in it
         text = message.format(volume=volume_text(volume_ml), place=place_text(centre, fixed))
-        findings.append(
-            Finding(kind, text, tuple(centre.round(1).tolist()), volume_ml, Volume(part, grid.cropped(box)))
-        )
-    return findings
+        grown = shapes.dilate(torch.from_numpy(np.pad(part, margin)), margin).numpy()
+        region = Volume(grown, grid.cropped(box).padded(margin))
+        findings.append(Finding(kind, text, tuple(centre.round(1).tolist()), volume_ml, region))
+    return sorted(findings, key=lambda finding: -finding.volume_ml)
 
 
 def volume_text(volume_ml: float) -> str:
@@ -36,4 +44,4 @@ def place_text(point: ArrayLike, scan: Thorax) -> str:
     """The side and the height, such as "right lower", judged by the lungs that the scan holds."""
     low, high = shapes.bounding_box(scan.lungs, scan.grid)
     x, _, z = (np.asarray(point) - low) / (high - low)
-    return f"{'left' if x > 0.5 else 'right'} {'lower' if z < 1 / 3 else 'upper' if z > 2 / 3 else 'middle'}"
+    return f"{'left' if x > 0.5 else 'right'} {'lower' if z < 1 / 3 else 'upper' if z > 2 / 3 else 'mid'}"

@@ -10,13 +10,12 @@ from ..errors import InputError
 from ..fields.devices import choose_device
 from ..fields.fading import fade_out
 from ..fields.inversion import invert, invert_foreign
-from ..fields.sampling import grid_points, move, sample, turn
+from ..fields.sampling import grid_points, landing, move, sample, turn
 from ..geometry import Grid, Transform, Volume, best_rigid_fit
 from ..inputs import require_ct
 from ..methods import LUNG_ONLY_METHODS, METHODS
 from ..progress import Progress, silent
 from ..quality.checks import check_lungs, check_rigid, check_transform, overlap_at_all
-from ..quality.evidence import landing
 from ..quality.pair import Pair
 from .result import Registration
 

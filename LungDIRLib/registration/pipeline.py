@@ -22,7 +22,7 @@ from ..networks.weights import Model, SlabModel, load_model, load_slab_model
 from ..progress import Progress, part_of, silent
 from ..quality.checks import check_lungs, check_rigid, check_transform, overlap_at_all
 from ..quality.pair import Pair
-from .refinement import finished_spline, refine
+from .refinement import finished_spline, joined, refine, wall_fields
 from .result import Registration
 from .rigid import align_rigidly
 
@@ -70,7 +70,7 @@ def register_pair(
     progress: Progress,
     began: float,
 ) -> Registration:
-    """The rest, once the lungs are found. Without a model, `auto` does without the cascade's second start."""
+    """The rest, once the lungs are found. Without a model, `auto` runs its own coarse search."""
     progress("Aligning rigidly", 0.2)
     rigid, start = (align_rigidly(pair.fixed, pair.moving), None) if initial is None else _split(initial, pair.fixed)
     if method in LUNG_ONLY_METHODS and start is not None:
@@ -81,18 +81,18 @@ def register_pair(
             "aligned automatically."
         )
 
-    spread, lungs_only = None, method == "mjcnn"
+    spread, searched, lungs_only = None, None, method == "mjcnn"
     if isinstance(model, SlabModel):
         answer = predict_slabs(model, pair.fixed, pair.moving, rigid, part_of(progress, 0.25, 0.8))
-        transform = finished_spline(pair, rigid, answer.field)
         spread, lungs_only = answer.spread, model.preprocessing.lungs_only
+        transform = joined(pair, rigid, [answer.field, *(wall_fields(pair, rigid) if lungs_only else ())])
     elif method == "auto":
         progress("Running the cascade", 0.22)
         guess = None if model is None else predict(model, pair.fixed, pair.moving, rigid, coarse_only=True)
-        transform = refine(pair, rigid, start=start, guess=guess, progress=part_of(progress, 0.3, 0.85))
+        transform, searched = refine(pair, rigid, start=start, guess=guess, progress=part_of(progress, 0.3, 0.85))
     elif model is not None:
         progress("Running the cascade", 0.3)
-        transform = finished_spline(pair, rigid, predict(model, pair.fixed, pair.moving, rigid))
+        transform = joined(pair, rigid, [predict(model, pair.fixed, pair.moving, rigid), *wall_fields(pair, rigid)])
     else:
         transform = Transform.from_matrix(rigid) if start is None else finished_spline(pair, rigid, start)
 
@@ -105,7 +105,17 @@ def register_pair(
         verdict = (check_lungs if lungs_only else check_transform)(pair, transform, inverse)
     progress("Registered", 1)
     return Registration(
-        fixed, moving, transform, inverse, verdict, method, pair.device, time.perf_counter() - began, pair, spread
+        fixed,
+        moving,
+        transform,
+        inverse,
+        verdict,
+        method,
+        pair.device,
+        time.perf_counter() - began,
+        pair,
+        spread,
+        searched,
     )
 
 

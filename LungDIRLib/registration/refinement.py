@@ -1,18 +1,23 @@
 """Deformable registration of the whole thorax: one field for the cavity and one for the wall, joined to slide."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..anatomy.lesion_matching import LesionMatch
+from ..fields.constraints import constrain
 from ..fields.fading import fade_beyond, fade_out, margins_mm
 from ..fields.sampling import grid_points, move, sample
 from ..fields.separable import interpolate, shrink
 from ..fields.spline import Spline
 from ..fields.unfolding import unfold
 from ..geometry import Array, Grid, Transform
-from ..progress import Progress, part_of, silent
+from ..progress import Progress, silent
 from ..quality.pair import Pair
-from .regions import match_cavity
+from .cavity import CavityMatcher
+from .lesions import follow_lesions, lesion_mask, rigid_constraints
 from .sliding import cavity_share
 from .wall import match_wall
 
@@ -23,21 +28,38 @@ _SEEN_VOXEL_MM, _SEEN_ABOVE = 5, 0.3
 
 def refine(
     pair: Pair, rigid: Array, *, start: Spline | None = None, guess: Spline | None = None, progress: Progress = silent
-) -> Transform:
-    """The transform from fixed to moving, whose rigid part is `rigid` and whose displacement grows out of `start`.
+) -> tuple[Transform, bool]:
+    """The transform from fixed to moving, whose rigid part is `rigid`; and whether the coarse search had to run.
 
-    `guess` is a second start for the lungs. It is taken only where the vessels prefer it, so it may be wrong.
+    The lungs start from `guess`, the cascade's field, which may be wrong. `start` is a field that the user gave.
     """
-    start = start or Spline.zero(pair.device)
-    cavity = match_cavity(pair, rigid, start, guess, part_of(progress, 0, 0.6))
-    if not pair.has_walls:
-        return finished_spline(pair, rigid, cavity)
-    progress("Matching the chest wall", 0.6)
-    wall = match_wall(pair, rigid, start)
+    progress("Matching the chest wall", 0)
+    walls = wall_fields(pair, rigid, start)
+    progress("Matching the lungs", 0.15)
+    matcher = CavityMatcher(pair, rigid)
+    cavity, searched = matcher.rough(start, guess)
+    progress("Following lesions", 0.35)
+    lesions = follow_lesions(pair, rigid, [cavity, *walls])
+    progress("Matching the lungs", 0.4)
+    cavity = matcher.fine(cavity, lesion_mask(lesions, rigid, cavity, pair.outlines.grid))
     progress("Joining the lungs to the chest wall", 0.75)
-    grid = _node_grid(pair.fixed.grid, cavity, wall, spacing=_QUIET_NODE_MM if pair.quiet_breath else _NODE_MM)
-    share = cavity_share(pair.fixed, pair.moving, rigid, cavity, wall, grid)
-    return _finished(pair, rigid, wall.on(grid).lerp_(cavity.on(grid), share), grid)
+    return joined(pair, rigid, [cavity, *walls], lesions), searched
+
+
+def wall_fields(pair: Pair, rigid: Array, start: Spline | None = None) -> list[Spline]:
+    """The chest wall's field, or none if a scan has no wall."""
+    return [match_wall(pair, rigid, start or Spline.zero(pair.device))] if pair.has_walls else []
+
+
+def joined(pair: Pair, rigid: Array, fields: Sequence[Spline], lesions: Sequence[LesionMatch] = ()) -> Transform:
+    """One transform from the cavity's field and, if there is one, the wall's."""
+    grid = _node_grid(pair.fixed.grid, *fields, spacing=_QUIET_NODE_MM if pair.quiet_breath else _NODE_MM)
+    cavity, *walls = fields
+    field, share = cavity.on(grid), None
+    for wall in walls:
+        share = cavity_share(pair.fixed, pair.moving, rigid, cavity, wall, grid)
+        field = wall.on(grid).lerp_(field, share)
+    return _finished(pair, rigid, constrain(field, grid, rigid, rigid_constraints(lesions, rigid, fields), share), grid)
 
 
 def finished_spline(pair: Pair, rigid: Array, field: Spline) -> Transform:

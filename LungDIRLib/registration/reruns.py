@@ -24,7 +24,7 @@ _LOOSE_WALL = (Level(voxel_mm=3, cell_mm=9, steps=4, stiffness=0.2),)
 
 def register_in_reverse(pair: Pair, progress: Progress = silent) -> Transform:
     """From moving to fixed, by refinement from scratch: it knows nothing of the transform that it will judge."""
-    return refine(Pair(pair.moving, pair.fixed), align_rigidly(pair.moving, pair.fixed), progress=progress)
+    return refine(Pair(pair.moving, pair.fixed), align_rigidly(pair.moving, pair.fixed), progress=progress)[0]
 
 
 def loosened(pair: Pair, transform: Transform, grid: Grid) -> Tensor:

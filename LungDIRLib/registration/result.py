@@ -27,6 +27,8 @@ class Registration:
     """The working copies of both scans, with their masks."""
     spread: Volume | None = None
     """How far the network's answers scatter under dropout, in millimetres on the fixed image. It is not an error."""
+    coarse_search: bool | None = None
+    """Of "auto": whether the solver's own coarse search ran, as it does where the cascade's field matches poorly."""
 
     @property
     def fixed_lungs(self) -> Volume:

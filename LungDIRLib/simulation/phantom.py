@@ -14,6 +14,7 @@ _SHOULDER_Z, _APEX_Z, _DOME_Z = 50.0, 115.0, -70.0
 _SPINE_Y, _VERTEBRA_MM = 62.0, 18.0
 _BOUNDS = np.array([-168.0, -128.0, -150.0]), np.array([168.0, 128.0, 135.0])
 _LUNG_HU = -850
+_TUMOUR_BLEND_MM = 14
 _TEXTURE_GRID = Grid.filling(_BOUNDS[0] - 30, _BOUNDS[1] + 30, 2)
 
 
@@ -81,6 +82,23 @@ class Phantom:
         return Landmarks(points, labels), Landmarks(self.exhale_to_inhale(points), labels)
 
     def _breathe(self, x: Array, y: Array, z: Array, sliding: Array, exhaled: float) -> tuple[Array, Array, Array]:
+        """The tumour is solid, so it moves as its centre does, and the lung around it makes up the difference."""
+        end = start = np.array(self.tumour_centre_mm, np.float32)
+        for _ in range(20):
+            start = (
+                start
+                + end
+                - np.array(self._breathe_evenly(start[0], start[1], start[2], np.array(True), exhaled), np.float32)
+            )
+        distance = np.sqrt((x - start[0]) ** 2 + (y - start[1]) ** 2 + (z - start[2]) ** 2)
+        solid = sliding * (1 - _smoothstep((distance - self.tumour_radius_mm - 1) / _TUMOUR_BLEND_MM))
+        rows = zip((x, y, z), self._breathe_evenly(x, y, z, sliding, exhaled), end - start, strict=True)
+        x, y, z = (even + solid * (axis + shift - even) for axis, even, shift in rows)
+        return x, y, z
+
+    def _breathe_evenly(
+        self, x: Array, y: Array, z: Array, sliding: Array, exhaled: float
+    ) -> tuple[Array, Array, Array]:
         # Below the shoulders the cavity is a cylinder, so motion along z is pure slip. The swirl dies out at its wall.
         breath = self.breath_mm * exhaled
         fall = breath * sliding * _smoothstep((_SHOULDER_Z - z) / 130)

@@ -48,7 +48,7 @@ def alone():
 def with_and_without(name, pair, error_of):
     rigid = align_rigidly(pair.fixed, pair.moving)
     guess, seconds = timed(lambda: predict(load_model(None, CPU), pair.fixed, pair.moving, rigid, coarse_only=True))
-    row(name, *(f"{error_of(refine(pair, rigid, guess=start)):.2f}" for start in (None, guess)), f"{seconds:.2f}")
+    row(name, *(f"{error_of(refine(pair, rigid, guess=start)[0]):.2f}" for start in (None, guess)), f"{seconds:.2f}")
 
 
 def added():

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from doses import SCAN_GRID, dose_of, lungdir
+from helpers import ball, distances, painted
 from rt import finding_at, known_result, sphere
 
 import LungDIRLib
@@ -192,3 +193,29 @@ def test_a_phases_finding_flags_its_trajectory_and_the_itvs_that_hold_it(phantom
         del phase["findings"], phase["flags"]
     (tmp_path / "out/summary.json").write_text(json.dumps(summary))
     assert rebuilt() == []
+
+
+def test_a_tumour_that_shrank_is_found_and_flags_its_contour_and_dose(phantom, scans, tmp_path, capsys):
+    here, clear = np.array([70.0, 10, 20]), np.array([-70.0, 10, 60])
+    there, grid = phantom.exhale_to_inhale(here[None])[0], scans[0].grid
+    for side, scan, lump in zip(("fixed", "moving"), scans, (ball(here, 9), ball(there, 12)), strict=True):
+        write_volume(tmp_path / f"{side}.nrrd", painted(scan, lump, 30))
+    result = tmp_path / "result"
+    assert lungdir("register", tmp_path / "fixed.nrrd", tmp_path / "moving.nrrd", "-o", result) == 0
+    findings = json.loads((result / "summary.json").read_text())["findings"]
+    (found,) = (each for each in findings if distances(each["centre_mm"], here) < 40)
+    assert found["kind"] == "lesion_size_changed" and distances(found["centre_mm"], here) < 2
+    assert found["figures"] == pytest.approx({"fixed_volume_ml": 3.05, "moving_volume_ml": 7.24}, rel=0.15)
+    assert found["message"] in capsys.readouterr().out
+
+    def touched(rows):
+        return [row["name"] for row in rows if found["message"] in row["flags"]]
+
+    for side, centre, radius in (("fixed", here, 9), ("moving", there, 12)):
+        drawn, path = [sphere(grid, centre, radius), sphere(grid, clear, 10, "Lung")], tmp_path / f"{side}.seg.nrrd"
+        write_contours(path, drawn, Scan("", grid), "", {})
+        assert touched(LungDIRLib.propagate(result, path, tmp_path / "out.seg.nrrd", side=side)["table"]) == ["GTV"]
+    write_volume(tmp_path / "dose.nrrd", dose_of(2, grid.resized(5)).volume)
+    LungDIRLib.propagate(result, tmp_path / "dose.nrrd", tmp_path / "warped.nrrd", side="moving", kind="dose")
+    rows = LungDIRLib.dvh(tmp_path / "warped.nrrd", tmp_path / "fixed.seg.nrrd", tmp_path / "dvh")["dvh"]
+    assert touched(rows) == ["GTV"]

@@ -1,0 +1,150 @@
+"""Finding each lesion again in the other scan, by its own surface and with no regard to what surrounds it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..geometry import Array, best_rigid_fit
+from .lesions import Lesions
+from .surfaces import Density, Surfaces, weighted_fit
+
+PointMap = Callable[[Tensor], Tensor]
+"""Takes points (..., 3) of one scan to the other."""
+
+_SEARCH_MM = 20.0  # how far a lesion may lie from where the tissue around it went
+_UNCERTAIN_SEARCH_MM = 2.0  # and something that may be no lesion
+_FIT_ROUNDS = 5
+_SIZE_CHANGE = 1.25  # a volume that differs by less than this factor is within what repeated scans show
+_LEAST_RADIUS_CHANGE_IN_VOXELS = 0.25
+_LEAST_SHARED = 0.55  # of a lesion's exposed surface
+_LEAST_CONTRAST_RATIO = 0.35
+_CERTAIN = 0.01  # the confidence that a lesion needs in one of the scans
+_NODULE_RADIUS_MM, _LARGEST_UNCERTAIN_RADIUS_MM = 5.0, 18.0
+
+
+@dataclass(frozen=True, eq=False)
+class LesionMatch:
+    """One lesion in both scans. The two surfaces have the same rays, turned as the lesion turned."""
+
+    fixed: Surfaces
+    moving: Surfaces
+    resized: bool
+    same_shape: bool
+    certain: bool
+    """False for what may as well be normal anatomy."""
+    surroundings: int
+    """Which of the given motions it is nearest to."""
+
+    @property
+    def rigid(self) -> Array:
+        """The matrix from fixed to moving that lays its centre and its rays on those of its partner."""
+        ends = ((one.centres + one.directions[0]).double().cpu().numpy() for one in (self.fixed, self.moving))
+        return best_rigid_fit(*ends)
+
+
+def match_lesions(fixed: Lesions, moving: Lesions, motions: Sequence[tuple[PointMap, PointMap]]) -> list[LesionMatch]:
+    """Pair the lesions of two scans one to one, the best fits first.
+
+    `motions` are the ways that a lesion may have gone, each forwards and back: with the lung, and with the chest wall.
+    """
+    fits = _fits(fixed, moving, [forwards for forwards, _ in motions])
+    for cost, match in _fits(moving, fixed, [back for _, back in motions]):
+        fits.append((cost, replace(match, fixed=match.moving, moving=match.fixed)))
+    if not fits:
+        return []
+    matches, kept = [match for _, match in sorted(fits, key=lambda fit: fit[0])], list[int]()
+    here, there = Surfaces.joined([each.fixed for each in matches]), Surfaces.joined([each.moving for each in matches])
+    for index, rivals in enumerate((here.overlapping(here) | there.overlapping(there)).tolist()):
+        if not any(rivals[other] for other in kept):
+            kept.append(index)
+    return [matches[index] for index in kept]
+
+
+def unmatched(lesions: Lesions, matched: Sequence[Surfaces]) -> Surfaces:
+    """Those of a scan's masses that are certainly lesions, and are not among `matched`."""
+    found = lesions.surfaces[lesions.confidence(lesions.surfaces) > _CERTAIN]
+    return found[~found.overlapping(Surfaces.joined(matched)).any(1)] if matched else found
+
+
+def _fits(source: Lesions, target: Lesions, motions: Sequence[PointMap]) -> list[tuple[float, LesionMatch]]:
+    """Every likely partner of every lesion of `source`, with a cost that is low for a good one."""
+    lesions, others = source.surfaces, target.surfaces
+    if not len(lesions):
+        return []
+    expected = torch.stack([motion(lesions.centres) for motion in motions])
+    turned = torch.stack([_turned(lesions, motion) for motion in motions])
+    expected[1:] = expected[1:].where(lesions.exposure[:, None] < 0.95, expected[0])  # a free one holds to no wall
+
+    # The search starts where each motion leads, and from every lesion of the other scan near there.
+    distance, nearest = torch.cdist(expected, others.centres[None]).min(0)
+    near, partner = (distance < _SEARCH_MM + 0.5 * others.radius_mm).nonzero().T
+    which = torch.cat([torch.arange(len(lesions), device=near.device).repeat(len(motions)), near])
+    own, voxel_mm = lesions[which], max(source.density.voxel_mm, target.density.voxel_mm)
+    found, scale, residual_mm = _fitted(
+        own,
+        target.density,
+        torch.cat([expected.flatten(0, 1), others.centres[partner]]),
+        torch.cat([turned.flatten(0, 1), turned[nearest[near, partner], near]]),
+        torch.cat([lesions.radius_mm.repeat(len(motions)), others.radius_mm[partner]]),
+    )
+
+    radius, growth = own.radius_mm, scale.log().abs()
+    resized = (3 * growth > np.log(_SIZE_CHANGE)) & (growth * radius > _LEAST_RADIUS_CHANGE_IN_VOXELS * voxel_mm)
+    misfit = residual_mm / (0.15 * voxel_mm + 0.04 * radius)
+    unchanged = (misfit < 1) & ~resized
+    away_mm, surroundings = (found.centres - expected[:, which]).norm(dim=2).min(0)
+    certain, possible = _credible(own, source.confidence(own), target.confidence(found), with_wall=surroundings > 0)
+    reach_mm = torch.where(unchanged, _SEARCH_MM, _SEARCH_MM / 2 + growth * radius).where(certain, _UNCERTAIN_SEARCH_MM)
+    shared = (own.exposed * found.exposed).mean(1) / own.exposure
+    contrast = found.contrast_hu / own.contrast_hu
+    likely = (certain | possible & unchanged) & (away_mm < reach_mm)
+    likely &= (shared > _LEAST_SHARED) & (contrast > _LEAST_CONTRAST_RATIO)
+    cost = misfit + 2 * (1 - shared) + 3 * growth + away_mm / _SEARCH_MM + 0.5 * contrast.log().abs()
+    columns = (column[likely].tolist() for column in (cost, resized, misfit < 1, certain, surroundings))
+    rows = zip(own[likely], found[likely], *columns, strict=True)
+    return [(price, LesionMatch(here, there, *facts)) for here, there, price, *facts in rows]
+
+
+def _credible(own: Surfaces, confidence: Tensor, other: Tensor, with_wall: Tensor) -> tuple[Tensor, Tensor]:
+    """By the confidence in each scan: the pairs that are certainly lesions, and those that are possibly."""
+    lower, radius = confidence.minimum(other), own.radius_mm
+    # Many vessels resemble a nodule, so its partner must be one too.
+    certain = (confidence.maximum(other) > _CERTAIN) & (lower > torch.where(radius < _NODULE_RADIUS_MM, 0, -0.04))
+    possible = (lower > torch.where(with_wall, -0.05, -0.02)) & (radius < _LARGEST_UNCERTAIN_RADIUS_MM)
+    return certain, possible & (own.evenness > 0.13)
+
+
+def _turned(lesions: Surfaces, motion: PointMap) -> Tensor:
+    """Their rays, turned as the motion turns the tissue there."""
+    around = motion(lesions.centres[:, None] + lesions.directions * (lesions.radius_mm + 8)[:, None, None])
+    left, _, right = torch.linalg.svd(lesions.directions.mT @ (around - around.mean(1, keepdim=True)))
+    return lesions.directions @ left @ right
+
+
+def _fitted(
+    own: Surfaces, target: Density, centres: Tensor, directions: Tensor, radius_mm: Tensor
+) -> tuple[Surfaces, Tensor, Tensor]:
+    """Shift, turn and scale each surface on to the target's, by iterated point-to-plane fits with Cauchy weights.
+
+    Gives the target's surfaces, the scales, and the mean distances that are left.
+    """
+    radius, limit = own.radius_mm[:, None], 0.2 * target.voxel_mm + 0.04 * own.radius_mm[:, None]
+    scale, damping = radius_mm[:, None] / radius, own.radii.new_tensor([1e-3] * 3 + [0.02] * 3 + [1e-3])
+    for number in range(_FIT_ROUNDS + 1):
+        found = target.cast_rays(centres, directions, (scale * radius)[:, 0])
+        weights, facing, normals = own.exposed * found.exposed, found.facing, found.normals
+        gaps = (found.radii - scale * own.radii) * facing
+        if number == _FIT_ROUNDS:
+            break
+        if number > 1:
+            weights /= 1 + (gaps / limit).square()
+        rows = torch.cat([normals, directions.cross(normals, dim=2), (facing * own.radii / radius)[..., None]], 2)
+        shift, turn, growth = weighted_fit(rows, gaps, weights, damping).split(3, 1)
+        centres, scale = centres + shift, (scale + growth / radius).clamp_(0.2, 5)
+        directions = F.normalize(directions + (turn / radius)[:, None].cross(directions, dim=2), dim=2)
+    residual = (gaps.abs() * weights).sum(1) / weights.sum(1).clamp(min=1)
+    return found, scale[:, 0], residual

@@ -1,0 +1,176 @@
+"""The surface of a mass in the lung, measured by casting rays outwards from a point inside it.
+
+A ray ends where the density has fallen half way from the mass's to the lung's, so ground glass is measured as solid
+tissue is. All that follows works on many masses at once: the first axis counts the masses, and the next the rays.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from math import pi
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..fields.sampling import as_tensor, grid_points, move, sample, to_unit_cube
+from ..fields.separable import as_float
+from ..geometry import Array, Grid, Volume
+
+_RAY_STEPS, _RAY_LENGTH_IN_RADII = 22, 2.3
+_LEAST_FACING = 0.55  # the cosine between a ray and the surface's normal; a ray that grazes has met a vessel or pleura
+_REGION_VOXEL_MM = 2.0
+_LONGEST_RAY = 1.9  # times the median; a longer one has run along a vessel
+
+
+def spread_directions(pairs: int) -> Array:
+    """Unit vectors (2 * pairs, 3), evenly over the sphere. The second half is opposite to the first."""
+    height, angle = (np.arange(pairs) + 0.5) / pairs, np.arange(pairs) * pi * (3 - 5**0.5)
+    half = np.stack([np.sqrt(1 - height**2) * np.cos(angle), np.sqrt(1 - height**2) * np.sin(angle), height], 1)
+    return np.vstack([half, -half])
+
+
+@dataclass(frozen=True, eq=False)
+class Surfaces:
+    """Where rays met the surfaces of several masses."""
+
+    centres: Tensor
+    directions: Tensor
+    radii: Tensor
+    """For a ray that is not exposed, that of an ellipsoid through the ends of the others."""
+    normals: Tensor
+    exposed: Tensor
+    """1 for the rays that end on a surface with lung beyond it, and otherwise 0."""
+    contrast_hu: Tensor
+    """How much denser each mass is than the lung around it."""
+
+    def __len__(self) -> int:
+        return len(self.centres)
+
+    def __iter__(self) -> Iterator[Surfaces]:
+        return (self[index : index + 1] for index in range(len(self)))
+
+    def __getitem__(self, chosen: Tensor | list[int] | slice) -> Surfaces:
+        return Surfaces(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Surfaces]) -> Surfaces:
+        return cls(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+    def moved(self, centres: Tensor) -> Surfaces:
+        return replace(self, centres=centres)
+
+    @property
+    def points(self) -> Tensor:
+        return torch.addcmul(self.centres[:, None], self.directions, self.radii[..., None])
+
+    @property
+    def radius_mm(self) -> Tensor:
+        """Of a ball with the same volume."""
+        return self.radii.pow(3).mean(1).pow(1 / 3)
+
+    @property
+    def volume_ml(self) -> Tensor:
+        return self.radii.pow(3).mean(1) * (4 * pi / 3000)
+
+    @property
+    def exposure(self) -> Tensor:
+        """The fraction of the surface that borders on lung."""
+        return self.exposed.mean(1)
+
+    @property
+    def facing(self) -> Tensor:
+        """For each ray, the cosine of its angle with the surface's normal."""
+        return (self.normals * self.directions).sum(2)
+
+    @property
+    def roundness(self) -> Tensor:
+        """The mean of `facing` over the exposed surface: 1 for a ball, and about 0.85 for a vessel."""
+        return (self.facing * self.exposed).sum(1) / self.exposed.sum(1).clamp(min=1)
+
+    @property
+    def evenness(self) -> Tensor:
+        """How well the exposed surface fixes a shift in its worst direction: 1/3 for a ball, and 0 for a ridge."""
+        scatter = (self.normals * self.exposed[..., None]).mT @ self.normals
+        return torch.linalg.eigvalsh(scatter)[:, 0] / self.exposed.sum(1).clamp(min=1)
+
+    @property
+    def base(self) -> Tensor:
+        """Vectors towards the hidden surface, of length 1 if that is one round patch, and otherwise shorter."""
+        exposure = self.exposure[:, None]
+        return ((1 - self.exposed)[..., None] * self.directions).mean(1) / (exposure * (1 - exposure) + 1e-3)
+
+    def overlapping(self, others: Surfaces) -> Tensor:
+        """(self, others): whether either's centre lies within the other."""
+        return (self.centres[:, None] - others.centres).norm(dim=2) < self.radius_mm[:, None].maximum(others.radius_mm)
+
+    def mask(self, grid: Grid, margin_mm: float = 0) -> Tensor:
+        """Which voxels lie within any of the surfaces, once those are moved outwards by the margin."""
+        mask = torch.zeros(grid.shape, dtype=torch.bool, device=self.centres.device)
+        for centre, directions, radii in zip(self.centres, self.directions, self.radii + margin_mm, strict=True):
+            box = grid.box_around(centre.cpu().numpy() + np.array([[-1], [1]]) * float(radii.max()))
+            offsets = grid_points(grid.cropped(box), mask.device).movedim(0, -1) - centre
+            mask[box] |= offsets.norm(dim=-1) <= radii[(offsets @ directions.T).argmax(-1)]
+        return mask
+
+    def region(self, margin_mm: float = 0) -> Volume:
+        """The same mask, on a small grid of its own."""
+        points, room = self.points.flatten(0, 1).cpu().numpy(), margin_mm + _REGION_VOXEL_MM
+        grid = Grid.filling(points.min(0) - room, points.max(0) + room, _REGION_VOXEL_MM)
+        return Volume(self.mask(grid, margin_mm).cpu().numpy(), grid)
+
+    def best_centres(self) -> Tensor:
+        """Those of the spheres that fit the exposed surfaces best."""
+        rows, damping = F.pad(self.directions, (0, 1), value=1), self.radii.new_tensor([0.01, 0.01, 0.01, 1e-4])
+        return self.centres + weighted_fit(rows, self.radii, self.exposed, damping)[:, :3]
+
+
+@dataclass(frozen=True, eq=False)
+class Density:
+    """A CT in which bone, and whatever is not the patient, count as soft tissue."""
+
+    hu: Tensor
+    grid: Grid
+    voxel_mm: float
+    """The size of the finest detail."""
+
+    def at(self, points: Tensor) -> Tensor:
+        """At points (..., 3)."""
+        return sample(self.hu, self.grid, points.movedim(-1, 0))
+
+    def cast_rays(self, centres: Tensor, directions: Tensor, radius_mm: Tensor) -> Surfaces:
+        """From centres (n, 3) along directions (n, rays, 3), for masses of about these radii."""
+        step = ((_RAY_LENGTH_IN_RADII * radius_mm + 2) / _RAY_STEPS)[:, None]
+        along = step[..., None] * torch.arange(_RAY_STEPS, device=centres.device)
+        profiles = sample(self.hu, self.grid, centres.T[..., None, None] + directions.movedim(-1, 0)[..., None] * along)
+        core = profiles[:, ::4, 1:5].flatten(1).median(1).values
+        lung = profiles[..., _RAY_STEPS // 2 :].mean(2).kthvalue(profiles.shape[1] // 7, 1).values
+        above = profiles.sub_(((core + lung) / 2)[:, None, None])
+        ended, index = ((above[..., :-1] > 0) & (above[..., 1:] <= 0)).max(2, keepdim=True)
+        before, after = above.gather(2, index)[..., 0], above.gather(2, index + 1)[..., 0]
+        radii = (index[..., 0] + before / (before - after).clamp(min=1e-3)).clamp_(0.5, _RAY_STEPS) * step
+
+        probes = as_tensor(np.vstack([-np.eye(3), np.eye(3)]) * self.grid.spacing.mean() * 0.7, centres.device)
+        ends = torch.addcmul(centres[:, None], directions, radii[..., None])
+        around = self.at(ends[:, :, None] + probes)
+        normals = F.normalize(around[..., :3] - around[..., 3:], dim=2)
+        exposed = ended[..., 0] & ((normals * directions).sum(2) > _LEAST_FACING)
+        exposed &= move(to_unit_cube(self.grid), ends.movedim(-1, 0)).abs_().amax(0) < 1
+        typical = radii.where(exposed, torch.nan).nanmedian(1, keepdim=True).values.nan_to_num(1)
+        exposed = as_float(exposed & (radii < _LONGEST_RAY * typical))
+        ellipsoid = _ellipsoid(directions, (radii / typical).log_(), exposed).exp_().mul_(typical)
+        return Surfaces(centres, directions, ellipsoid.lerp_(radii, exposed), normals, exposed, core - lung)
+
+
+def weighted_fit(rows: Tensor, values: Tensor, weights: Tensor, damping: Tensor) -> Tensor:
+    """Least squares of rows (n, rays, unknowns) against values (n, rays). `damping` draws each unknown towards 0."""
+    weighted = (rows * weights[..., None]).mT / rows.shape[1]
+    return torch.linalg.solve(weighted @ rows + damping.diag_embed(), weighted @ values[..., None])[..., 0]
+
+
+def _ellipsoid(directions: Tensor, values: Tensor, weights: Tensor) -> Tensor:
+    """The values as a constant and a quadratic form of the direction give them."""
+    rows = F.pad(torch.cat([directions * directions.roll(1, 2), directions.square() - 1 / 3], 2), (0, 1), value=1)
+    return (rows @ weighted_fit(rows, values, weights, values.new_tensor([0.005] * 6 + [1e-4]))[..., None])[..., 0]

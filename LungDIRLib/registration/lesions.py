@@ -1,0 +1,77 @@
+"""Following lesions: each moves as a rigid body, and the lung around it is matched without it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..anatomy.lesion_matching import LesionMatch, PointMap, match_lesions
+from ..anatomy.surfaces import Surfaces
+from ..fields.constraints import RigidConstraint
+from ..fields.sampling import move, sample
+from ..fields.spline import Spline
+from ..geometry import Array, Grid, best_rigid_fit
+from ..quality.pair import Pair
+
+_IGNORED_MARGIN_MM = 3.0
+_INVERSE_STEPS = 8
+
+
+def follow_lesions(pair: Pair, rigid: Array, fields: Sequence[Spline]) -> list[LesionMatch]:
+    """Those that are found in both scans, and can move rigidly. `fields` are the cavity's, and the wall's if any."""
+    motions = [(_forwards(field, rigid), _backwards(field, rigid)) for field in fields]
+    matches = match_lesions(pair.fixed.lesions, pair.moving.lesions, motions)
+    return [match for match in matches if match.same_shape or match.resized]
+
+
+def lesion_mask(matches: Sequence[LesionMatch], rigid: Array, cavity: Spline, grid: Grid) -> Tensor:
+    """Where on `grid` the cavity's field would compare a lesion of either scan with something."""
+    certain = [match for match in matches if match.certain]
+    if not certain:
+        return torch.zeros(grid.shape, dtype=torch.bool, device=cavity.coefficients.device)
+    there = Surfaces.joined([match.moving for match in certain])
+    both = Surfaces.joined([*(match.fixed for match in certain), there.moved(_backwards(cavity, rigid)(there.centres))])
+    return both.mask(grid, _IGNORED_MARGIN_MM)
+
+
+def rigid_constraints(matches: Sequence[LesionMatch], rigid: Array, fields: Sequence[Spline]) -> list[RigidConstraint]:
+    """One for each lesion, on its extent in the fixed scan. So the transform never resizes a lesion."""
+    return [
+        RigidConstraint(
+            match.fixed.region(),
+            match.rigid
+            if match.same_shape
+            else _with_surroundings(match, _forwards(fields[match.surroundings], rigid)),
+        )
+        for match in matches
+    ]
+
+
+def _with_surroundings(match: LesionMatch, motion: PointMap) -> Array:
+    """A lesion may shrink on one side alone, so its centre says where it went only beyond what its size explains."""
+    here, there = match.fixed, match.moving
+    points = here.points[0]
+    matrix = best_rigid_fit(*(values.double().cpu().numpy() for values in (points, motion(points))))
+    offset = (there.centres - move(matrix, here.centres.T).T)[0].cpu().numpy()
+    explained_mm = abs(float(there.radius_mm - here.radius_mm))
+    matrix[:3, 3] += offset * max(0, 1 - explained_mm / (np.linalg.norm(offset) + 1e-6))
+    return matrix
+
+
+def _forwards(field: Spline, rigid: Array) -> PointMap:
+    def mapped(points: Tensor) -> Tensor:
+        points = points.movedim(-1, 0)
+        return move(rigid, points + sample(field.coefficients, field.grid, points)).movedim(0, -1)
+
+    return mapped
+
+
+def _backwards(field: Spline, rigid: Array) -> PointMap:
+    def mapped(points: Tensor) -> Tensor:
+        guess = target = move(np.linalg.inv(rigid), points.movedim(-1, 0))
+        for _ in range(_INVERSE_STEPS):
+            guess = guess.lerp(target - sample(field.coefficients, field.grid, guess), 0.8)
+        return guess.movedim(0, -1)
+
+    return mapped
