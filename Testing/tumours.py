@@ -48,6 +48,9 @@ class Tumour:
     def surface(self):
         return self.centres[0] + self.reach(_SPHERE, 0)[:, None] * _SPHERE
 
+    def volume_ml(self, side):
+        return 4 * np.pi / 3000 * np.mean(self.reach(_SPHERE, side) ** 3)
+
     def measured(self, transform):
         """How far the middle of its surface lands from its place, and the factor on its volume."""
         surface = self.surface()

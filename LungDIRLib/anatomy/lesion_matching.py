@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..geometry import Array, best_rigid_fit
-from .lesions import Lesions
+from .lesions import NODULE_RADIUS_MM, Lesions
 from .surfaces import Density, Surfaces, weighted_fit
 
 PointMap = Callable[[Tensor], Tensor]
@@ -21,9 +21,9 @@ _FIT_ROUNDS = 5
 _SIZE_CHANGE = 1.25  # a volume that differs by less than this factor is within what repeated scans show
 _LEAST_RADIUS_CHANGE_IN_VOXELS = 0.25
 _LEAST_SHARED = 0.55  # of a lesion's exposed surface
-_LEAST_CONTRAST_RATIO = 0.35
+_LEAST_CONTRAST_RATIO, _LEAST_EVENNESS = 0.35, 0.13
 _CERTAIN = 0.01  # the confidence that a lesion needs in one of the scans
-_NODULE_RADIUS_MM, _LARGEST_UNCERTAIN_RADIUS_MM = 5.0, 18.0
+_LARGEST_UNCERTAIN_RADIUS_MM = 18.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,16 +92,20 @@ def _fits(source: Lesions, target: Lesions, motions: Sequence[PointMap]) -> list
         torch.cat([lesions.radius_mm.repeat(len(motions)), others.radius_mm[partner]]),
     )
 
-    radius, growth = own.radius_mm, scale.log().abs()
+    radius = own.radius_mm
+    growth = torch.stack([scale, found.radius_mm / radius]).log_().abs_().amin(0)  # both the fit and the volumes say so
     resized = (3 * growth > np.log(_SIZE_CHANGE)) & (growth * radius > _LEAST_RADIUS_CHANGE_IN_VOXELS * voxel_mm)
-    misfit = residual_mm / (0.15 * voxel_mm + 0.04 * radius)
+    misfit = residual_mm / (0.13 * voxel_mm + 0.03 * radius)
     unchanged = (misfit < 1) & ~resized
     away_mm, surroundings = (found.centres - expected[:, which]).norm(dim=2).min(0)
-    certain, possible = _credible(own, source.confidence(own), target.confidence(found), with_wall=surroundings > 0)
-    reach_mm = torch.where(unchanged, _SEARCH_MM, _SEARCH_MM / 2 + growth * radius).where(certain, _UNCERTAIN_SEARCH_MM)
+    confidence = torch.stack([source.confidence(own), target.confidence(found)])
+    certain, possible = _credible(confidence, radius.minimum(found.radius_mm), with_wall=surroundings > 0)
+    reach_mm = torch.where(unchanged, _SEARCH_MM, 0.6 * _SEARCH_MM + growth * radius).where(
+        certain, _UNCERTAIN_SEARCH_MM
+    )
     shared = (own.exposed * found.exposed).mean(1) / own.exposure
     contrast = found.contrast_hu / own.contrast_hu
-    likely = (certain | possible & unchanged) & (away_mm < reach_mm)
+    likely = (certain | possible & unchanged & (own.evenness > _LEAST_EVENNESS)) & (away_mm < reach_mm)
     likely &= (shared > _LEAST_SHARED) & (contrast > _LEAST_CONTRAST_RATIO)
     cost = misfit + 2 * (1 - shared) + 3 * growth + away_mm / _SEARCH_MM + 0.5 * contrast.log().abs()
     columns = (column[likely].tolist() for column in (cost, resized, misfit < 1, certain, surroundings))
@@ -109,13 +113,13 @@ def _fits(source: Lesions, target: Lesions, motions: Sequence[PointMap]) -> list
     return [(price, LesionMatch(here, there, *facts)) for here, there, price, *facts in rows]
 
 
-def _credible(own: Surfaces, confidence: Tensor, other: Tensor, with_wall: Tensor) -> tuple[Tensor, Tensor]:
+def _credible(confidence: Tensor, radius: Tensor, with_wall: Tensor) -> tuple[Tensor, Tensor]:
     """By the confidence in each scan: the pairs that are certainly lesions, and those that are possibly."""
-    lower, radius = confidence.minimum(other), own.radius_mm
+    lower, higher = confidence.aminmax(dim=0)
     # Many vessels resemble a nodule, so its partner must be one too.
-    certain = (confidence.maximum(other) > _CERTAIN) & (lower > torch.where(radius < _NODULE_RADIUS_MM, 0, -0.04))
+    certain = (higher > _CERTAIN) & (lower > torch.where(radius < NODULE_RADIUS_MM, 0, -0.04))
     possible = (lower > torch.where(with_wall, -0.05, -0.02)) & (radius < _LARGEST_UNCERTAIN_RADIUS_MM)
-    return certain, possible & (own.evenness > 0.13)
+    return certain, possible
 
 
 def _turned(lesions: Surfaces, motion: PointMap) -> Tensor:
@@ -130,7 +134,7 @@ def _fitted(
 ) -> tuple[Surfaces, Tensor, Tensor]:
     """Shift, turn and scale each surface on to the target's, by iterated point-to-plane fits with Cauchy weights.
 
-    Gives the target's surfaces, the scales, and the mean distances that are left.
+    Gives the target's surfaces, the scales, and the median distances that are left.
     """
     radius, limit = own.radius_mm[:, None], 0.2 * target.voxel_mm + 0.04 * own.radius_mm[:, None]
     scale, damping = radius_mm[:, None] / radius, own.radii.new_tensor([1e-3] * 3 + [0.02] * 3 + [1e-3])
@@ -146,5 +150,4 @@ def _fitted(
         shift, turn, growth = weighted_fit(rows, gaps, weights, damping).split(3, 1)
         centres, scale = centres + shift, (scale + growth / radius).clamp_(0.2, 5)
         directions = F.normalize(directions + (turn / radius)[:, None].cross(directions, dim=2), dim=2)
-    residual = (gaps.abs() * weights).sum(1) / weights.sum(1).clamp(min=1)
-    return found, scale[:, 0], residual
+    return found, scale[:, 0], gaps.abs().where(weights > 0, torch.nan).nanmedian(1).values

@@ -14,13 +14,16 @@ from ..geometry import Grid
 from . import shapes
 from .surfaces import Density, Surfaces, spread_directions
 
+NODULE_RADIUS_MM = 5.0
+"""Below this size many vessels resemble a lesion."""
 _SOLID_HU, _BONE_HU = 60.0, 220.0
 _LEAST_CONTRAST_HU = 120
-_NODULE_RADII_MM, _NODULES_PER_RADIUS = (3.6, 6.0), 100
+_BLOB_RADII_MM, _BLOBS_PER_RADIUS = (3.6, 6.0), 100
 _MASS_RADII_MM, _MASSES_PER_RADIUS = (7.5, 11, 16, 23, 33), 20
 _EDGE_HU_PER_MM = 20
 _NEAR_LUNG_MM = 6.0
 _SMALLEST_RADIUS_MM = 2.7
+_HEART_RADIUS_MM = 28  # anything larger that crosses the midline is the heart
 _ROUNDNESS = 0.905
 _DIRECTIONS, _FEW_DIRECTIONS = spread_directions(64), spread_directions(20)
 _ROUNDS = ((_FEW_DIRECTIONS, 0.15), (_FEW_DIRECTIONS, 0.08), (_DIRECTIONS, 0.06), (_DIRECTIONS, 0.045))
@@ -34,6 +37,8 @@ class Lesions:
     density: Density
     lookalikes: Tensor
     """On the density's grid: 1 in bone, and 0.5 in the mediastinum and abdomen, whose bulges resemble lesions."""
+    midline_mm: float
+    """The x half way across the lungs."""
     surfaces: Surfaces
 
     def confidence(self, surfaces: Surfaces) -> Tensor:
@@ -56,7 +61,8 @@ class Lesions:
         needed = _ROUNDNESS + as_attached.lerp(as_free, _ramp(exposure, 0.7, 0.88)) + small + ridge + buried
         least_hu = _LEAST_CONTRAST_HU + 70 * _ramp(radius, 7, 4)
         distinct = (contrast > least_hu) & (radius > max(_SMALLEST_RADIUS_MM, 1.1 * voxel_mm))
-        return (surfaces.roundness - needed).where(distinct, -1)
+        heart = (radius > _HEART_RADIUS_MM) & ((surfaces.centres[:, 0] - self.midline_mm).abs() < radius)
+        return (surfaces.roundness - needed).where(distinct & ~heart, -1)
 
 
 def _ramp(values: Tensor, none: float, full: float) -> Tensor:
@@ -65,7 +71,8 @@ def _ramp(values: Tensor, none: float, full: float) -> Tensor:
 
 def find_lesions(hu: Tensor, lungs: Tensor, cavity: Tensor, patient: Tensor, grid: Grid, voxel_mm: float) -> Lesions:
     """`patient` is the part of the body that the scanner saw, and `voxel_mm` the size of the scan's own voxels."""
-    box = grid.box_around(shapes.bounding_box(lungs, grid, 25))
+    bounds = shapes.bounding_box(lungs, grid, 25)
+    box = grid.box_around(bounds)
     hu, lungs, grid = hu[box], lungs[box], grid.cropped(box)
     lookalikes = as_float(cavity[box] & ~lungs).mul_(0.5).masked_fill_(hu > _BONE_HU, 1)
     soft = hu.clamp(max=_SOLID_HU).masked_fill_(~patient[box], _SOLID_HU)
@@ -73,7 +80,9 @@ def find_lesions(hu: Tensor, lungs: Tensor, cavity: Tensor, patient: Tensor, gri
     centres, radii = _seeds(density, lungs)
     for directions, slack in _ROUNDS:
         rays = as_tensor(directions, hu.device).expand(len(centres), -1, -1)
-        found = Lesions(density, lookalikes, density.cast_rays(centres, rays, radii))
+        found = Lesions(
+            density, lookalikes, float(bounds[0][0] + bounds[1][0]) / 2, density.cast_rays(centres, rays, radii)
+        )
         likely = (found.confidence(found.surfaces) > -slack) & (found.surfaces.radius_mm < 1.7 * radii)
         found = replace(found, surfaces=found.surfaces[likely])
         centres, radii = found.surfaces.best_centres(), found.surfaces.radius_mm
@@ -85,9 +94,11 @@ def _distinct(lesions: Lesions) -> list[int]:
     surfaces = lesions.surfaces
     radius, kept = surfaces.radius_mm, list[int]()
     overlapping = surfaces.overlapping(surfaces).tolist()
-    merit = lesions.confidence(surfaces) + 0.1 * (radius.square() * surfaces.exposure).log()
+    confidence = lesions.confidence(surfaces)
+    doubtful = ((radius < NODULE_RADIUS_MM) & (confidence < -0.01)).tolist()  # there are many, and none would be used
+    merit = confidence + 0.05 * (radius.square() * surfaces.exposure).log()
     for index in merit.argsort(descending=True).tolist():
-        if not any(overlapping[index][other] for other in kept):
+        if not doubtful[index] and not any(overlapping[index][other] for other in kept):
             kept.append(index)
     return kept
 
@@ -97,18 +108,18 @@ def _seeds(density: Density, lungs: Tensor) -> tuple[Tensor, Tensor]:
     coarse = density.grid.resized(_NEAR_LUNG_MM)
     near_lung = gaussian(density.grid, coarse, _NEAR_LUNG_MM, lungs.device)(lungs)
     grid, smooth, blurred_by, seeds = density.grid, density.hu, 1.0, []
-    for radius in _NODULE_RADII_MM:
+    for radius in _BLOB_RADII_MM:
         sigma, coarser = 0.45 * radius, grid.resized(np.maximum(0.55 * radius, grid.spacing))
         smooth = gaussian(grid, coarser, np.sqrt(sigma**2 - blurred_by**2), lungs.device)(smooth)
         grid, blurred_by = coarser, sigma
-        points, scores = _nodules(smooth, grid, sigma)
-        seeds.append(_best(points, scores * (sample(near_lung, coarse, points.T) > 0.15), _NODULES_PER_RADIUS))
+        points, scores = _blobs(smooth, grid, sigma)
+        seeds.append(_best(points, scores * (sample(near_lung, coarse, points.T) > 0.15), _BLOBS_PER_RADIUS))
     seeds += _masses(smooth, interpolate(near_lung, coarse, grid) > 0.05, grid)
-    radii = [radius for radius, found in zip(_NODULE_RADII_MM + _MASS_RADII_MM, seeds, strict=True) for _ in found]
+    radii = [radius for radius, found in zip(_BLOB_RADII_MM + _MASS_RADII_MM, seeds, strict=True) for _ in found]
     return torch.cat(seeds), as_tensor(np.array(radii), lungs.device)
 
 
-def _nodules(smooth: Tensor, grid: Grid, sigma_mm: float) -> tuple[Tensor, Tensor]:
+def _blobs(smooth: Tensor, grid: Grid, sigma_mm: float) -> tuple[Tensor, Tensor]:
     """The peaks of the difference of Gaussians, scored by how strongly and evenly the image curves there."""
     peaks = _peaks(smooth - blur(smooth, grid, 1.3 * sigma_mm), 0.2 * _LEAST_CONTRAST_HU)
     steps = torch.eye(3, dtype=torch.long, device=smooth.device)

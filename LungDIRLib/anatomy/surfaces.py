@@ -122,9 +122,10 @@ class Surfaces:
         return Volume(self.mask(grid, margin_mm).cpu().numpy(), grid)
 
     def best_centres(self) -> Tensor:
-        """Those of the spheres that fit the exposed surfaces best."""
+        """Those of the spheres that fit the exposed surfaces best. Long rays, which may follow a vessel, count less."""
         rows, damping = F.pad(self.directions, (0, 1), value=1), self.radii.new_tensor([0.01, 0.01, 0.01, 1e-4])
-        return self.centres + weighted_fit(rows, self.radii, self.exposed, damping)[:, :3]
+        weights = self.exposed / (1 + ((self.radii / self.radii.median(1, keepdim=True).values - 1).relu_() / 0.3) ** 2)
+        return self.centres + weighted_fit(rows, self.radii, weights, damping)[:, :3]
 
 
 @dataclass(frozen=True, eq=False)

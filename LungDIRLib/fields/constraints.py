@@ -12,6 +12,7 @@ from ..geometry import Array, Grid, Volume
 from .sampling import as_tensor, grid_points, move, sample
 
 _BLEND_MM, _BLEND_IN_WALL_MM = 6.0, 3.5  # lung yields, and ribs do not
+_MET_MM = 0.1
 _ROOM = 1.6  # tissue in the way is compressed over this many times the distance that it is pushed
 
 
@@ -34,6 +35,8 @@ def constrain(
         region, matrix = constraint.region, np.linalg.inv(rigid) @ constraint.matrix
         near = grid.box_around(region.grid.corners)
         pushes = _correction(field, grid, near, matrix).flatten(1)
+        if pushes.abs().max() < _MET_MM:
+            continue
         ahead = _ROOM * torch.stack([pushes.amin(1).clamp_(max=0), pushes.amax(1).clamp_(min=0)]).cpu().numpy()
         box = grid.box_around(np.array(region.grid.bounds) + ahead + np.array([[-1], [1]]) * (_BLEND_MM + grid.spacing))
         correction = _correction(field, grid, box, matrix)

@@ -38,7 +38,7 @@ def check_lungs(pair: Pair, transform: Transform, inverse: Transform) -> Verdict
     checks = (
         *_overlap(pair, overlay, least_dice=0.85),
         Check("lung_match", lungs.overall, "The vessels do not line up: is this one patient?", at_least=0.5),
-        Check("unmatched_lung_percent", lungs.lost_percent, "Much of the lung does not line up", at_most=15),
+        Check("unmatched_lung_percent", lungs.lost_percent, "Much of the lung does not line up", at_most=10),
         *deformation,
     )
     findings = lesion_findings(pair, transform, inverse)

@@ -19,6 +19,7 @@ _CAVITY_LEVELS = (
     Level(voxel_mm=3.2, cell_mm=6.4, steps=5, stiffness=0.25),
     Level(voxel_mm=2, cell_mm=6, steps=6, stiffness=0.2),
 )
+_STILL_MM = 2.5  # a shorter guess is the network's noise, which would stay where there is nothing to match
 _POOR_MATCH = 0.5
 _POOR_ABOVE_LOST_PERCENT, _LOST_PERCENT_BY_NOISE = 3.0, 5.0
 _DOUBTED_ABOVE_LOST_PERCENT = (
@@ -45,6 +46,8 @@ class CavityMatcher:
         """
         guessed = None
         if guess is not None:
+            if guess.on(self._coarsest.fixed.grid).abs().max() < _STILL_MM:
+                guess = Spline.zero(self._pair.device)
             guessed = self._at_middle(guess)
             if start is None and not _is_poor(guess, *guessed):
                 return guessed[0], False

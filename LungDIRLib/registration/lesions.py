@@ -1,6 +1,7 @@
 """Following lesions: each moves as a rigid body, and the lung around it is matched without it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -19,10 +20,9 @@ _INVERSE_STEPS = 8
 
 
 def follow_lesions(pair: Pair, rigid: Array, fields: Sequence[Spline]) -> list[LesionMatch]:
-    """Those that are found in both scans, and can move rigidly. `fields` are the cavity's, and the wall's if any."""
+    """Those that are found in both scans. `fields` are the cavity's, and the wall's if any."""
     motions = [(_forwards(field, rigid), _backwards(field, rigid)) for field in fields]
-    matches = match_lesions(pair.fixed.lesions, pair.moving.lesions, motions)
-    return [match for match in matches if match.same_shape or match.resized]
+    return match_lesions(pair.fixed.lesions, pair.moving.lesions, motions)
 
 
 def lesion_mask(matches: Sequence[LesionMatch], rigid: Array, cavity: Spline, grid: Grid) -> Tensor:
@@ -36,16 +36,15 @@ def lesion_mask(matches: Sequence[LesionMatch], rigid: Array, cavity: Spline, gr
 
 
 def rigid_constraints(matches: Sequence[LesionMatch], rigid: Array, fields: Sequence[Spline]) -> list[RigidConstraint]:
-    """One for each lesion, on its extent in the fixed scan. So the transform never resizes a lesion."""
-    return [
-        RigidConstraint(
-            match.fixed.region(),
-            match.rigid
-            if match.same_shape
-            else _with_surroundings(match, _forwards(fields[match.surroundings], rigid)),
-        )
-        for match in matches
-    ]
+    """One for each lesion. One that changed size is held over its larger extent, so its contours keep their size."""
+    constraints = []
+    for match in matches:
+        extent, motion = match.fixed, _forwards(fields[match.surroundings], rigid)
+        if match.resized:
+            extent = replace(extent, radii=extent.radii.maximum(match.moving.radii))
+        matrix = _with_surroundings(match, motion) if match.resized and not match.same_shape else match.rigid
+        constraints.append(RigidConstraint(extent.region(), matrix))
+    return constraints
 
 
 def _with_surroundings(match: LesionMatch, motion: PointMap) -> Array:

@@ -34,11 +34,10 @@ def spoiled(transform, centre, radius_mm, change):
 @pytest.mark.parametrize(
     ("centre", "radius_mm", "change", "check"),
     [
-        ((70, 10, 30), 45, lambda offset: [0, 0, 8], "unmatched_lung_percent"),
+        ((70, 10, 20), 65, lambda offset: [0, 0, 8], "unmatched_lung_percent"),
         ((70, 10, 30), 12, lambda offset: [0, 0, 25], "folded_lung_percent"),
         ((0, 0, -115), 30, lambda offset: [0, 70, 0], "folded_body_percent"),
         ((70, 10, 30), 60, lambda offset: -0.5 * offset, "implausible_lung_percent"),
-        ((-70, 22, -14), 26, lambda offset: [0, 12, 0], "displaced_mass_ml"),
         ((0, 0, 0), 400, lambda offset: [0, 0, 12], "wall_match"),
         ((0, 0, 0), 400, lambda offset: [0, 40, 0], "lung_dice"),
     ],
@@ -46,6 +45,35 @@ def spoiled(transform, centre, radius_mm, change):
 def test_a_spoiled_field_fails(centre, radius_mm, change, check, pair, registration, cpu):
     transform = spoiled(registration.fixed_to_moving, centre, radius_mm, change)
     assert check in failures(check_transform(pair, transform, invert(transform, cpu)))
+
+
+@pytest.mark.parametrize(
+    ("centre", "radius_mm", "shift", "kind", "words"),
+    [
+        ((70, 10, 30), 30, [0, 0, 8], "lung_mismatch", "the vessels do not match in"),
+        ((-70, 22, -14), 26, [0, 6, 0], "lesion_mismatch", "mass in the right mid lung lands 6 mm off"),
+    ],
+)
+def test_a_local_fault_passes_with_a_finding_there(centre, radius_mm, shift, kind, words, pair, registration, cpu):
+    assert not registration.verdict.findings
+    transform = spoiled(registration.fixed_to_moving, centre, radius_mm, lambda offset: shift)
+    verdict = check_transform(pair, transform, invert(transform, cpu))
+    [finding] = [each for each in verdict.findings if each.kind == kind and each.touches(np.array([centre]))[0]]
+    assert verdict.passed and words in finding.message
+    assert all(distances(each.centre_mm, centre) < 1.3 * radius_mm for each in verdict.findings)
+
+
+def test_a_fold_has_a_place(pair, registration, cpu):
+    transform = spoiled(registration.fixed_to_moving, (70, 10, 30), 12, lambda offset: [0, 0, 25])
+    [fold] = [
+        each for each in check_transform(pair, transform, invert(transform, cpu)).findings if each.kind == "folding"
+    ]
+    assert distances(fold.centre_mm, (70, 10, 41)) < 5 and "left" in fold.message
+
+
+def test_the_scope_says_when_the_scans_hold_part_of_the_thorax(scans, registration):
+    assert registration.verdict.scope == "the whole thorax"
+    assert "part of the thorax" in register_volumes(scans[0].cropped(np.s_[:, :, 50:]), scans[1]).verdict.scope
 
 
 def test_a_negated_field_is_no_inverse(pair, registration):

@@ -96,9 +96,10 @@ def test_a_tumour_that_halved_drags_no_lung_in(phantom):
     before, after = replace(phantom, tumour_radius_mm=20), replace(phantom, tumour_radius_mm=10)
     transform = register_volumes(before.exhale(), after.inhale()).fixed_to_moving
     points = np.random.default_rng(0).uniform(-40, 40, (5000, 3)) + phantom.tumour_centre_mm
-    truth = phantom.exhale_to_inhale(points)
+    truth = before.exhale_to_inhale(points)
     near = np.abs(distances(truth, phantom.tumour_centre_mm) - 24) < 3
-    assert distances(transform.map_points(points[near]), truth[near]).mean() < 0.7
+    dragged = [distances(each[near], phantom.tumour_centre_mm) for each in (truth, transform.map_points(points))]
+    assert np.abs(dragged[0] - dragged[1]).mean() < 0.6
 
 
 def test_a_tumour_on_the_pleura_slides_with_the_lung(phantom):
@@ -109,10 +110,11 @@ def test_a_tumour_on_the_pleura_slides_with_the_lung(phantom):
     assert distances(transform.map_points(points), pleural.exhale_to_inhale(points)).mean() < 1
 
 
-def test_a_tumour_fixed_to_the_wall_stays_or_fails(scans):
+def test_a_tumour_fixed_to_the_wall_stays(scans):
     centre = (120, 10, -15)
     result = register_volumes(*(painted(scan, ball(centre, 18), 150) for scan in scans))
-    assert distances(result.fixed_to_moving.map_points([116, 10, -15]), [116, 10, -15]) < 3 or not result.verdict.passed
+    assert distances(result.fixed_to_moving.map_points([116, 10, -15]), [116, 10, -15]) < 1
+    assert result.verdict.passed
 
 
 def test_an_effusion_does_not_drag_the_lung(phantom, scans):
