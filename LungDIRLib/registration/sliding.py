@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..anatomy import shapes
-from ..anatomy.features import solid_features
+from ..anatomy.features import Features, solid_features
 from ..anatomy.thorax import Thorax
 from ..fields.sampling import sample
 from ..fields.separable import as_float, blur, interpolate, shrink
@@ -15,6 +15,8 @@ _EVIDENCE_WEIGHT = 2.5  # clear evidence overrules the masks, which count from -
 _DOUBT_GOES_TO_WALL = 0.2
 _SLIP_FROM_MM, _SLIP_WIDTH_MM = -1.0, 4.0  # outwards from the pleura; any wider and the ribs would slide too
 _SURFACE_SMOOTHING_MM = 3.0
+_NEAR_CAVITY_MM = 8.0
+_BONE_FROM_HU, _BONE_RAMP_HU = 120, 150
 
 
 def cavity_share(fixed: Thorax, moving: Thorax, rigid: Array, cavity: Spline, wall: Spline, grid: Grid) -> Tensor:
@@ -30,7 +32,7 @@ def cavity_share(fixed: Thorax, moving: Thorax, rigid: Array, cavity: Spline, wa
     )
     misses = torch.stack([by_cavity, by_wall]).sub_(target.values).square_().mul_(target.seen)
     cavity_miss, wall_miss = blur(misses, target.grid, (4, 4, 6))
-    evidence = (wall_miss - cavity_miss) / (wall_miss + cavity_miss + 0.1)
+    evidence = ((wall_miss - cavity_miss) / (wall_miss + cavity_miss + 0.1)).minimum(_may_slide(target))
     score = blur(target.region + other_mask, target.grid, 5.5) - 1 - _DOUBT_GOES_TO_WALL + _EVIDENCE_WEIGHT * evidence
 
     # A tumour goes one way as a whole, and to the wall only if it touches the wall and clearly stayed with it.
@@ -45,4 +47,13 @@ def cavity_share(fixed: Thorax, moving: Thorax, rigid: Array, cavity: Spline, wa
     blurred = blur(inside, grid, _SURFACE_SMOOTHING_MM).clamp_(1e-5, 1 - 1e-5)
     distance = (1 / blurred).sub_(1).log_().mul_(0.56 * _SURFACE_SMOOTHING_MM)
     ramp = distance.sub_(_SLIP_FROM_MM).div_(-_SLIP_WIDTH_MM).add_(1)
+    bone = interpolate(fixed.hu, fixed.grid, grid).sub_(_BONE_FROM_HU).div_(_BONE_RAMP_HU).clamp_(0, 1)
+    ramp.mul_(1 - bone.mul_(inside < 0.5))  # ribs and vertebrae take no part in the slip
     return torch.maximum(ramp, lungs.mul_(2)).clamp_(0, 1)
+
+
+def _may_slide(solid: Features) -> Tensor:
+    """1 near the cavity, and 0 far from it and under the skin, where fat that came or went matches neither field."""
+    body = torch.maximum(solid.solid, solid.region) + 1 - solid.seen
+    near, buried = blur(torch.stack([solid.region, body]), solid.grid, _NEAR_CAVITY_MM)
+    return torch.minimum((near - 0.02) / 0.1, (buried - 0.65) / 0.15).clamp_(0, 1)

@@ -22,8 +22,8 @@ from .solver import Level, stages
 
 _WALL_LEVELS = (
     Level(voxel_mm=12, cell_mm=30, steps=8, stiffness=0.6),
-    Level(voxel_mm=7, cell_mm=18, steps=6, stiffness=0.6),
-    Level(voxel_mm=4, cell_mm=12, steps=4, stiffness=0.5),
+    Level(voxel_mm=6.4, cell_mm=18, steps=6, stiffness=0.6),
+    Level(voxel_mm=3.2, cell_mm=14, steps=3, stiffness=0.9),
 )
 _SHOULDER_LEVELS = (
     Level(voxel_mm=10, cell_mm=20, steps=12, stiffness=0.08),
