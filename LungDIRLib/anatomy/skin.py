@@ -53,7 +53,8 @@ class Skin:
 
 
 def _masks(thorax: Thorax) -> Tensor:
-    return as_float(torch.stack([thorax.body, thorax.seen]))
+    """The body, and where skin can be seen: not beside the cavity, where it is a lung that the scan cuts open."""
+    return as_float(torch.stack([thorax.body, thorax.seen & ~shapes.dilate(thorax.cavity, 2)]))
 
 
 def _distance_to_skin(masks: Tensor, grid: Grid, points: Tensor, directions: Tensor, reach_mm: int) -> Tensor:
