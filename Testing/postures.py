@@ -98,7 +98,7 @@ class Patient:
 
     def shoulder_share(self, points):
         """1 in the shoulders, and 0 in the rib cage, near the spine and below the shoulder blades."""
-        share = ramp(read(self._from_lungs, self.grid.cropped(np.s_[::3, ::3, :]), points), 12, 40)
+        share = ramp(self._from_lungs_mm(points), 12, 40)
         share *= ramp(np.abs(points[..., 0] - self.middle[0]), 35, 100)
         return share * ramp(points[..., 2], self.high[2] - 190, self.high[2] - 90)
 
@@ -110,11 +110,23 @@ class Patient:
         skin = judged & (np.abs(outside_mm(bodies[0], self.grid)) < 3 * self.grid.spacing[0])
         return 6 * self.grid.spacing[0] * ((bodies[0] ^ bodies[1]) & judged).sum() / skin.sum()
 
-    def points_in(self, scan, to_original, above_hu):
+    def shoulders_in(self, scan, to_original):
+        points = self._points_in(scan, to_original, above_hu=-200)
+        return points[self.shoulder_share(points) > 0.5]
+
+    def ribs_in(self, scan, to_original):
+        """With the spine, and whatever else is as dense beside the lungs."""
+        points = self._points_in(scan, to_original, above_hu=200)
+        return points[self._from_lungs_mm(points) < 15]
+
+    def _points_in(self, scan, to_original, above_hu):
         """A sample of a changed scan's tissue that the original holds too."""
         points = self.grid.to_patient(np.argwhere(scan.array > above_hu)[::23])
         there = to_original(points)
         return points[self.grid.padded(-2).contains(there) & (read(self.hu, self.grid, there) > above_hu)]
+
+    def _from_lungs_mm(self, points):
+        return read(self._from_lungs, self.grid.cropped(np.s_[::3, ::3, :]), points)
 
     @cached_property
     def _outside(self):

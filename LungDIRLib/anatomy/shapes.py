@@ -59,6 +59,12 @@ def joined_to(mask: Tensor, seeds: Tensor) -> Tensor:
     return parts_where(totals(labels, seeds) > 0, labels)
 
 
+def large_parts(mask: Tensor, grid: Grid, least_ml: float) -> Tensor:
+    """The connected parts that are at least as large."""
+    labels = components(mask)
+    return parts_where(totals(labels) * grid.voxel_ml >= least_ml, labels)
+
+
 def largest_part(mask: Tensor) -> Tensor:
     labels = components(mask)
     return (labels == totals(labels).argmax()) & mask

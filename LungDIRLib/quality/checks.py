@@ -17,6 +17,7 @@ from .match import Match, TextureMatcher
 from .pair import Pair
 from .places import findings_in
 from .verdict import Check, Verdict
+from .wall import wall_findings
 
 _PLAUSIBLE_VOLUME_RATIO = 3.0
 _CUT_LUNG_ML = 3.0  # in the outermost voxels; the trachea gives less
@@ -24,12 +25,13 @@ _CUT_LUNG_ML = 3.0  # in the outermost voxels; the trachea gives less
 
 def check_transform(pair: Pair, transform: Transform, inverse: Transform) -> Verdict:
     lungs = check_lungs(pair, transform, inverse)
-    checks = list(lungs.checks)
+    checks, findings = list(lungs.checks), list(lungs.findings)
     if pair.has_walls:
-        wall = _match(pair, pair.walls, transform).overall
-        checks.append(Check("wall_match", wall, "The chest walls do not line up", at_least=0.45))
+        wall = _match(pair, pair.walls, transform)
+        checks.append(Check("wall_match", wall.overall, "The chest walls do not line up", at_least=0.45))
         checks.append(_spine_shift(pair, transform))
-    return Verdict(tuple(checks), _scope(pair), lungs.findings)
+        findings += wall_findings(pair, transform, wall)
+    return Verdict(tuple(checks), _scope(pair), tuple(findings))
 
 
 def check_lungs(pair: Pair, transform: Transform, inverse: Transform) -> Verdict:

@@ -32,13 +32,13 @@ def estimate(pair: Pair, transform: Transform, evidence: dict[str, Tensor], roun
     judged = (shrink(fixed.lungs | fixed.masses, fixed.grid, grid) > 0.9) & (evidence["unseen"] < 0.05)
 
     # Little to match raises the expected error, but is no sign of a fault. These three are.
-    unmatched = _at_least(10, _lung_in_one_scan(pair, transform, grid), grid)
+    unmatched = shapes.large_parts(_lung_in_one_scan(pair, transform, grid), grid, 10)
     mismatch = evidence["mismatch"]
-    lost = _at_least(15, judged & (mismatch > (mismatch[judged].nanmedian() + 0.5).clamp(min=0.75)), grid)
+    lost = shapes.large_parts(judged & (mismatch > (mismatch[judged].nanmedian() + 0.5).clamp(min=0.75)), grid, 15)
     signs = {
         "lung_in_one_scan": unmatched,
-        "registrations_disagree": _at_least(6, judged & (agreed > 2), grid),
-        "lung_mismatch": lost | _at_least(10, judged & (mismatch > 0.6) & (modelled > 3), grid),
+        "registrations_disagree": shapes.large_parts(judged & (agreed > 2), grid, 6),
+        "lung_mismatch": lost | shapes.large_parts(judged & (mismatch > 0.6) & (modelled > 3), grid, 10),
     }
     # Vessels that share nothing are at least their own width apart, however well the reruns agree.
     soft = blur(torch.stack([unmatched, lost]), grid, 3).mul_(1.5).clamp_(0, 1)
@@ -60,14 +60,9 @@ def _lung_in_one_scan(pair: Pair, transform: Transform, grid: Grid) -> Tensor:
     coarse = pair.outlines.grid
     outlines = pair.outlines(mapped_points(transform, coarse, pair.device))
     one_sided, here, there = outlines.solid_in_one_scan(), outlines.lung_only_in(0), outlines.lung_only_in(1)
-    one_sided |= _at_least(200, here | there, coarse)  # a mask that has lost a whole lobe misleads the registration
+    # A mask that has lost a whole lobe misleads the registration.
+    one_sided |= shapes.large_parts(here | there, coarse, 200)
     return interpolate(one_sided, coarse, grid) > 0.5
-
-
-def _at_least(volume_ml: float, mask: Tensor, grid: Grid) -> Tensor:
-    """The connected parts that are as large."""
-    labels = shapes.components(mask)
-    return shapes.parts_where(shapes.totals(labels) * grid.voxel_ml >= volume_ml, labels)
 
 
 def _alarms(expected: Volume, signs: dict[str, Array], fixed: Thorax) -> list[tuple[Alarm, Finding]]:
