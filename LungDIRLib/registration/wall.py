@@ -16,6 +16,7 @@ from ..fields.sampling import as_tensor, move, sample
 from ..fields.separable import blur, shrink
 from ..fields.spline import Spline
 from ..geometry import Array, Grid
+from ..quality.match import Match
 from ..quality.pair import Pair
 from ..quality.wall import noisiness, unmatched_wall
 from .solver import Level, stages
@@ -25,14 +26,21 @@ _WALL_LEVELS = (
     Level(voxel_mm=6.4, cell_mm=18, steps=6, stiffness=0.6),
     Level(voxel_mm=3.2, cell_mm=14, steps=3, stiffness=0.9),
 )
+_FAR_LEVELS = (
+    Level(voxel_mm=20, cell_mm=32, steps=14, stiffness=0.1),
+    Level(voxel_mm=14, cell_mm=24, steps=20, stiffness=0.05),
+)
 _SHOULDER_LEVELS = (
     Level(voxel_mm=10, cell_mm=20, steps=12, stiffness=0.08),
     Level(voxel_mm=6, cell_mm=12, steps=12, stiffness=0.04),
     Level(voxel_mm=4, cell_mm=10, steps=7, stiffness=0.05),
 )
 _SHEAR_LEVEL = Level(voxel_mm=3, cell_mm=7.5, steps=7, stiffness=0.05)
-_SHOULDER_DROP, _SHOULDER_ABOVE_ML = 0.2, 200  # so much wall that correlates so much less calls for the shoulder levels
-_SHEARED_MM, _SHEARED_ABOVE_ML = 10, 200  # and so much that they move so far, for the shear level
+# So much wall whose correlation drops so far calls for the shoulder levels.
+_SLIGHT_DROP, _SLIGHT_ABOVE_ML = 0.05, 500
+_CLEAR_DROP, _CLEAR_ABOVE_ML = 0.2, 200
+_LOST_ABOVE_ML, _CLEARLY_LESS = 400, 0.8  # so much that is still lost after them calls for the far levels
+_SHEARED_MM, _SHEARED_ABOVE_ML = 10, 200  # so much wall that they move so far calls for the shear level
 _AGREED_MM, _DISAGREED_MM = 0.7, 2.0
 _SKIN_GAP_MM, _SKIN_ABOVE_CM2 = 2.0, 40  # so much skin that lies so far out is moved
 _SKIN_ROUNDS = 3
@@ -52,19 +60,31 @@ def match_wall(pair: Pair, rigid: Array, field: Spline) -> Spline:
 
 def _follow_shoulders(pair: Pair, rigid: Array, stiff: Spline) -> Spline:
     """Arms that moved shear the muscles over the ribs by centimetres, which takes much softer tissue to follow."""
-    match = pair.walls(stiff.landing(rigid, pair.walls.grid))
-    if float(unmatched_wall(pair, match, _SHOULDER_DROP).sum()) * match.grid.voxel_ml < _SHOULDER_ABOVE_ML:
+
+    def match_of(field: Spline) -> Match:
+        return pair.walls(field.landing(rigid, pair.walls.grid))
+
+    def unmatched_ml(match: Match, drop: float = _CLEAR_DROP) -> float:
+        return float(unmatched_wall(pair, match, drop).sum()) * match.grid.voxel_ml
+
+    match = match_of(stiff)
+    noise = noisiness(match)
+    if unmatched_ml(match) < _CLEAR_ABOVE_ML and unmatched_ml(match, _SLIGHT_DROP) < _SLIGHT_ABOVE_ML * noise**0.5:
         return stiff
 
     def solved(field: Spline, *levels: Level) -> tuple[Spline, Tensor]:
         """With how far it lies from the stiff field at its control points."""
-        levels = tuple(replace(level, stiffness=noisiness(match) * level.stiffness) for level in levels)
+        levels = tuple(replace(level, stiffness=noise * level.stiffness) for level in levels)
         for stage in stages(pair, rigid, muscle_features, levels):
             field = stage.solve(field)
         change = field.on(field.grid) - stiff.on(field.grid)
         return field, dot(change, change).sqrt_()
 
     soft, change = solved(stiff, *_SHOULDER_LEVELS)
+    if (lost_ml := unmatched_ml(match_of(soft))) > _LOST_ABOVE_ML:
+        rival, rival_change = solved(soft, *_FAR_LEVELS, *_SHOULDER_LEVELS)
+        if unmatched_ml(match_of(rival)) < _CLEARLY_LESS * lost_ml:
+            soft, change = rival, rival_change
     sheared = (change > _SHEARED_MM) * shrink(pair.fixed.body & ~pair.fixed.cavity, pair.fixed.grid, soft.grid)
     if float(sheared.sum()) * soft.grid.voxel_ml > _SHEARED_ABOVE_ML:
         soft, change = solved(soft, _SHEAR_LEVEL)

@@ -78,6 +78,14 @@ def test_scans_without_any_skin_are_registered(scans, phantom):
     assert result.verdict.passed and group_errors(phantom, result.fixed_to_moving)["bone"] < 0.5
 
 
+def test_a_shoulder_that_moved_by_only_a_centimetre_is_followed(data):
+    patient = Patient(read_volume(data / "anatomy" / "QIN-LSC-0088.nii.gz"))
+    changed, to_original = patient.shoulders_lowered(6, arms=False)
+    points = patient.shoulders_in(changed, to_original)
+    transform = register_volumes(changed, patient.original, device="cpu").fixed_to_moving
+    assert distances(transform.map_points(points), to_original(points)).mean() < 2
+
+
 def test_real_shoulders_are_followed_and_what_is_still_wrong_is_flagged(data):
     patient = Patient(read_volume(data / "anatomy" / "QIN-LSC-0049.nii.gz"))
     changed, to_original = patient.shoulders_lowered(14)
