@@ -41,7 +41,7 @@ class Features:
 def _remembered(make: Callable[[Thorax, _Sizes], _Made]) -> Callable[[Thorax, _Sizes], _Made]:
     @wraps(make)
     def recall(thorax: Thorax, sizes: _Sizes) -> _Made:
-        store, key = {} if thorax.remembered is None else thorax.remembered, (make, str(sizes))
+        store, key = thorax.features, (make, str(sizes))
         if key not in store:
             store[key] = make(thorax, sizes)
         return cast(_Made, store[key])

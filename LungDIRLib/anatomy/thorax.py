@@ -1,7 +1,7 @@
 """One scan, made ready to register: an upright working copy of its chest, with masks."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -45,8 +45,8 @@ class Thorax:
     """The side of a cube as large as the original scan's voxels."""
     has_wall: bool
     """False for scans that were cropped or blanked to the lungs."""
-    remembered: dict[Hashable, Any] | None = None
-    """Give a scan that is registered many times a place to keep its features."""
+    features: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+    """Those made so far, which later stages, the error map and the other phases of a 4D CT use again."""
 
     @property
     def coarseness(self) -> float:

@@ -32,7 +32,7 @@ def fade_out(field: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
         nodes = np.arange(-before, count + after)
         strength = np.interp(nodes, [nodes[0], -1, count, nodes[-1]], [0, 1, 1, 0])
         matrices.append(np.eye(count)[nodes.clip(0, count - 1)] * strength[:, None])
-    faded = Filter(matrices, field.device)(field)
+    faded = Filter.of(matrices, field.device)(field)
     return faded, Grid.create(faded.shape[1:], spacing=grid.spacing, origin=grid.to_patient(-margins[:, 0]))
 
 

@@ -15,14 +15,14 @@ from .separable import interpolate
 def _index_slopes(volume: Tensor, scale: Sequence[float] = (1, 1, 1)) -> Tensor:
     """Central differences along the last three axes, one-sided at the edges, as a new first axis."""
     slopes = volume.new_empty(3, *volume.shape)
-    for slope, axis, factor in zip(slopes, (-3, -2, -1), scale, strict=True):
+    for slope, axis in zip(slopes, (-3, -2, -1), strict=True):
         count = volume.shape[axis]
         inside = slope.narrow(axis, 1, count - 2)
         torch.sub(volume.narrow(axis, 2, count - 2), volume.narrow(axis, 0, count - 2), out=inside)
-        for edge, start in ((0, 0), (count - 1, count - 2)):
-            slope.narrow(axis, edge, 1).copy_(2 * volume.narrow(axis, start, 2).diff(dim=axis))
-        slope.mul_(factor / 2)
-    return slopes
+        ends = volume.unfold(axis, 2, max(1, count - 2))  # the first two planes, and the last two
+        edges = slope.unfold(axis, 1, count - 1)[..., 0]
+        edges.copy_(ends.diff()[..., 0]).mul_(2)
+    return slopes.mul_(slopes.new_tensor([each / 2 for each in scale]).view(3, *[1] * volume.dim()))
 
 
 def gradient(volume: Tensor, grid: Grid) -> Tensor:
@@ -39,7 +39,11 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
 
 def cross(a: Tensor, b: Tensor) -> Tensor:
     """The cross product over the first axis; `torch.cross` is several times slower in this layout."""
-    return torch.stack([(a[i] * b[j]).addcmul_(a[j], b[i], value=-1) for i, j in ((1, 2), (2, 0), (0, 1))])
+    result = a.new_empty(torch.broadcast_shapes(a.shape, b.shape))
+    x, y = a.unbind(), b.unbind()
+    for out, (i, j) in zip(result, ((1, 2), (2, 0), (0, 1)), strict=True):
+        torch.mul(x[i], y[j], out=out).addcmul_(x[j], y[i], value=-1)
+    return result
 
 
 def triple_product(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
@@ -51,7 +55,7 @@ def determinant(field: Tensor, grid: Grid) -> Tensor:
     """The Jacobian determinant of x + field(x) at each node."""
     rows = [gradient(component, grid) for component in field]
     for axis, row in enumerate(rows):
-        row[axis] += 1
+        row[axis].add_(1)
     return triple_product(*rows)
 
 

@@ -43,15 +43,40 @@ def to_unit_cube(grid: Grid) -> Array:
 def sample_unit_cube(image: Tensor, coordinates: Tensor, padding: str = "border") -> Tensor:
     """Trilinear values of `image` (..., x, y, z) at `coordinates` (3, ...)."""
     flat = coordinates.flatten(1)
-    count = flat.shape[1]
-    # On a CPU, grid_sample spreads only its batch over threads.
-    parts = torch.get_num_threads() if image.is_cpu and count > 4096 and not image.requires_grad else 1
+    parts, count = _parts(image, flat), flat.shape[1]
     if count % parts:
         flat = F.pad(flat, (0, -count % parts))
     channels = image.reshape(1, -1, *image.shape[-3:]).expand(parts, -1, -1, -1, -1)
     batch = flat.view(3, parts, 1, 1, -1).permute(1, 2, 3, 4, 0)
     values = F.grid_sample(channels, batch, padding_mode=padding, align_corners=False)
     return values.transpose(0, 1).flatten(1)[:, :count].reshape(*image.shape[:-3], *coordinates.shape[1:])
+
+
+def sample_quickly(image: Tensor, coordinates: Tensor) -> Tensor:
+    """As `sample_unit_cube` with its default padding, but with the points rounded by up to 1/100 of a voxel.
+
+    On a CPU only the 2D `grid_sample` is vectorised. So the slices are laid end to end, and sampled twice.
+    """
+    slices, rows, columns = image.shape[-3:]
+    flat = coordinates.flatten(1)
+    parts, count = _parts(image, flat), flat.shape[1]
+    across = flat[2].mul(slices / 2).add_(slices / 2 - 0.5).clamp_(0, slices - 1)
+    first = across.floor()
+    places = flat.new_empty(count + -count % parts, 2)
+    places[count:], places[:count, 0] = 0, flat[0]
+    within = flat[1].clamp(1 / rows - 1, 1 - 1 / rows).add_(1 - slices).add_(first, alpha=2)
+    torch.div(within, slices, out=places[:count, 1])
+    sheet, batch = image.reshape(1, -1, slices * rows, columns).expand(parts, -1, -1, -1), places.view(parts, 1, -1, 2)
+    near = F.grid_sample(sheet, batch, padding_mode="border", align_corners=False)
+    places[:, 1] += 2 / slices
+    far = F.grid_sample(sheet, batch, padding_mode="border", align_corners=False)
+    values = near.lerp_(far, F.pad(across.sub_(first), (0, -count % parts)).view(parts, 1, 1, -1))
+    return values.transpose(0, 1).flatten(1)[:, :count].reshape(*image.shape[:-3], *coordinates.shape[1:])
+
+
+def _parts(image: Tensor, points: Tensor) -> int:
+    """On a CPU, `grid_sample` spreads only its batch over threads."""
+    return torch.get_num_threads() if image.is_cpu and points.shape[1] > 4096 and not image.requires_grad else 1
 
 
 def sample(image: Tensor, grid: Grid, points: Tensor, padding: str = "border") -> Tensor:

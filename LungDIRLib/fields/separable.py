@@ -6,7 +6,9 @@ On a CPU this is many times faster than convolution or pooling, and a filter's a
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,58 +21,66 @@ Kernel = Callable[[Array], Array]
 
 _SLAB_VOXELS = 2_000_000
 _BLOCK_ROWS = 32
+_REMEMBERED_FILTERS = 256  # of each kind; one registration uses about this many
 
 
 class _AxisFilter:
     """A banded (outputs, inputs) matrix, cut into blocks of rows so that products skip its zeros."""
 
     def __init__(self, matrix: Array, device: torch.device) -> None:
-        self.count = len(matrix)
-        rows = _BLOCK_ROWS if device.type == "cpu" and max(matrix.shape) > 2.5 * _BLOCK_ROWS else self.count
-        self.blocks = []
-        for start in range(0, self.count, rows):
-            block = matrix[start : start + rows]
+        self.matrix, self.device = matrix, device
+        self._rows = _BLOCK_ROWS if device.type == "cpu" and max(matrix.shape) > 2.5 * _BLOCK_ROWS else len(matrix)
+        self._blocks = []
+        for start in range(0, len(matrix), self._rows):
+            block = matrix[start : start + self._rows]
             used = np.flatnonzero(block.any(0))
-            inputs = slice(used[0], used[-1] + 1) if len(used) else slice(0, 1)
-            weights = torch.from_numpy(np.array(block[:, inputs], np.float32, order="C")).to(device)
-            self.blocks.append((slice(start, start + rows), inputs, weights))
+            first, last = (int(used[0]), int(used[-1])) if len(used) else (0, 0)
+            weights = torch.from_numpy(np.array(block[:, first : last + 1], np.float32, order="C")).to(device)
+            self._blocks.append((first, last + 1 - first, weights[None], weights.T))
 
     def __call__(self, volume: Tensor, axis: int) -> Tensor:
         """Along axis -3, -2 or -1."""
         shape = list(volume.shape)
-        source = volume.reshape(-1, shape[axis], prod(shape[len(shape) + axis + 1 :]))
-        shape[axis] = self.count
-        target = source.new_empty(len(source), self.count, source.shape[2])
-        for outputs, inputs, weights in self.blocks:
+        before, count, after = prod(shape[:axis]), shape[axis], prod(shape[len(shape) + axis + 1 :])
+        shape[axis] = len(self.matrix)
+        source = volume.reshape((before, count) if axis == -1 else (before, count, after))
+        target = source.new_empty(before, shape[axis], *source.shape[2:])
+        for (first, width, weights, transposed), part in zip(self._blocks, target.split(self._rows, 1), strict=True):
             if axis == -1:
-                torch.mm(source[:, inputs, 0], weights.T, out=target[:, outputs, 0])
-            elif len(source) <= 3:
-                for channel_in, channel_out in zip(source, target, strict=True):
-                    torch.mm(weights, channel_in[inputs], out=channel_out[outputs])
-            else:
-                target[:, outputs] = torch.bmm(weights.expand(len(source), -1, -1), source[:, inputs])
+                torch.mm(source.narrow(1, first, width), transposed, out=part)
+            elif before <= 3 or len(self._blocks) == 1:
+                torch.bmm(weights.expand(before, -1, -1), source.narrow(1, first, width), out=part)
+            else:  # many small products are quick only into contiguous memory
+                part.copy_(torch.bmm(weights.expand(before, -1, -1), source.narrow(1, first, width)))
         return target.view(shape)
+
+    @cached_property
+    def pooling(self) -> _AxisFilter:
+        return _AxisFilter((self.matrix / self.matrix.sum(0).clip(1e-6)).T, self.device)
 
 
 class Filter:
     """A linear map of volumes: one (outputs, inputs) matrix for each axis. Autograd does not pass through it."""
 
-    def __init__(self, matrices: Iterable[Array], device: torch.device) -> None:
-        self.matrices, self.device = list(matrices), device
-        self.axes = [_AxisFilter(matrix, device) for matrix in self.matrices]
+    def __init__(self, axes: Iterable[_AxisFilter]) -> None:
+        self.axes = list(axes)
+
+    @classmethod
+    def of(cls, matrices: Iterable[Array], device: torch.device) -> Filter:
+        """From the matrices of x, y and z."""
+        return cls(_AxisFilter(matrix, device) for matrix in matrices)
 
     def __call__(self, volume: Tensor) -> Tensor:
         volume = as_float(volume)
-        shrinks = prod(len(matrix) for matrix in self.matrices) < prod(volume.shape[-3:])
-        for axis in (
-            (-3, -1, -2) if shrinks else (-2, -1, -3)
-        ):  # the y product is the slowest, so it gets the least data
+        shrinks = prod(len(axis.matrix) for axis in self.axes) < prod(volume.shape[-3:])
+        order = (-3, -1, -2) if shrinks else (-2, -1, -3)  # the y product is the slowest, so it gets the least data
+        for axis in order:
             volume = self.axes[axis](volume, axis)
         return volume
 
     def pooling(self) -> Filter:
         """The adjoint, scaled to give weighted means."""
-        return Filter(((matrix / matrix.sum(0).clip(1e-6)).T for matrix in self.matrices), self.device)
+        return Filter(axis.pooling for axis in self.axes)
 
 
 def as_float(volume: Tensor) -> Tensor:
@@ -91,10 +101,22 @@ def lanczos(offset: Array) -> Array:
     return np.sinc(offset) * np.sinc(offset / 3) * (np.abs(offset) < 3)
 
 
-def _positions(source: Grid, target: Grid) -> list[Array]:
-    """For each axis, the target's voxel centres as source indices."""
-    steps, starts = target.spacing / source.spacing, source.to_index(target.origin)
-    return [start + step * np.arange(count) for start, step, count in zip(starts, steps, target.shape, strict=True)]
+class _Line(NamedTuple):
+    """Along one axis: where the target's voxel centres lie among the source's, as indices."""
+
+    inputs: int
+    outputs: int
+    start: float
+    step: float
+
+    @property
+    def positions(self) -> Array:
+        return self.start + self.step * np.arange(self.outputs)
+
+
+def _lines(source: Grid, target: Grid) -> list[_Line]:
+    starts, steps = source.to_index(target.origin).round(9), (target.spacing / source.spacing).round(12)
+    return [_Line(*line) for line in zip(source.shape, target.shape, starts.tolist(), steps.tolist(), strict=True)]
 
 
 def _normalised(weights: Array) -> Array:
@@ -102,33 +124,37 @@ def _normalised(weights: Array) -> Array:
     return weights / weights.sum(1, keepdims=True)
 
 
+@lru_cache(_REMEMBERED_FILTERS)
+def _interpolation_along(line: _Line, kernel: Kernel, device: torch.device) -> _AxisFilter:
+    taps = np.floor(line.positions).astype(int)[:, None] + np.arange(-2, 4)
+    matrix, rows = np.zeros((line.outputs, line.inputs)), np.arange(line.outputs)[:, None]
+    np.add.at(matrix, (rows, taps.clip(0, line.inputs - 1)), kernel(line.positions[:, None] - taps))
+    return _AxisFilter(_normalised(matrix), device)
+
+
+@lru_cache(_REMEMBERED_FILTERS)
+def _gaussian_along(line: _Line, sigma: float, device: torch.device) -> _AxisFilter:
+    offsets = (line.positions.clip(0, line.inputs - 1)[:, None] - np.arange(line.inputs)) / sigma
+    return _AxisFilter(_normalised(np.exp(-0.5 * np.minimum(offsets**2, 50))), device)
+
+
 def interpolation(source: Grid, target: Grid, device: torch.device, kernel: Kernel = linear) -> Filter:
-    """Beyond the source's edge, its edge values go on."""
-    matrices = []
-    for positions, count in zip(_positions(source, target), source.shape, strict=True):
-        taps = np.floor(positions).astype(int)[:, None] + np.arange(-2, 4)
-        matrix = np.zeros((len(positions), count))
-        rows = np.arange(len(positions))[:, None]
-        np.add.at(matrix, (rows, taps.clip(0, count - 1)), kernel(positions[:, None] - taps))
-        matrices.append(_normalised(matrix))
-    return Filter(matrices, device)
+    """Interpolates from one grid to another. Beyond the source's edge, its edge values go on."""
+    return Filter(_interpolation_along(line, kernel, device) for line in _lines(source, target))
 
 
 def gaussian(source: Grid, target: Grid, sigma_mm: ArrayLike, device: torch.device) -> Filter:
-    sigmas = np.maximum(np.asarray(sigma_mm) / source.spacing, 0.2)
-    matrices = [
-        _normalised(np.exp(-0.5 * ((positions.clip(0, count - 1)[:, None] - np.arange(count)) / sigma) ** 2))
-        for positions, count, sigma in zip(_positions(source, target), source.shape, sigmas, strict=True)
-    ]
-    return Filter(matrices, device)
+    """Blurs on one grid, and reads the result on another."""
+    lines, sigmas = _lines(source, target), np.maximum(np.asarray(sigma_mm) / source.spacing, 0.2).tolist()
+    return Filter(_gaussian_along(line, sigma, device) for line, sigma in zip(lines, sigmas, strict=True))
 
 
 def _resampling(source: Grid, target: Grid, device: torch.device) -> Filter:
     """Averages along the axes that get coarser, and interpolates sharply along the others."""
-    coarser = gaussian(source, target, 0.45 * target.spacing, device).matrices
-    finer = interpolation(source, target, device, lanczos).matrices
+    coarser = gaussian(source, target, 0.45 * target.spacing, device).axes
+    finer = interpolation(source, target, device, lanczos).axes
     shrinks = target.spacing > 1.15 * source.spacing
-    return Filter((a if shrink else b for a, b, shrink in zip(coarser, finer, shrinks, strict=True)), device)
+    return Filter(a if shrink else b for a, b, shrink in zip(coarser, finer, shrinks, strict=True))
 
 
 def blur(volume: Tensor, grid: Grid, sigma_mm: ArrayLike) -> Tensor:

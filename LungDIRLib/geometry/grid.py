@@ -47,7 +47,7 @@ class Grid:
 
     @property
     def spacing(self) -> Array:
-        return np.linalg.norm(self.affine[:3, :3], axis=0)
+        return np.sqrt(np.square(self.affine[:3, :3]).sum(0))
 
     @property
     def origin(self) -> Array:

@@ -29,7 +29,7 @@ class SeriesRegistrar:
         self.reference, self.device, self._method = reference, choose_device(device), method
         self._model = model_for(method, weights, self.device)
         require_ct(reference)
-        self.thorax = replace(find_thorax(reference, self.device), remembered={})
+        self.thorax = find_thorax(reference, self.device)
 
     @torch.no_grad()
     def register(self, phase: Volume, progress: Progress) -> Registration:

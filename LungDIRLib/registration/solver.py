@@ -9,7 +9,7 @@ from torch import Tensor
 from ..anatomy.features import COARSE_ABOVE_MM, Features
 from ..anatomy.thorax import Thorax
 from ..fields.jacobian import determinant, dot, gradient
-from ..fields.sampling import grid_points, move, sample_unit_cube, to_unit_cube, turn
+from ..fields.sampling import grid_points, move, sample_quickly, sample_unit_cube, to_unit_cube, turn
 from ..fields.separable import Filter, b_spline, gaussian, interpolate, interpolation
 from ..fields.spline import Spline
 from ..geometry import Array, Grid
@@ -80,7 +80,7 @@ def solve_level(fixed: Features, moving: Features, rigid: Array, start: Spline, 
     at_rest = move(to_cube, grid_points(grid, device))
     for number in range(level.steps):
         coordinates = spread(turn(to_cube, field)).add_(at_rest)
-        warped = sample_unit_cube(moving.values, coordinates)
+        warped = sample_quickly(moving.values, coordinates)
         slope = gradient(warped.lerp(fixed.values, 0.5), grid)  # both images' gradients converge faster than one's
         if number == 0 or level.voxel_mm > COARSE_ABOVE_MM:  # on fine levels these hardly change
             shared = sample_unit_cube(moving.seen, coordinates, "zeros").mul_(fixed.seen).mul_(2).sub_(1).clamp_(min=0)

@@ -33,7 +33,7 @@ def test_banded_filters_equal_dense_products(channels):
     matrices = [np.triu(np.tril(rng.normal(size=(rows, 90)), 4), -4) for rows in (100, 70, 85)]
     volume = rng.normal(size=(*channels, 90, 90, 90))
     expected = np.einsum("ax,by,cz,...xyz->...abc", *matrices, volume, optimize=True)
-    assert_allclose(Filter(matrices, CPU)(torch.tensor(volume)), expected, atol=1e-3)
+    assert_allclose(Filter.of(matrices, CPU)(torch.tensor(volume)), expected, atol=1e-3)
 
 
 def test_blurring_is_in_millimetres():
