@@ -7,7 +7,6 @@ agent and cone-beam shading, and a rib leaves no trace in the lung that slides p
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import wraps
-from typing import TypeVar, cast
 
 import numpy as np
 from torch import Tensor
@@ -22,8 +21,7 @@ _BLUR_VOXELS = 0.6
 _LUNG_FLOOR_HU, _SOFT_FLOOR_HU, _WALL_FLOOR_HU = 20, 12, 25  # fainter texture than this is not amplified
 _MUSCLE_FLOOR_HU, _MUSCLE_TOP_HU = 6, 100
 _SOFT_WEIGHT, _LUNG_OUTLINE_WEIGHT = 1.5, 2.0
-_Sizes = TypeVar("_Sizes")
-_Made = TypeVar("_Made")
+_Maker = Callable[[Thorax, Sequence[float]], list["Features"]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +36,16 @@ class Features:
     """The part of the region that is not lung."""
 
 
-def _remembered(make: Callable[[Thorax, _Sizes], _Made]) -> Callable[[Thorax, _Sizes], _Made]:
+def _remembered(make: _Maker) -> _Maker:
+    """Keep what is made with the scan, by voxel size."""
+
     @wraps(make)
-    def recall(thorax: Thorax, sizes: _Sizes) -> _Made:
-        store, key = thorax.features, (make, str(sizes))
-        if key not in store:
-            store[key] = make(thorax, sizes)
-        return cast(_Made, store[key])
+    def recall(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features]:
+        keys = [(make, voxel) for voxel in voxels_mm]
+        if len(known := [each for each in map(thorax.features.get, keys) if each]) < len(keys):
+            known = make(thorax, voxels_mm)
+            thorax.features.update(zip(keys, known, strict=True))
+        return known
 
     return recall
 
@@ -99,14 +100,19 @@ def _wall_features(
     return levels[::-1]
 
 
-@_remembered
 def solid_features(thorax: Thorax, voxel_mm: float) -> Features:
     """All tissue but lung, with no regard to the cavity, and the lung outline. The region is the cavity."""
+    return _solid_features(thorax, [voxel_mm])[0]
+
+
+@_remembered
+def _solid_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features]:
+    [voxel_mm] = voxels_mm
     solid = _core(thorax.body & ~thorax.lungs, thorax.seen)
     channels = [thorax.hu.clamp(-200, 500).mul_(solid), solid, thorax.lungs, thorax.seen, thorax.cavity]
     [(_, grid, (solid_hu, solid, lungs, seen, cavity))] = _pyramid(channels, thorax.grid, [voxel_mm])
     values = _texture(solid_hu, solid, grid, 1.5 * voxel_mm, _SOFT_FLOOR_HU).sub_(lungs, alpha=_LUNG_OUTLINE_WEIGHT)
-    return Features(grid, values, seen, cavity, solid)
+    return [Features(grid, values, seen, cavity, solid)]
 
 
 def plain_texture(thorax: Thorax, mask: Tensor, voxel_mm: float) -> Features:

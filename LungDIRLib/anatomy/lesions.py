@@ -21,7 +21,7 @@ _LEAST_CONTRAST_HU = 120
 _BLOB_RADII_MM, _BLOBS_PER_RADIUS = (3.6, 6.0), 100
 _MASS_RADII_MM, _MASSES_PER_RADIUS = (7.5, 11, 16, 23, 33), 20
 _EDGE_HU_PER_MM = 20
-_NEAR_LUNG_MM = 6.0
+_NEAR_LUNG_MM, _MARGIN_MM = 6.0, 16
 _SMALLEST_RADIUS_MM = 2.7
 _HEART_RADIUS_MM = 28  # anything larger that crosses the midline is the heart
 _ROUNDNESS = 0.905
@@ -71,7 +71,7 @@ def _ramp(values: Tensor, none: float, full: float) -> Tensor:
 
 def find_lesions(hu: Tensor, lungs: Tensor, cavity: Tensor, patient: Tensor, grid: Grid, voxel_mm: float) -> Lesions:
     """`patient` is the part of the body that the scanner saw, and `voxel_mm` the size of the scan's own voxels."""
-    bounds = shapes.bounding_box(lungs, grid, 25)
+    bounds = shapes.bounding_box(lungs, grid, _MARGIN_MM)
     box = grid.box_around(bounds)
     hu, lungs, grid = hu[box], lungs[box], grid.cropped(box)
     lookalikes = as_float(cavity[box] & ~lungs).mul_(0.5).masked_fill_(hu > _BONE_HU, 1)
@@ -104,7 +104,7 @@ def _distinct(lesions: Lesions) -> list[int]:
 
 
 def _seeds(density: Density, lungs: Tensor) -> tuple[Tensor, Tensor]:
-    """Points that may lie in a lesion, and its likely radius."""
+    """Points that may lie in a lesion, and its likely radius. Small ones are peaks of a difference of Gaussians."""
     coarse = density.grid.resized(_NEAR_LUNG_MM)
     near_lung = gaussian(density.grid, coarse, _NEAR_LUNG_MM, lungs.device)(lungs)
     grid, smooth, blurred_by, seeds = density.grid, density.hu, 1.0, []
@@ -112,24 +112,24 @@ def _seeds(density: Density, lungs: Tensor) -> tuple[Tensor, Tensor]:
         sigma, coarser = 0.45 * radius, grid.resized(np.maximum(0.55 * radius, grid.spacing))
         smooth = gaussian(grid, coarser, np.sqrt(sigma**2 - blurred_by**2), lungs.device)(smooth)
         grid, blurred_by = coarser, sigma
-        points, scores = _blobs(smooth, grid, sigma)
-        seeds.append(_best(points, scores * (sample(near_lung, coarse, points.T) > 0.15), _BLOBS_PER_RADIUS))
+        peaks = _peaks(smooth - blur(smooth, grid, 1.3 * sigma), 0.2 * _LEAST_CONTRAST_HU)
+        peaks = peaks[sample(near_lung, coarse, _positions(peaks, grid).T) > 0.15]
+        seeds.append(_best(_positions(peaks, grid), _blobness(smooth, grid, peaks), _BLOBS_PER_RADIUS))
     seeds += _masses(smooth, interpolate(near_lung, coarse, grid) > 0.05, grid)
     radii = [radius for radius, found in zip(_BLOB_RADII_MM + _MASS_RADII_MM, seeds, strict=True) for _ in found]
     return torch.cat(seeds), as_tensor(np.array(radii), lungs.device)
 
 
-def _blobs(smooth: Tensor, grid: Grid, sigma_mm: float) -> tuple[Tensor, Tensor]:
-    """The peaks of the difference of Gaussians, scored by how strongly and evenly the image curves there."""
-    peaks = _peaks(smooth - blur(smooth, grid, 1.3 * sigma_mm), 0.2 * _LEAST_CONTRAST_HU)
-    steps = torch.eye(3, dtype=torch.long, device=smooth.device)
-    ahead, across, last = steps[:, None] + steps, steps[:, None] - steps, peaks.new_tensor(grid.shape) - 1
-    around = (peaks[:, None, None, None] + torch.stack([across, -across, ahead, -ahead])).clamp_(min=0).minimum(last)
-    values, spacing = smooth[*around.movedim(-1, 0)], as_tensor(grid.spacing, smooth.device)
+def _blobness(smooth: Tensor, grid: Grid, peaks: Tensor) -> Tensor:
+    """How strongly and how evenly the image curves at each of the voxels (n, 3)."""
+    steps = peaks.new_tensor(smooth.stride())
+    ahead, across = steps[:, None] + steps, steps[:, None] - steps
+    around = (peaks * steps).sum(1).view(-1, 1, 1, 1) + torch.stack([across, -across, ahead, -ahead])
+    values, spacing = smooth.take(around.clamp_(0, smooth.numel() - 1)), as_tensor(grid.spacing, smooth.device)
     a, b, c = ((values[:, :2].sum(1) - values[:, 2:].sum(1)) / spacing.outer(spacing)).permute(1, 2, 0)  # the Hessian
     curvature = ((a[0] + b[1] + c[2]) / 3).clamp(min=1e-3)
     evenness = (triple_product(a, b, c) / curvature**3).clamp_(0, 1) * (a[0] > 0) * (a[0] * b[1] > a[1] ** 2)
-    return _positions(peaks, grid), evenness**3 * curvature
+    return evenness**3 * curvature
 
 
 def _masses(smooth: Tensor, near_lung: Tensor, grid: Grid) -> list[Tensor]:

@@ -46,7 +46,7 @@ class Thorax:
     has_wall: bool
     """False for scans that were cropped or blanked to the lungs."""
     features: dict[Hashable, Any] = field(default_factory=dict, repr=False)
-    """Those made so far, which later stages, the error map and the other phases of a 4D CT use again."""
+    """Those that were made ahead of their use, or are kept for the other phases of a 4D CT."""
 
     @property
     def coarseness(self) -> float:

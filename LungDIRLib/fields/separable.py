@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -28,7 +29,7 @@ class _AxisFilter:
     """A banded (outputs, inputs) matrix, cut into blocks of rows so that products skip its zeros."""
 
     def __init__(self, matrix: Array, device: torch.device) -> None:
-        self.matrix, self.device = matrix, device
+        self.count, self._inputs = matrix.shape
         self._rows = _BLOCK_ROWS if device.type == "cpu" and max(matrix.shape) > 2.5 * _BLOCK_ROWS else len(matrix)
         self._blocks = []
         for start in range(0, len(matrix), self._rows):
@@ -42,7 +43,7 @@ class _AxisFilter:
         """Along axis -3, -2 or -1."""
         shape = list(volume.shape)
         before, count, after = prod(shape[:axis]), shape[axis], prod(shape[len(shape) + axis + 1 :])
-        shape[axis] = len(self.matrix)
+        shape[axis] = self.count
         source = volume.reshape((before, count) if axis == -1 else (before, count, after))
         target = source.new_empty(before, shape[axis], *source.shape[2:])
         for (first, width, weights, transposed), part in zip(self._blocks, target.split(self._rows, 1), strict=True):
@@ -56,7 +57,9 @@ class _AxisFilter:
 
     @cached_property
     def pooling(self) -> _AxisFilter:
-        return _AxisFilter((self.matrix / self.matrix.sum(0).clip(1e-6)).T, self.device)
+        rows = [F.pad(weights[0], (first, self._inputs - first - width)) for first, width, weights, _ in self._blocks]
+        matrix = torch.cat(rows).cpu().numpy()
+        return _AxisFilter((matrix / matrix.sum(0).clip(1e-6)).T, rows[0].device)
 
 
 class Filter:
@@ -72,7 +75,7 @@ class Filter:
 
     def __call__(self, volume: Tensor) -> Tensor:
         volume = as_float(volume)
-        shrinks = prod(len(axis.matrix) for axis in self.axes) < prod(volume.shape[-3:])
+        shrinks = prod(axis.count for axis in self.axes) < prod(volume.shape[-3:])
         order = (-3, -1, -2) if shrinks else (-2, -1, -3)  # the y product is the slowest, so it gets the least data
         for axis in order:
             volume = self.axes[axis](volume, axis)

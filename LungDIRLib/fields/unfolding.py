@@ -2,7 +2,6 @@
 
 from itertools import product
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,20 +29,20 @@ def unfold(field: Tensor, grid: Grid, rounds: int = 100) -> Tensor:
     free[1:-1, 1:-1, 1:-1] = True
     free = free.flatten()
     cells = _strained_cells(nodes.view(field.shape))
-    differences, slots = _edge_differences(field.device), torch.empty_like(free, dtype=torch.long)
+    slots = torch.empty_like(free, dtype=torch.long)
     for number in range(rounds):
         corners = cells + corner_steps[:, None]
-        edges = (differences @ nodes[:, corners]).view(3, 3, 8, -1)  # component, axis, corner, cell
-        edges.diagonal().add_(1)
-        folded = (triple_product(*edges.unbind(1)).amin(0) < _LEAST_DETERMINANT).nonzero()[:, 0]
+        edges = _edges(nodes, corners)
+        determinants = triple_product(*edges)
+        folded = (determinants.flatten(0, 2).amin(0) < _LEAST_DETERMINANT).nonzero()[:, 0]
         if not len(folded):
             break
-        corners, push = corners[:, folded].flatten(), differences.T @ _lifts(edges[..., folded]).flatten(1, 2)
-        moved = _distinct(corners, slots)
-        slots[moved] = torch.arange(len(moved), device=field.device)
-        shared = torch.bincount(slots[corners]).sqrt()
-        shifts = nodes.new_zeros(3, len(moved)).index_add_(1, slots[corners], push.flatten(1))
-        shifts.div_(shared).clamp_(-0.5, 0.5)
+        corners = corners.index_select(1, folded)
+        push = _push(_edges(nodes, corners), determinants.index_select(-1, folded))
+        moved = _distinct(corners.flatten(), slots)
+        places = slots.scatter_(0, moved, torch.arange(len(moved), device=field.device)).take(corners.flatten())
+        shared = torch.bincount(places).float().sqrt_()
+        shifts = nodes.new_zeros(3, len(moved)).index_add_(1, places, push.flatten(1)).div_(shared).clamp_(-0.5, 0.5)
         inner = free[moved]
         moved, shifts = moved[inner], shifts[:, inner]
         if number >= _GENTLE_ROUNDS:  # what is left is a tangle, which only smoothing undoes
@@ -67,20 +66,29 @@ def _strained_cells(nodes: Tensor) -> Tensor:
     return strained.flatten().nonzero()[:, 0]
 
 
-def _edge_differences(device: torch.device) -> Tensor:
-    """(24, 8): from the values at a cell's corners, their change along each axis at each corner."""
-    ends = np.eye(8).reshape(2, 2, 2, 8)
-    return as_tensor(np.concatenate([np.diff(ends, axis=axis).repeat(2, axis).reshape(8, 8) for axis in range(3)]), device)
+def _edges(nodes: Tensor, corners: Tensor) -> list[Tensor]:
+    """For each axis, the deformed edge that leaves each corner: (3, 2, 2, 2, cells)."""
+    values = nodes.gather(1, corners.view(1, -1).expand(3, -1)).view(3, 2, 2, 2, -1)
+    edges = [values.diff(dim=axis + 1) for axis in range(3)]
+    for axis, edge in enumerate(edges):
+        edge[axis] += 1
+    return [edge.expand_as(values) for edge in edges]
 
 
-def _lifts(edges: Tensor) -> Tensor:
-    """The least change of the edges that would lift each cell's low determinants."""
-    normals = cross(edges.roll(-1, 1), edges.roll(-2, 1))
-    shortfall = (_AIM - dot(edges[:, 0], normals[:, 0])).clamp_(min=0)
-    return normals.mul_(shortfall / ((2 * normals.square().sum((0, 1)) + 1e-3) * (shortfall > 0).sum(0).sqrt()))
+def _push(edges: list[Tensor], determinants: Tensor) -> Tensor:
+    """For each corner of each cell, the least movement that would lift the cell's low determinants."""
+    normals = [cross(edges[(axis + 1) % 3], edges[(axis + 2) % 3]) for axis in range(3)]
+    low = determinants < _AIM
+    size = (_AIM - determinants) * low / (2 * sum(dot(normal, normal) for normal in normals) + 1e-3)
+    size /= low.sum((0, 1, 2)).float().sqrt()
+    push = torch.zeros_like(normals[0])
+    for axis, normal in enumerate(normals, 1):
+        along = (normal * size).sum(axis, keepdim=True)
+        push += torch.cat([-along, along], axis)
+    return push
 
 
 def _distinct(indices: Tensor, scratch: Tensor) -> Tensor:
-    """Each index once. This is several times quicker than `unique`, which sorts."""
+    """Each index once. This is quicker than `unique`, which sorts."""
     places = torch.arange(len(indices), device=indices.device)
-    return indices[scratch.scatter_reduce_(0, indices, places, "amax", include_self=False)[indices] == places]
+    return indices[scratch.scatter_reduce_(0, indices, places, "amax", include_self=False).take(indices) == places]

@@ -112,6 +112,8 @@ def summarise(
         },
         "findings": [each.summary() for each in verdict.findings],
     }
+    if registration.settings is not None:
+        summary["solver"] = json.loads(json.dumps(asdict(registration.settings)))  # with lists, as it is read back
     if registration.coarse_search is not None:
         summary["coarse_search"] = registration.coarse_search
     if tre is not None:

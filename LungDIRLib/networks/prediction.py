@@ -11,11 +11,11 @@ from .weights import Model
 def predict(model: Model, fixed: Thorax, moving: Thorax, rigid: Array, *, coarse_only: bool = False) -> Spline:
     """The u for which fixed point x matches moving point rigid(x + u(x)).
 
-    `coarse_only` leaves out the finest scale, and so gives a quick start for refinement.
+    `coarse_only` leaves out the two finest scales, and so gives a quick start for refinement.
     """
     target, source, grid = model.preprocessing.pair(LungScan.of(fixed), LungScan.of(moving), rigid)
     architecture = model.cascade.architecture
-    scales = architecture.scales - coarse_only
+    scales = max(1, architecture.scales - 2 * coarse_only)
     field = model.cascade(target[None], source[None], scales)[-1][0]
     spacing = grid.spacing * architecture.field_factor(scales - 1)
     field_grid = Grid.create(field.shape[1:], spacing=spacing, origin=grid.bounds[0] + spacing / 2)

@@ -8,11 +8,14 @@ from ..anatomy import shapes
 from ..anatomy.changes import Overlay
 from ..anatomy.thorax import Thorax
 from ..fields.jacobian import determinant
+from ..fields.parallel import side_by_side
 from ..fields.sampling import mapped_points
 from ..fields.separable import as_float, interpolate, shrink
 from ..geometry import Transform, apply_matrix
+from ..methods import LUNG_ONLY_METHODS
 from .findings import Finding
-from .lesion_findings import lesion_findings
+from .lesions import lesion_findings
+from .lungs import lung_findings
 from .match import Match, TextureMatcher
 from .pair import Pair
 from .places import findings_in
@@ -21,42 +24,41 @@ from .wall import wall_findings
 
 _PLAUSIBLE_VOLUME_RATIO = 3.0
 _CUT_LUNG_ML = 3.0  # in the outermost voxels; the trachea gives less
+_FOLDED_ML, _IMPLAUSIBLE_ML = 0.2, 8
+
+_Judged = tuple[list[Check], list[Finding]]
 
 
-def check_transform(pair: Pair, transform: Transform, inverse: Transform) -> Verdict:
-    lungs = check_lungs(pair, transform, inverse)
-    checks, findings = list(lungs.checks), list(lungs.findings)
-    if pair.has_walls:
-        wall = _match(pair, pair.walls, transform)
-        checks.append(Check("wall_match", wall.overall, "The chest walls do not line up", at_least=0.45))
-        checks.append(_spine_shift(pair, transform))
-        findings += wall_findings(pair, transform, wall)
-    return Verdict(tuple(checks), _scope(pair), tuple(findings))
+def check_transform(pair: Pair, transform: Transform, inverse: Transform, method: str = "auto") -> Verdict:
+    """Judge a transform by what its method claims: the spine if it is rigid, a network's lungs, or the whole thorax."""
+    if transform.is_rigid and method != "auto":
+        return _check_rigid(pair, transform)
+    overlay, with_wall = _overlay(pair, transform), pair.has_walls and method not in LUNG_ONLY_METHODS
+    (lungs, in_lungs), ((deformation, distorted), (wall, in_wall)) = side_by_side(
+        lambda: _check_lungs(pair, overlay, transform, inverse),
+        lambda: (
+            _deformation(pair.fixed, overlay, transform, inverse),
+            _check_wall(pair, transform) if with_wall else ([], []),
+        ),
+    )
+    scope = "the lungs only" if method in LUNG_ONLY_METHODS else _scope(pair)
+    return Verdict((*lungs, *deformation, *wall), scope, (*in_lungs, *distorted, *in_wall))
 
 
-def check_lungs(pair: Pair, transform: Transform, inverse: Transform) -> Verdict:
-    overlay, lungs = _overlay(pair, transform), _match(pair, pair.vessels, transform)
-    deformation, distorted = _deformation(pair.fixed, overlay, transform, inverse)
-    checks = (
+def _check_lungs(pair: Pair, overlay: Overlay, transform: Transform, inverse: Transform) -> _Judged:
+    vessels = _match(pair, pair.vessels, transform)
+    checks = [
         *_overlap(pair, overlay, least_dice=0.85),
-        Check("lung_match", lungs.overall, "The vessels do not line up: is this one patient?", at_least=0.5),
-        Check("unmatched_lung_percent", lungs.lost_percent, "Much of the lung does not line up", at_most=10),
-        *deformation,
-    )
-    findings = lesion_findings(pair, transform, inverse)
-    findings += _lung_findings(pair.fixed, overlay, lungs, findings)
-    return Verdict(checks, "the lungs only", (*findings, *distorted))
+        Check("lung_match", vessels.overall, "The vessels do not line up: is this one patient?", at_least=0.5),
+        Check("unmatched_lung_percent", vessels.lost_percent, "Much of the lung does not line up", at_most=10),
+    ]
+    return checks, lung_findings(pair.fixed, overlay, vessels, lesion_findings(pair, transform, inverse))
 
 
-def _lung_findings(fixed: Thorax, overlay: Overlay, vessels: Match, known: list[Finding]) -> list[Finding]:
-    """Lung that is solid in the other scan, or whose vessels do not match, unless a known finding explains it."""
-    message = "{volume} of the {place} lung is aerated in one scan and solid in the other"
-    solid = findings_in(overlay.solid_in_one_scan(), overlay.grid, fixed, "lung_in_one_scan", message, 1, margin=2)
-    message = "the vessels do not match in {volume} of the {place} lung"
-    lost = findings_in(
-        vessels.lost > 0.45, vessels.grid, fixed, "lung_mismatch", message, 5 / vessels.overall**2, margin=1
-    )
-    return [new for new in solid + lost if not any(old.touches(np.array([new.centre_mm]))[0] for old in known)]
+def _check_wall(pair: Pair, transform: Transform) -> _Judged:
+    wall = _match(pair, pair.walls, transform)
+    lined_up = Check("wall_match", wall.overall, "The chest walls do not line up", at_least=0.45)
+    return [lined_up, _spine_shift(pair, transform)], wall_findings(pair, transform, wall)
 
 
 def _scope(pair: Pair) -> str:
@@ -68,7 +70,7 @@ def _scope(pair: Pair) -> str:
     return "the whole thorax"
 
 
-def check_rigid(pair: Pair, transform: Transform) -> Verdict:
+def _check_rigid(pair: Pair, transform: Transform) -> Verdict:
     """A rigid result claims to align the spine, and not to follow the breath."""
     checks = _overlap(pair, _overlay(pair, transform), least_dice=0.6)
     if pair.has_walls:
@@ -80,6 +82,7 @@ def check_rigid(pair: Pair, transform: Transform) -> Verdict:
 
 
 def overlap_at_all(pair: Pair, transform: Transform) -> bool:
+    """Whether any of what the fixed scan saw lands in the moving scan."""
     seen = pair.fixed.grid.to_patient(8 * pair.fixed.seen[::8, ::8, ::8].nonzero().cpu().numpy())
     return bool(pair.moving.grid.contains(transform.map_points(seen)).any())
 
@@ -104,9 +107,7 @@ def _overlap(pair: Pair, overlay: Overlay, least_dice: float) -> list[Check]:
     ]
 
 
-def _deformation(
-    fixed: Thorax, overlay: Overlay, transform: Transform, inverse: Transform
-) -> tuple[list[Check], list[Finding]]:
+def _deformation(fixed: Thorax, overlay: Overlay, transform: Transform, inverse: Transform) -> _Judged:
     box = transform.grid.box_around(fixed.grid.corners)
     grid = transform.grid.cropped(box)
     jacobian = determinant(
@@ -130,9 +131,11 @@ def _deformation(
         Check("round_trip_mm", float(round_trip), "The inverse does not undo the transform", at_most=0.5),
     ]
     message = "the transform folds {volume} of tissue in the {place} chest"
-    findings = findings_in(folded & (body > 0.5), grid, fixed, "folding", message, 0.2, margin=2)
+    findings = findings_in(folded & (body > 0.5), grid, fixed, "folding", message, _FOLDED_ML, margin=2)
     message = "{volume} of the {place} lung changes its volume over threefold"
-    return checks, findings + findings_in(implausible & (lungs > 0.9), grid, fixed, "implausible_volume", message, 8)
+    return checks, findings + findings_in(
+        implausible & (lungs > 0.9), grid, fixed, "implausible_volume", message, _IMPLAUSIBLE_ML
+    )
 
 
 def _spine_shift(pair: Pair, transform: Transform) -> Check:

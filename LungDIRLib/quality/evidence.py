@@ -13,29 +13,20 @@ from ..fields.separable import as_float, blur, gaussian, interpolate, shrink
 from ..geometry import Grid, Transform
 from .pair import Pair
 
+_NEAR_MM, _WIDE_MM = 5, 14
+
 
 def round_trip(transform: Transform, reverse: Transform, grid: Grid, device: torch.device) -> Tensor:
     """How far each point of `grid` misses itself after going there and back."""
     return _length(landing(reverse, mapped_points(transform, grid, device)).sub_(grid_points(grid, device)))
 
 
-def gather(pair: Pair, transform: Transform, rival: Transform, pull: Tensor, grid: Grid) -> dict[str, Tensor]:
+def rerun_evidence(pair: Pair, transform: Transform, rival: Transform, pull: Tensor, grid: Grid) -> dict[str, Tensor]:
     """Positive maps on `grid`. `rival` is the reverse registration's inverse, and `pull` is from `loosened`."""
-    fixed, moving, device = pair.fixed, pair.moving, pair.device
-    lungs, cavity = (shrink(mask, fixed.grid, grid) for mask in (fixed.lungs, fixed.cavity))
-    landed = mapped_points(transform, grid, device)
-    field = move(np.linalg.inv(transform.rigid), landed).sub_(grid_points(grid, device))
-    seen = shrink(fixed.seen, fixed.grid, grid) * sample(as_float(moving.seen), moving.grid, landed, "zeros")
-    near, wide = _Neighbourhood(cavity, grid, 5), _Neighbourhood(cavity, grid, 14)
-    strain = gradient(field, grid).flatten(0, 1).square_().sum(0).sqrt_()
-    pleura = 1 - (2 * blur(cavity, grid, 5) - 1).abs()
-    clear = (1 - pleura).pow_(4).add_(1e-3)  # slip is no strain
-    detail = max(3.0, fixed.scan_voxel_mm, moving.scan_voxel_mm)
-    vessels = _comparison([plain_texture(scan, scan.lungs, detail) for scan in (fixed, moving)], transform, grid)
-    tissues = [solid_features(scan, max(4.0, detail)) for scan in (fixed, moving)]
-    solid = _comparison([replace(tissue, region=tissue.seen) for tissue in tissues], transform, grid)
-    mismatch, looseness = solid.lerp_(vessels, lungs)
-    gap = turn(transform.rigid.T, mapped_points(rival, grid, device).sub_(landed))
+    cavity = shrink(pair.fixed.cavity, pair.fixed.grid, grid)
+    near, wide = _Neighbourhood(cavity, grid, _NEAR_MM), _Neighbourhood(cavity, grid, _WIDE_MM)
+    here, there = (mapped_points(each, grid, pair.device) for each in (transform, rival))
+    gap = turn(transform.rigid.T, there.sub_(here))
     reverse, loose = _length(gap), _length(pull)
     return {
         "reverse": reverse,
@@ -44,6 +35,26 @@ def gather(pair: Pair, transform: Transform, rival: Transform, pull: Tensor, gri
         "loose": loose,
         "loose_near": near(loose),
         "both": _length(pull + gap) / 2,
+    }
+
+
+def image_evidence(pair: Pair, transform: Transform, grid: Grid) -> dict[str, Tensor]:
+    """Positive maps on `grid`, from the scans and the transform alone."""
+    fixed, moving, device = pair.fixed, pair.moving, pair.device
+    lungs, cavity = (shrink(mask, fixed.grid, grid) for mask in (fixed.lungs, fixed.cavity))
+    landed = mapped_points(transform, grid, device)
+    field = move(np.linalg.inv(transform.rigid), landed).sub_(grid_points(grid, device))
+    seen = shrink(fixed.seen, fixed.grid, grid) * sample(as_float(moving.seen), moving.grid, landed, "zeros")
+    near, wide = _Neighbourhood(cavity, grid, _NEAR_MM), _Neighbourhood(cavity, grid, _WIDE_MM)
+    strain = gradient(field, grid).flatten(0, 1).square_().sum(0).sqrt_()
+    pleura = 1 - (2 * blur(cavity, grid, 5) - 1).abs()
+    clear = (1 - pleura).pow_(4).add_(1e-3)  # slip is no strain
+    detail = max(3.0, fixed.scan_voxel_mm, moving.scan_voxel_mm)
+    vessels = _comparison([plain_texture(scan, scan.lungs, detail) for scan in (fixed, moving)], transform, grid)
+    tissues = [solid_features(scan, max(4.0, detail)) for scan in (fixed, moving)]
+    solid = _comparison([replace(tissue, region=tissue.seen) for tissue in tissues], transform, grid)
+    mismatch, looseness = solid.lerp_(vessels, lungs)
+    return {
         "mismatch": mismatch,
         "mismatch_wide": wide(mismatch),
         "looseness": looseness,

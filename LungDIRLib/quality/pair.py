@@ -17,8 +17,6 @@ _VESSEL_VOXEL_MM, _WALL_VOXEL_MM = 3.5, 5
 class Pair:
     fixed: Thorax
     moving: Thorax
-    quiet_breath: bool = False
-    """Both are phases of one 4D CT, which lie close enough for about half the solver's steps."""
 
     @property
     def device(self) -> torch.device:

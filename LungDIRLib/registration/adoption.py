@@ -5,19 +5,19 @@ import time
 import numpy as np
 import torch
 
-from ..anatomy.thorax import Thorax, find_thorax
+from ..anatomy.thorax import Thorax
 from ..errors import InputError
 from ..fields.devices import choose_device
 from ..fields.fading import fade_out
 from ..fields.inversion import invert, invert_foreign
-from ..fields.sampling import grid_points, landing, move, sample, turn
-from ..geometry import Grid, Transform, Volume, best_rigid_fit
-from ..inputs import require_ct
-from ..methods import LUNG_ONLY_METHODS, METHODS
+from ..fields.sampling import grid_points, landing, move, turn
+from ..geometry import Grid, Transform, Volume
+from ..methods import METHODS
 from ..progress import Progress, silent
-from ..quality.checks import check_lungs, check_rigid, check_transform, overlap_at_all
-from ..quality.pair import Pair
+from ..quality.checks import check_transform, overlap_at_all
+from .pipeline import find_pair
 from .result import Registration
+from .rigid import spine_motion
 
 EXTERNAL = "external"
 _NODE_MM = 2.5
@@ -37,12 +37,10 @@ def adopt(
 ) -> Registration:
     """`transform` runs from fixed to moving. `method` is LungDIR's that made it, or any name for another system."""
     began, chosen = time.perf_counter(), choose_device(device)
-    require_ct(fixed)
-    require_ct(moving)
     if not (np.isfinite(transform.displacement).all() and np.isfinite(transform.rigid).all()):
         raise InputError("The transform holds NaN or infinite values.")
     progress("Finding the lungs", 0)
-    pair = Pair(find_thorax(fixed, chosen, fixed_mask), find_thorax(moving, chosen, moving_mask))
+    pair = find_pair((fixed, moving), (fixed_mask, moving_mask), chosen)
     is_ours = transform.is_rigid or (method in METHODS and _fades_out(transform))
     transform = transform if is_ours else _in_our_form(transform, pair.fixed, fixed.grid)
     if not overlap_at_all(pair, transform):
@@ -52,10 +50,7 @@ def adopt(
         )
     progress("Checking the transform", 0.5)
     inverse = invert(transform, chosen) if is_ours else invert_foreign(transform)
-    if transform.is_rigid:
-        verdict = check_rigid(pair, transform)
-    else:
-        verdict = (check_lungs if method in LUNG_ONLY_METHODS else check_transform)(pair, transform, inverse)
+    verdict = check_transform(pair, transform, inverse, method)
     return Registration(fixed, moving, transform, inverse, verdict, method, chosen, time.perf_counter() - began, pair)
 
 
@@ -74,7 +69,6 @@ def _in_our_form(transform: Transform, fixed: Thorax, scan: Grid) -> Transform:
     indices, last = move(np.linalg.inv(scan.affine), points), points.new_tensor(scan.shape).view(3, 1, 1, 1) - 1
     nearest = move(scan.affine, indices.clamp_(min=0).minimum(last))
     landed = landing(transform, nearest).add_(turn(transform.rigid, points - nearest))
-    anchor = sample((fixed.spine if fixed.has_wall else fixed.lungs).float(), fixed.grid, points, "zeros") > 0.5
-    rigid = best_rigid_fit(*(values[:, anchor].T.double().cpu().numpy() for values in (points, landed)))
-    field, grid = fade_out(move(np.linalg.inv(rigid), landed).sub_(points), grid)
+    rigid, field = spine_motion(fixed, grid, landed)
+    field, grid = fade_out(field, grid)
     return Transform(rigid, field.cpu().numpy(), grid)

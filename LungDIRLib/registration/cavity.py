@@ -7,36 +7,33 @@ from ..anatomy.features import cavity_features
 from ..fields.jacobian import dot
 from ..fields.separable import blur, interpolate
 from ..fields.spline import Spline
-from ..geometry import Array
 from ..quality.match import Match
-from ..quality.pair import Pair
-from .solver import Level, Mask, stages
+from .solver import Mask, Solver
 
-_CAVITY_LEVELS = (
-    Level(voxel_mm=12, cell_mm=24, steps=8, stiffness=0.3),
-    Level(voxel_mm=8, cell_mm=16, steps=8, stiffness=0.3),
-    Level(voxel_mm=5, cell_mm=10, steps=6, stiffness=0.3),
-    Level(voxel_mm=3.2, cell_mm=6.4, steps=5, stiffness=0.25),
-    Level(voxel_mm=2, cell_mm=6, steps=6, stiffness=0.2),
-)
 _STILL_MM = 2.5  # a shorter guess is the network's noise, which would stay where there is nothing to match
 _POOR_MATCH = 0.5
 _POOR_ABOVE_LOST_PERCENT, _LOST_PERCENT_BY_NOISE = 3.0, 5.0
 _DOUBTED_ABOVE_LOST_PERCENT = (
     0.5  # so little is poor only if the solver disagrees with the cascade, or the breath is deep
 )
-_DISAGREEMENT_MM, _DEEP_BREATH_MM, _DOUBTED_FRACTION = 5.0, 35.0, 0.02
-_RETRY_ABOVE_LOST_PERCENT = 1.5
+_DISAGREEMENT_MM, _DEEP_BREATH_MM, _DOUBTED_FRACTION = 7.5, 35.0, 0.02
+_RETRY_ABOVE_LOST_PERCENT, _SUSPECT_FRACTION = 1.5, 0.06
+_NEIGHBOURHOOD_MM = 12
+_LEAST_GAIN, _FULL_GAIN = 0.02, 0.07  # in local correlation, for which a rival field starts to be taken, and wholly is
 
 
 class CavityMatcher:
     """Finds the field of the lungs, mediastinum and upper abdomen: first roughly, and then finely."""
 
-    def __init__(self, pair: Pair, rigid: Array) -> None:
-        self._pair, self._rigid = pair, rigid
-        self._coarsest, self._coarse, self._middle, *self._fine = stages(pair, rigid, cavity_features, _CAVITY_LEVELS)
-        if pair.quiet_breath and self._fine[1].fixed.grid.voxel_ml > 0.7 * self._fine[0].fixed.grid.voxel_ml:
-            del self._fine[0]  # on a coarse scan the two are all but the same
+    def __init__(self, solver: Solver) -> None:
+        self._pair, self._rigid = solver.pair, solver.rigid
+        stages, count = (
+            solver.stages(cavity_features, solver.settings.cavity_levels),
+            len(solver.settings.search_levels),
+        )
+        self._search, self._middle, self._fine = stages[:count], stages[count], stages[count + 1 :]
+        if solver.settings.one_session and self._fine[-1].fixed.grid.voxel_ml > 0.7 * self._fine[0].fixed.grid.voxel_ml:
+            self._fine = self._fine[-1:]  # on a coarse scan they are all but the same
 
     def rough(self, start: Spline | None, guess: Spline | None) -> tuple[Spline, bool]:
         """The field to within about a millimetre, and whether the coarse search ran.
@@ -46,20 +43,20 @@ class CavityMatcher:
         """
         guessed = None
         if guess is not None:
-            if guess.on(self._coarsest.fixed.grid).abs().max() < _STILL_MM:
+            if guess.on(self._search[0].fixed.grid).abs().max() < _STILL_MM:
                 guess = Spline.zero(self._pair.device)
             guessed = self._at_middle(guess)
             if start is None and not _is_poor(guess, *guessed):
                 return guessed[0], False
         start = start or Spline.zero(self._pair.device)
-        field, match = self._at_middle(self._coarse.solve(self._coarsest.solve(start)))
+        field, match = self._at_middle(self._searched(start))
         if guessed is not None:
             field = _better_of(field, match, *guessed)
             match = self._vessel_match(field)
         if match.lost_percent > _RETRY_ABOVE_LOST_PERCENT:
             # The outline may have misled, as that of an effusion does: let the lung that did match lead instead.
-            suspect = blur(match.lost, match.grid, 12) > 0.06, match.grid
-            retry = self._coarse.solve(self._coarsest.solve(start, suspect), suspect)
+            suspect = blur(match.lost, match.grid, _NEIGHBOURHOOD_MM) > _SUSPECT_FRACTION, match.grid
+            retry = self._searched(start, suspect)
             field = _better_of(field, match, *self._at_middle(retry, self._changed(retry)))
         return field, True
 
@@ -68,6 +65,11 @@ class CavityMatcher:
         changed, grid = self._changed(field)
         for stage in self._fine:
             field = stage.solve(field, (changed | lesions, grid))
+        return field
+
+    def _searched(self, field: Spline, ignored: Mask | None = None) -> Spline:
+        for stage in self._search:
+            field = stage.solve(field, ignored)
         return field
 
     def _at_middle(self, field: Spline, ignored: Mask | None = None) -> tuple[Spline, Match]:
@@ -96,6 +98,10 @@ def _is_poor(guess: Spline, field: Spline, match: Match) -> bool:
 def _better_of(field: Spline, match: Match, rival: Spline, rival_match: Match) -> Spline:
     """`field`, except where the vessels clearly prefer `rival`. Both have the same control points."""
     weight = torch.minimum(match.weight, rival_match.weight)
-    gain, support = blur(torch.stack([weight * (rival_match.local - match.local), weight]), match.grid, 12)
-    share = interpolate((gain / (support + 1e-4) - 0.02).div_(0.05).clamp_(0, 1), match.grid, field.grid)
+    gain, support = blur(
+        torch.stack([weight * (rival_match.local - match.local), weight]), match.grid, _NEIGHBOURHOOD_MM
+    )
+    share = interpolate(
+        (gain / (support + 1e-4) - _LEAST_GAIN).div_(_FULL_GAIN - _LEAST_GAIN).clamp_(0, 1), match.grid, field.grid
+    )
     return Spline(field.coefficients.lerp(rival.coefficients, share), field.grid)

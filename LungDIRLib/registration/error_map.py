@@ -5,11 +5,12 @@ import torch
 from torch import Tensor
 
 from ..fields.inversion import invert
+from ..fields.parallel import side_by_side
 from ..fields.sampling import warp
 from ..geometry import Grid, Transform, Volume
 from ..progress import Progress, silent
 from ..quality.estimation import estimate
-from ..quality.evidence import gather, round_trip
+from ..quality.evidence import image_evidence, rerun_evidence, round_trip
 from ..quality.pair import Pair
 from ..quality.trust import UNMATCHED_MM, ErrorMap
 from .reruns import loosened, register_in_reverse
@@ -19,16 +20,27 @@ _MAP_VOXEL_MM = 3.0
 
 @torch.no_grad()
 def map_errors(pair: Pair, transform: Transform, progress: Progress = silent) -> ErrorMap:
-    reverse = register_in_reverse(pair, lambda _, done: progress("Registering in reverse", 0.5 * done))
-    progress("Mapping the error", 0.5)
-    evidence, grid = evidence_for(pair, transform, invert(reverse, pair.device))
-    progress("Mapping the error", 0.95)
+    """Estimate the error of a transform at each place, from second opinions and from how well the images match."""
+    grid = pair.fixed.grid.resized(_MAP_VOXEL_MM)
+    progress("Registering in reverse", 0)
+
+    def in_reverse() -> tuple[Transform, Transform]:
+        reverse = register_in_reverse(pair, lambda _, done: progress("Registering in reverse", 0.6 * done))
+        return reverse, invert(reverse, pair.device)
+
+    (reverse, rival), (pull, signs) = side_by_side(
+        in_reverse, lambda: (loosened(pair, transform, grid), image_evidence(pair, transform, grid))
+    )
+    progress("Mapping the error", 0.8)
+    evidence = rerun_evidence(pair, transform, rival, pull, grid) | signs
     return estimate(pair, transform, evidence, round_trip(transform, reverse, grid, pair.device), grid)
 
 
 def evidence_for(pair: Pair, transform: Transform, rival: Transform) -> tuple[dict[str, Tensor], Grid]:
+    """What the error model reads, and its grid. `rival` is the inverse of the reverse registration."""
     grid = pair.fixed.grid.resized(_MAP_VOXEL_MM)
-    return gather(pair, transform, rival, loosened(pair, transform, grid), grid), grid
+    reruns = rerun_evidence(pair, transform, rival, loosened(pair, transform, grid), grid)
+    return reruns | image_evidence(pair, transform, grid), grid
 
 
 def on_scan(error_map: ErrorMap, grid: Grid) -> Volume:

@@ -1,30 +1,34 @@
 """The steps of one registration, in order."""
 
 import time
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from ..anatomy.thorax import Thorax, find_thorax
 from ..errors import InputError
 from ..fields.devices import choose_device
 from ..fields.inversion import invert
-from ..fields.sampling import grid_points, mapped_points, move
-from ..fields.separable import shrink
+from ..fields.parallel import side_by_side
+from ..fields.sampling import mapped_points
 from ..fields.spline import Spline
-from ..geometry import Array, Transform, Volume, best_rigid_fit
+from ..geometry import Array, Transform, Volume
 from ..inputs import require_ct
 from ..methods import LUNG_ONLY_METHODS, METHODS
 from ..networks.prediction import predict
 from ..networks.slab_prediction import predict_slabs
 from ..networks.weights import Model, SlabModel, load_model, load_slab_model
 from ..progress import Progress, part_of, silent
-from ..quality.checks import check_lungs, check_rigid, check_transform, overlap_at_all
+from ..quality.checks import check_transform, overlap_at_all
 from ..quality.pair import Pair
-from .refinement import finished_spline, joined, refine, wall_fields
+from .refinement import joined, prepare, refine, wall_fields
 from .result import Registration
-from .rigid import align_rigidly
+from .rigid import align_rigidly, spine_motion
+from .settings import DEFAULT_SETTINGS, SolverSettings
+from .solver import Solver
+
+_START_SPACING_MM = 3
 
 
 @torch.no_grad()
@@ -44,14 +48,22 @@ def register_volumes(
     began = time.perf_counter()
     chosen = choose_device(device)
     model = model_for(method, weights, chosen)
-    require_ct(fixed)
-    require_ct(moving)
     progress("Finding the lungs", 0)
-    pair = Pair(find_thorax(fixed, chosen, fixed_mask), find_thorax(moving, chosen, moving_mask))
+    pair = find_pair((fixed, moving), (fixed_mask, moving_mask), chosen)
     return register_pair(fixed, moving, pair, method, model, initial, progress, began)
 
 
+def find_pair(scans: tuple[Volume, Volume], masks: tuple[Volume | None, Volume | None], device: torch.device) -> Pair:
+    """The working copies of the fixed and the moving scan, with their masks. What is no CT is refused."""
+    for scan in scans:
+        require_ct(scan)
+    return Pair(
+        *side_by_side(*(partial(find_thorax, scan, device, mask) for scan, mask in zip(scans, masks, strict=True)))
+    )
+
+
 def model_for(method: str, weights: Path | None, device: torch.device) -> Model | SlabModel | None:
+    """The network that a method runs, if it has one."""
     if method not in METHODS:
         raise InputError(f"Unknown method {method!r}: use {', '.join(METHODS)}.")
     if method == "gdl-fire":
@@ -69,62 +81,69 @@ def register_pair(
     initial: Transform | None,
     progress: Progress,
     began: float,
+    settings: SolverSettings = DEFAULT_SETTINGS,
 ) -> Registration:
     """The rest, once the lungs are found. Without a model, `auto` runs its own coarse search."""
-    progress("Aligning rigidly", 0.2)
-    rigid, start = (align_rigidly(pair.fixed, pair.moving), None) if initial is None else _split(initial, pair.fixed)
-    if method in LUNG_ONLY_METHODS and start is not None:
-        raise InputError("The network alone takes only a rigid initial transform, and this one deforms.")
-    if initial is not None and not overlap_at_all(pair, Transform.from_matrix(rigid)):
-        raise InputError(
-            f"{fixed.name} and {moving.name} do not overlap at the initial alignment. Leave that out to have them "
-            "aligned automatically."
-        )
+    spread = searched = None
 
-    spread, searched, lungs_only = None, None, method == "mjcnn"
-    if isinstance(model, SlabModel):
-        answer = predict_slabs(model, pair.fixed, pair.moving, rigid, part_of(progress, 0.25, 0.8))
-        spread, lungs_only = answer.spread, model.preprocessing.lungs_only
-        transform = joined(pair, rigid, [answer.field, *(wall_fields(pair, rigid) if lungs_only else ())])
-    elif method == "auto":
+    def align() -> tuple[Solver, Spline | None]:
+        progress("Aligning rigidly", 0.15)
+        rigid, start = (
+            (align_rigidly(pair.fixed, pair.moving), None) if initial is None else _split(initial, pair.fixed)
+        )
+        if method in LUNG_ONLY_METHODS and start is not None:
+            raise InputError("The network alone takes only a rigid initial transform, and this one deforms.")
+        if initial is not None and not overlap_at_all(pair, Transform.from_matrix(rigid)):
+            raise InputError(
+                f"{fixed.name} and {moving.name} do not overlap at the initial alignment. Leave that out to have them "
+                "aligned automatically."
+            )
+        return Solver(pair, rigid, settings), start
+
+    def align_and_guess() -> tuple[Solver, Spline | None, Spline | None]:
+        solver, start = align()
+        if not isinstance(model, Model):
+            return solver, start, None
         progress("Running the cascade", 0.22)
-        guess = None if model is None else predict(model, pair.fixed, pair.moving, rigid, coarse_only=True)
-        transform, searched = refine(pair, rigid, start=start, guess=guess, progress=part_of(progress, 0.3, 0.85))
-    elif model is not None:
-        progress("Running the cascade", 0.3)
-        transform = joined(pair, rigid, [predict(model, pair.fixed, pair.moving, rigid), *wall_fields(pair, rigid)])
+        return solver, start, predict(model, pair.fixed, pair.moving, solver.rigid, coarse_only=True)
+
+    if method == "auto":
+        solver, start, guess = side_by_side(align_and_guess, partial(prepare, pair, settings))[0]
+        transform, searched = refine(solver, start=start, guess=guess, progress=part_of(progress, 0.3, 0.85))
+    elif model is None:
+        solver, start = align()
+        transform = Transform.from_matrix(solver.rigid) if start is None else joined(solver, [start])
     else:
-        transform = Transform.from_matrix(rigid) if start is None else finished_spline(pair, rigid, start)
+        solver, _ = align()
+        lungs, walls = side_by_side(partial(_predicted, model, solver, progress), partial(wall_fields, solver))
+        field, spread = lungs
+        transform = joined(solver, [field, *walls])
 
     progress("Inverting", 0.85)
     inverse = invert(transform, pair.device)
     progress("Checking the result", 0.95)
-    if method == "rigid" and start is None:
-        verdict = check_rigid(pair, transform)
-    else:
-        verdict = (check_lungs if lungs_only else check_transform)(pair, transform, inverse)
+    verdict = check_transform(pair, transform, inverse, method)
     progress("Registered", 1)
+    seconds, used = time.perf_counter() - began, None if transform.is_rigid else settings
     return Registration(
-        fixed,
-        moving,
-        transform,
-        inverse,
-        verdict,
-        method,
-        pair.device,
-        time.perf_counter() - began,
-        pair,
-        spread,
-        searched,
+        fixed, moving, transform, inverse, verdict, method, pair.device, seconds, pair, spread, searched, used
     )
+
+
+def _predicted(model: Model | SlabModel, solver: Solver, progress: Progress) -> tuple[Spline, Volume | None]:
+    """A network's own field for the lungs, and its spread if it has one."""
+    fixed, moving = solver.pair.fixed, solver.pair.moving
+    if isinstance(model, SlabModel):
+        answer = predict_slabs(model, fixed, moving, solver.rigid, part_of(progress, 0.25, 0.8))
+        return answer.field, answer.spread
+    progress("Running the cascade", 0.3)
+    return predict(model, fixed, moving, solver.rigid), None
 
 
 def _split(initial: Transform, fixed: Thorax) -> tuple[Array, Spline | None]:
     """The rigid motion that `initial` gives the spine, and the rest of it."""
     if initial.is_rigid:
         return initial.rigid, None
-    grid, device = fixed.grid.resized(3), fixed.hu.device
-    points, mapped = grid_points(grid, device), mapped_points(initial, grid, device)
-    anchor = shrink(fixed.spine if fixed.has_wall else fixed.lungs, fixed.grid, grid) > 0.5
-    rigid = best_rigid_fit(*(values[:, anchor].T.double().cpu().numpy() for values in (points, mapped)))
-    return rigid, Spline(move(np.linalg.inv(rigid), mapped).sub_(points), grid)
+    grid = fixed.grid.resized(_START_SPACING_MM)
+    rigid, field = spine_motion(fixed, grid, mapped_points(initial, grid, fixed.hu.device))
+    return rigid, Spline(field, grid)

@@ -6,9 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..anatomy.features import cavity_features
 from ..anatomy.lesion_matching import LesionMatch
 from ..fields.constraints import constrain
 from ..fields.fading import fade_beyond, fade_out, margins_mm
+from ..fields.parallel import side_by_side
 from ..fields.sampling import grid_points, move, sample
 from ..fields.separable import interpolate, shrink
 from ..fields.spline import Spline
@@ -18,56 +20,68 @@ from ..progress import Progress, silent
 from ..quality.pair import Pair
 from .cavity import CavityMatcher
 from .lesions import follow_lesions, lesion_mask, rigid_constraints
-from .sliding import cavity_share
+from .settings import SolverSettings
+from .sliding import cavity_weight
+from .solver import Solver
 from .wall import match_wall
 
-_NODE_MM, _QUIET_NODE_MM = 2.5, 2.95  # a quiet breath slips less, and a 4D CT has ten fields
 _MOST_NODES = 2_600_000  # ITK stores 24 bytes a node, and a file must stay under 64 MB
 _SEEN_VOXEL_MM, _SEEN_ABOVE = 5, 0.3
 
 
+def prepare(pair: Pair, settings: SolverSettings) -> None:
+    """Make now what `refine` first needs of the scans alone, while something else finds their rigid alignment."""
+    for scan in (pair.fixed, pair.moving):
+        cavity_features(scan, [level.voxel_mm for level in settings.cavity_levels])
+    _ = pair.vessels, pair.outlines
+
+
 def refine(
-    pair: Pair, rigid: Array, *, start: Spline | None = None, guess: Spline | None = None, progress: Progress = silent
+    solver: Solver, *, start: Spline | None = None, guess: Spline | None = None, progress: Progress = silent
 ) -> tuple[Transform, bool]:
-    """The transform from fixed to moving, whose rigid part is `rigid`; and whether the coarse search had to run.
+    """The transform from fixed to moving, and whether the coarse search had to run.
 
     The lungs start from `guess`, the cascade's field, which may be wrong. `start` is a field that the user gave.
     """
-    progress("Matching the chest wall", 0)
-    walls = wall_fields(pair, rigid, start)
-    progress("Matching the lungs", 0.15)
-    matcher = CavityMatcher(pair, rigid)
-    cavity, searched = matcher.rough(start, guess)
+    pair, rigid = solver.pair, solver.rigid
+    progress("Matching the lungs and the chest wall", 0)
+    matcher = CavityMatcher(solver)
+
+    def roughly() -> tuple[Spline, bool]:
+        _ = pair.fixed.lesions, pair.moving.lesions  # found now, while the wall is being matched
+        return matcher.rough(start, guess)
+
+    rough, walls = side_by_side(roughly, lambda: wall_fields(solver, start))
+    cavity, searched = rough
     progress("Following lesions", 0.35)
     lesions = follow_lesions(pair, rigid, [cavity, *walls])
-    progress("Matching the lungs", 0.4)
     cavity = matcher.fine(cavity, lesion_mask(lesions, rigid, cavity, pair.outlines.grid))
-    progress("Joining the lungs to the chest wall", 0.75)
-    return joined(pair, rigid, [cavity, *walls], lesions), searched
+    del matcher  # the features take more memory than the scans, and what follows needs the most
+    for scan in (pair.moving,) if solver.settings.one_session else (pair.fixed, pair.moving):
+        scan.features.clear()
+    progress("Joining the lungs to the chest wall", 0.7)
+    return joined(solver, [cavity, *walls], lesions), searched
 
 
-def wall_fields(pair: Pair, rigid: Array, start: Spline | None = None) -> list[Spline]:
+def wall_fields(solver: Solver, start: Spline | None = None) -> list[Spline]:
     """The chest wall's field, or none if a scan has no wall."""
-    return [match_wall(pair, rigid, start or Spline.zero(pair.device))] if pair.has_walls else []
+    return [match_wall(solver, start or Spline.zero(solver.pair.device))] if solver.pair.has_walls else []
 
 
-def joined(pair: Pair, rigid: Array, fields: Sequence[Spline], lesions: Sequence[LesionMatch] = ()) -> Transform:
-    """One transform from the cavity's field and, if there is one, the wall's."""
-    grid = _node_grid(pair.fixed.grid, *fields, spacing=_QUIET_NODE_MM if pair.quiet_breath else _NODE_MM)
-    cavity, *walls = fields
-    field, share = cavity.on(grid), None
-    for wall in walls:
-        share = cavity_share(pair.fixed, pair.moving, rigid, cavity, wall, grid)
-        field = wall.on(grid).lerp_(field, share)
-    return _finished(pair, rigid, constrain(field, grid, rigid, rigid_constraints(lesions, rigid, fields), share), grid)
+def joined(solver: Solver, fields: Sequence[Spline], lesions: Sequence[LesionMatch] = ()) -> Transform:
+    """One transform from the cavity's field and, if there is one, the wall's. The lesions move rigidly in it."""
+    pair, rigid = solver.pair, solver.rigid
+    grid = _node_grid(pair.fixed.grid, fields, solver.settings.node_spacing_mm)
+    weight, dense = side_by_side(
+        lambda: cavity_weight(pair, rigid, fields[0], fields[1], grid) if fields[1:] else None,
+        lambda: [each.on(grid) for each in fields],
+    )
+    field = dense[0] if weight is None else dense[1].lerp_(dense[0], weight)
+    constraints = rigid_constraints(lesions, rigid, fields)
+    return _finished(pair, rigid, constrain(field, grid, rigid, constraints, weight), grid)
 
 
-def finished_spline(pair: Pair, rigid: Array, field: Spline) -> Transform:
-    grid = _node_grid(pair.fixed.grid, field)
-    return _finished(pair, rigid, field.on(grid), grid)
-
-
-def _node_grid(region: Grid, *fields: Spline, spacing: float = _NODE_MM) -> Grid:
+def _node_grid(region: Grid, fields: Sequence[Spline], spacing: float) -> Grid:
     """The grid of the stored field: as fine as the size of a file allows, once its margins are added."""
     margins = np.max([margins_mm(field.coefficients) for field in fields], axis=0).sum(1)
     while np.prod((region.spacing * region.shape + margins) / spacing + 3) > _MOST_NODES:

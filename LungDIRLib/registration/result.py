@@ -11,6 +11,7 @@ from ..fields.separable import shrink
 from ..geometry import AIR_HU, Transform, Volume
 from ..quality.pair import Pair
 from ..quality.verdict import Verdict
+from .settings import SolverSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,8 @@ class Registration:
     """How far the network's answers scatter under dropout, in millimetres on the fixed image. It is not an error."""
     coarse_search: bool | None = None
     """Of "auto": whether the solver's own coarse search ran, as it does where the cascade's field matches poorly."""
+    settings: SolverSettings | None = None
+    """None if the solver made no part of the transform."""
 
     @property
     def fixed_lungs(self) -> Volume:

@@ -11,7 +11,7 @@ from ..anatomy.thorax import Thorax
 from ..fields.jacobian import cross, dot, gradient
 from ..fields.sampling import grid_points, move, sample
 from ..fields.separable import as_float, blur, shrink
-from ..geometry import Array, Grid, apply_matrix, rigid_matrix
+from ..geometry import Array, Grid, apply_matrix, best_rigid_fit, rigid_matrix
 
 _SEARCH_VOXEL_MM = 10.0
 _FIT_VOXELS_MM = (10.0, 5.0)
@@ -21,6 +21,9 @@ _LEVER_MM = 100  # turns angles into millimetres, so that one damping suits all 
 _LEAST_OVERLAP = 0.3  # of the largest overlap of the lungs that any shift gives
 _RIB_WEIGHT = 0.03  # beside the spine's 1: ribs breathe, and only steady the rotation
 _STILL_MM = 0.75
+_VERTEBRA_SHIFTS_MM, _RIVAL_MISMATCH = range(15, 58, 3), 0.7
+_LUNG_HU, _BONE_HU = -800, 700
+_OVER_RELAXATION, _CONVERGED_VOXELS = 1.5, 0.004
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,23 +47,37 @@ def align_rigidly(fixed: Thorax, moving: Thorax) -> Array:
     matrix = fine.fit(min(map(coarse.fit, starts), key=coarse.mismatch))
     # The diaphragm may have led the search to the next vertebra, which fits nearly as well as the right one.
     for side in (-1, 1):
-        slid = (matrix @ rigid_matrix((0, 0, 0), (0, 0, side * mm)) for mm in range(15, 58, 3))
+        slid = (matrix @ rigid_matrix((0, 0, 0), (0, 0, side * mm)) for mm in _VERTEBRA_SHIFTS_MM)
         rival = min(slid, key=fine.mismatch)
-        if fine.mismatch(rival) < 0.7:
+        if fine.mismatch(rival) < _RIVAL_MISMATCH:
             matrix = min(matrix, fine.fit(rival), key=fine.mismatch)
     probes = (fixed.grid.corners + fixed.grid.corners.mean(0)) / 2
     return np.eye(4) if np.linalg.norm(apply_matrix(matrix, probes) - probes, axis=1).mean() < _STILL_MM else matrix
 
 
+def spine_motion(fixed: Thorax, grid: Grid, landed: Tensor) -> tuple[Array, Tensor]:
+    """Split a map, given by where the voxels of `grid` land, into the spine's rigid motion and a field before it."""
+    points = grid_points(grid, landed.device)
+    anchor = sample(as_float(fixed.spine if fixed.has_wall else fixed.lungs), fixed.grid, points, "zeros") > 0.5
+    rigid = best_rigid_fit(*(values[:, anchor].T.double().cpu().numpy() for values in (points, landed)))
+    return rigid, move(np.linalg.inv(rigid), landed).sub_(points)
+
+
 def _views(thorax: Thorax) -> list[_View]:
     grid, views = thorax.grid, []
     wall = as_float(thorax.spine).add_(as_float(~thorax.cavity), alpha=_RIB_WEIGHT) if thorax.has_wall else thorax.seen
-    channels = [thorax.hu.clamp(-800, 700).mul_(as_float(thorax.body)), thorax.body, thorax.seen, wall, thorax.lungs]
+    channels = [
+        thorax.hu.clamp(_LUNG_HU, _BONE_HU).mul_(as_float(thorax.body)),
+        thorax.body,
+        thorax.seen,
+        wall,
+        thorax.lungs,
+    ]
     for voxel in reversed(_FIT_VOXELS_MM):
         coarse = grid.resized(voxel)
         hu, body, seen, wall, lungs = channels = [shrink(channel, grid, coarse) for channel in channels]
         grid = coarse
-        views.append(_View(grid, (hu / 800 + body), seen, wall, lungs))
+        views.append(_View(grid, (body - hu / _LUNG_HU), seen, wall, lungs))
     return views[::-1]
 
 
@@ -138,8 +155,8 @@ class _Fitter:
             scale = shared @ error.abs() / (shared.sum() + 1e-6) + 1e-4
             weighted = self._rows * (shared / (1 + (error / scale) ** 2))
             normal, force = (weighted @ self._rows.T).cpu().numpy(), (weighted @ error.double()).cpu().numpy()
-            step = -1.5 * np.linalg.solve(normal + (1e-4 * normal.trace() + 1e-12) * np.eye(6), force)
+            step = -_OVER_RELAXATION * np.linalg.solve(normal + (1e-4 * normal.trace() + 1e-12) * np.eye(6), force)
             matrix = matrix @ rigid_matrix(step[:3] / _LEVER_MM, step[3:], self._centre.tolist())
-            if np.abs(step).max() < 0.004 * self._grid.spacing[0]:
+            if np.abs(step).max() < _CONVERGED_VOXELS * self._grid.spacing[0]:
                 break
         return matrix

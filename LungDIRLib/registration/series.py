@@ -1,7 +1,6 @@
 """Registering many phases of one 4D CT to one of them."""
 
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,7 @@ from ..quality.pair import Pair
 from ..quality.verdict import Verdict
 from .pipeline import model_for, register_pair
 from .result import Registration
+from .settings import PHASE_SETTINGS
 
 _STILL = Transform.from_matrix(np.eye(4))
 
@@ -40,12 +40,19 @@ class SeriesRegistrar:
             return Registration(phase, phase, _STILL, _STILL, verdict, self._method, self.device, 0, pair)
         require_ct(phase)
         pair = Pair(self.thorax, find_thorax(phase, self.device))
-        # The couch stands still and a quiet breath is small, so neither rigid alignment nor a second start is needed.
+        # The couch stands still and a quiet breath is small, so neither rigid alignment nor the cascade is needed.
         if overlap_at_all(pair, _STILL):
             model = None if self._method == "auto" else self._model
-            close = replace(pair, quiet_breath=True)
             quick = register_pair(
-                self.reference, phase, close, self._method, model, _STILL, part_of(progress, 0, 0.9), began
+                self.reference,
+                phase,
+                pair,
+                self._method,
+                model,
+                _STILL,
+                part_of(progress, 0, 0.9),
+                began,
+                PHASE_SETTINGS,
             )
             if quick.verdict.passed:
                 return quick

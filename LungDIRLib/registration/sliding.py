@@ -5,12 +5,15 @@ from torch import Tensor
 
 from ..anatomy import shapes
 from ..anatomy.features import Features, solid_features
-from ..anatomy.thorax import Thorax
 from ..fields.sampling import sample
 from ..fields.separable import as_float, blur, interpolate, shrink
 from ..fields.spline import Spline
 from ..geometry import Array, Grid
+from ..quality.pair import Pair
 
+_VOXEL_MM = 4
+_EVIDENCE_WINDOW_MM, _MASK_BLUR_MM = (4, 4, 6), 5.5
+_STAYED_BELOW = 0.4  # the wall's mismatch over the cavity's, for a mass that goes with the wall
 _EVIDENCE_WEIGHT = 2.5  # clear evidence overrules the masks, which count from -1 to 1
 _DOUBT_GOES_TO_WALL = 0.2
 _SLIP_FROM_MM, _SLIP_WIDTH_MM = -1.0, 4.0  # outwards from the pleura; any wider and the ribs would slide too
@@ -19,25 +22,31 @@ _NEAR_CAVITY_MM = 8.0
 _BONE_FROM_HU, _BONE_RAMP_HU = 120, 150
 
 
-def cavity_share(fixed: Thorax, moving: Thorax, rigid: Array, cavity: Spline, wall: Spline, grid: Grid) -> Tensor:
+def cavity_weight(pair: Pair, rigid: Array, cavity: Spline, wall: Spline, grid: Grid) -> Tensor:
     """On `grid`: 1 where tissue moves with the cavity's field, 0 with the wall's, and a ramp across the slip.
 
     Lung always moves with the cavity. Other tissue, such as a tumour on the pleura, goes to the field that matches it
     better, and by both scans' cavity masks where the images do not tell.
     """
-    target, source = solid_features(fixed, 4), solid_features(moving, 4)
+    fixed = pair.fixed
+    target, source = (solid_features(scan, _VOXEL_MM) for scan in (fixed, pair.moving))
     by_cavity = sample(source.values, source.grid, cavity.landing(rigid, target.grid))
     by_wall, other_mask = sample(
         torch.stack([source.values, source.region]), source.grid, wall.landing(rigid, target.grid)
     )
     misses = torch.stack([by_cavity, by_wall]).sub_(target.values).square_().mul_(target.seen)
-    cavity_miss, wall_miss = blur(misses, target.grid, (4, 4, 6))
+    cavity_miss, wall_miss = blur(misses, target.grid, _EVIDENCE_WINDOW_MM)
     evidence = ((wall_miss - cavity_miss) / (wall_miss + cavity_miss + 0.1)).minimum(_may_slide(target))
-    score = blur(target.region + other_mask, target.grid, 5.5) - 1 - _DOUBT_GOES_TO_WALL + _EVIDENCE_WEIGHT * evidence
+    score = (
+        blur(target.region + other_mask, target.grid, _MASK_BLUR_MM)
+        - 1
+        - _DOUBT_GOES_TO_WALL
+        + _EVIDENCE_WEIGHT * evidence
+    )
 
     # A tumour goes one way as a whole, and to the wall only if it touches the wall and clearly stayed with it.
     masses = shapes.components(shrink(fixed.masses, fixed.grid, target.grid) > 0.5)
-    stayed = shapes.totals(masses, misses[1]) < 0.4 * shapes.totals(masses, misses[0])
+    stayed = shapes.totals(masses, misses[1]) < _STAYED_BELOW * shapes.totals(masses, misses[0])
     stayed &= shapes.totals(masses, shapes.dilate(target.region < 0.5)) > 0
     score = torch.where(masses > 0, 1 - 2 * as_float(shapes.parts_where(stayed, masses)), score)
 

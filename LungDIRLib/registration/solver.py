@@ -1,7 +1,9 @@
 """Gauss-Newton matching of two feature images, on a grid of B-spline control points."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -14,121 +16,112 @@ from ..fields.separable import Filter, b_spline, gaussian, interpolate, interpol
 from ..fields.spline import Spline
 from ..geometry import Array, Grid
 from ..quality.pair import Pair
+from .settings import DEFAULT_SETTINGS, Level, SolverSettings
 
-_CG_ROUNDS = 10
-_OVER_RELAXATION = 1.25  # the pooled Hessian overstates the curvature; from 1.6 the steps oscillate
-_EXPECTED_MISMATCH = 0.3
-_SMALL_STRAIN = 0.1  # below this the penalty is quadratic, and above it total variation
-_FREE_STRAIN_IN_LUNG = 0.8
-_STIFFNESS_OUTSIDE = 0.3
-_SQUEEZED = 0.4  # control cells with a smaller Jacobian stiffen, which keeps deep breaths from folding
+_DAMPING = 0.01
+_SQUEEZED_STIFFENING = 10
 
 Mask = tuple[Tensor, Grid]
+FeatureMaker = Callable[[Thorax, Sequence[float]], list[Features]]
 
 
-@dataclass(frozen=True)
-class Level:
-    voxel_mm: float
-    cell_mm: float
-    steps: int
-    stiffness: float
+@dataclass(frozen=True, eq=False)
+class Solver:
+    """Finds fields u for which point x of the fixed scan matches point rigid(x + u(x)) of the moving scan."""
+
+    pair: Pair
+    rigid: Array
+    settings: SolverSettings = DEFAULT_SETTINGS
+
+    def stages(self, features: FeatureMaker, levels: Sequence[Level]) -> list[Stage]:
+        """The levels, from coarse to fine, with both scans' features."""
+        fixed, moving, voxels = self.pair.fixed, self.pair.moving, [level.voxel_mm for level in levels]
+        rows = zip(levels, features(fixed, voxels), features(moving, voxels), strict=True)
+        return [Stage(self, *row) for row in rows]
+
+    def solve(self, features: FeatureMaker, levels: Sequence[Level], start: Spline) -> Spline:
+        """Improve a field at each level in turn."""
+        for stage in self.stages(features, levels):
+            start = stage.solve(start)
+        return start
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
     """One level, with both scans' features at its voxel size."""
 
+    solver: Solver
     level: Level
     fixed: Features
     moving: Features
-    rigid: Array
 
     def solve(self, start: Spline, ignored: Mask | None = None) -> Spline:
-        fixed = self.fixed
-        if ignored is not None:
-            fixed = replace(fixed, seen=interpolate(~ignored[0], ignored[1], fixed.grid).mul_(fixed.seen))
-        return solve_level(fixed, self.moving, self.rigid, start, self.level)
+        """Improve a field by Gauss-Newton steps, without looking at the `ignored` part of the fixed scan."""
+        fixed, moving, level, settings = self.fixed, self.moving, self.level, self.solver.settings
+        grid, device, pair = fixed.grid, fixed.values.device, self.solver.pair
+        seen = fixed.seen if ignored is None else interpolate(~ignored[0], ignored[1], grid).mul_(fixed.seen)
+        controls = grid.resized(level.control_spacing_mm)
+        field = interpolate(start.coefficients, start.grid, controls)
+        spread = interpolation(controls, grid, device, b_spline)
+        pool = spread.pooling()
+        stiffness = level.stiffness * max(pair.fixed.coarseness, pair.moving.coarseness)  # interpolation is no evidence
+        regulariser = _Regulariser(controls, stiffness, pool(fixed.region), pool(fixed.solid), settings)
+        to_cube = to_unit_cube(moving.grid) @ self.solver.rigid
+        at_rest = move(to_cube, grid_points(grid, device))
+        for number in range(round(settings.step_factor * level.steps)):
+            coordinates = spread(turn(to_cube, field)).add_(at_rest)
+            warped = sample_quickly(moving.values, coordinates)
+            image_gradient = gradient(warped.lerp(fixed.values, 0.5), grid)  # both images' converge faster than one's
+            if number == 0 or level.voxel_mm > COARSE_ABOVE_MM:  # on fine levels these hardly change
+                shared = sample_unit_cube(moving.seen, coordinates, "zeros").mul_(seen).mul_(2).sub_(1).clamp_(min=0)
+                hessian = _outer_products(image_gradient, shared, pool)
+            error = warped.sub_(fixed.values)
+            weighted_error = error * shared
+            robust_weight = pool(error.mul_(weighted_error)).add_(settings.expected_mismatch**2).rsqrt_()
+            cost_gradient = pool(image_gradient.mul_(weighted_error)).mul_(robust_weight)
+            springs = regulariser.add_gradient(field, cost_gradient)
+            damping, rounds = _DAMPING / level.voxel_mm**2, settings.conjugate_gradient_rounds
+            step = _conjugate_gradients(hessian * robust_weight, springs, cost_gradient.neg_(), damping, rounds)
+            field += step.mul_(settings.over_relaxation).clamp_(-level.voxel_mm, level.voxel_mm)
+        return Spline(field, controls)
 
 
-def stages(
-    pair: Pair, rigid: Array, features: Callable[[Thorax, Sequence[float]], list[Features]], levels: Sequence[Level]
-) -> list[Stage]:
-    """The levels, from coarse to fine, as stiff and as long as this pair needs."""
-    voxels = [level.voxel_mm for level in levels]
-    coarseness = max(pair.fixed.coarseness, pair.moving.coarseness)  # interpolation adds no evidence
-
-    def steps(level: Level) -> int:
-        return round(0.58 * level.steps) if pair.quiet_breath else level.steps
-
-    return [
-        Stage(replace(level, stiffness=coarseness * level.stiffness, steps=steps(level)), target, source, rigid)
-        for level, target, source in zip(
-            levels, features(pair.fixed, voxels), features(pair.moving, voxels), strict=True
-        )
-    ]
-
-
-def solve_level(fixed: Features, moving: Features, rigid: Array, start: Spline, level: Level) -> Spline:
-    """Improve u, where fixed point x matches moving point rigid(x + u(x))."""
-    grid, device = fixed.grid, fixed.values.device
-    cells = grid.resized(level.cell_mm)
-    field = interpolate(start.coefficients, start.grid, cells)
-    spread = interpolation(cells, grid, device, b_spline)
-    pool = spread.pooling()
-    tissue = _Tissue(cells, level.stiffness, pool(fixed.region), pool(fixed.solid))
-    to_cube = to_unit_cube(moving.grid) @ rigid
-    at_rest = move(to_cube, grid_points(grid, device))
-    for number in range(level.steps):
-        coordinates = spread(turn(to_cube, field)).add_(at_rest)
-        warped = sample_quickly(moving.values, coordinates)
-        slope = gradient(warped.lerp(fixed.values, 0.5), grid)  # both images' gradients converge faster than one's
-        if number == 0 or level.voxel_mm > COARSE_ABOVE_MM:  # on fine levels these hardly change
-            shared = sample_unit_cube(moving.seen, coordinates, "zeros").mul_(fixed.seen).mul_(2).sub_(1).clamp_(min=0)
-            hessian = _outer_products(slope, shared, pool)
-        error = warped.sub_(fixed.values)
-        weighted_error = error * shared
-        trust = pool(error.mul_(weighted_error)).add_(_EXPECTED_MISMATCH**2).rsqrt_()
-        force = pool(slope.mul_(weighted_error)).mul_(trust)
-        springs = tissue.add_force(field, force)
-        step = _conjugate_gradients(hessian * trust, springs, force.neg_(), damping=0.01 / level.voxel_mm**2)
-        field += step.mul_(_OVER_RELAXATION).clamp_(-level.voxel_mm, level.voxel_mm)
-    return Spline(field, cells)
-
-
-def _outer_products(slope: Tensor, weight: Tensor, pool: Filter) -> Tensor:
+def _outer_products(image_gradient: Tensor, weight: Tensor, pool: Filter) -> Tensor:
     products = {}
     for i in range(3):
-        weighted = slope[i] * weight
-        products.update({(i, j): pool(weighted * slope[j]) for j in range(i, 3)})
+        weighted = image_gradient[i] * weight
+        products.update({(i, j): pool(weighted * image_gradient[j]) for j in range(i, 3)})
     return torch.stack([products[min(i, j), max(i, j)] for i in range(3) for j in range(3)]).unflatten(0, (3, 3))
 
 
-class _Tissue:
-    """The regulariser: total variation of the strain that is left once the neighbourhood's mean strain is taken off.
+class _Regulariser:
+    """Total variation of the strain that is left once the neighbourhood's mean strain is taken off.
 
     Even stretching is then cheap, as a deep breath needs, and motion carries on straight through a featureless organ.
     """
 
-    def __init__(self, cells: Grid, stiffness: float, region: Tensor, solid: Tensor) -> None:
-        self.cells = cells
-        self.stiffness = stiffness * (4 * region).clamp_(_STIFFNESS_OUTSIDE, 1)
-        self.free_strain = _FREE_STRAIN_IN_LUNG + (1 - _FREE_STRAIN_IN_LUNG) * solid
-        self.neighbourhood = gaussian(cells, cells, 1.5 * cells.spacing, region.device)
+    def __init__(
+        self, controls: Grid, stiffness: float, region: Tensor, solid: Tensor, settings: SolverSettings
+    ) -> None:
+        self.controls, self.settings = controls, settings
+        self.stiffness = stiffness * (4 * region).clamp_(settings.stiffness_outside, 1)
+        self.free_strain = settings.free_strain_in_lung + (1 - settings.free_strain_in_lung) * solid
+        self.neighbourhood = gaussian(controls, controls, 1.5 * controls.spacing, region.device)
 
-    def add_force(self, field: Tensor, force: Tensor) -> list[Tensor]:
-        """Add the penalty's gradient to `force`, and give the spring constants between neighbours along each axis."""
-        mean, sizes = self.neighbourhood(field), self.cells.spacing.tolist()
-        stretches, strain = [], torch.full_like(self.stiffness, _SMALL_STRAIN**2)
+    def add_gradient(self, field: Tensor, cost_gradient: Tensor) -> list[Tensor]:
+        """Add the penalty's gradient to the cost's, and give the spring constants between neighbours on each axis."""
+        mean, sizes = self.neighbourhood(field), self.controls.spacing.tolist()
+        stretches, strain = [], torch.full_like(self.stiffness, self.settings.small_strain**2)
         for axis, size in enumerate(sizes):
             stretch = field.diff(dim=axis + 1).addcmul_(mean.diff(dim=axis + 1), _low(self.free_strain, axis), value=-1)
             _low(strain, axis).add_(dot(stretch, stretch), alpha=size**-2)
             stretches.append(stretch)
-        squeezed = (_SQUEEZED - determinant(field, self.cells)).clamp_(0, 1)
-        stiffness = strain.rsqrt_().mul_(self.stiffness).mul_(squeezed.mul_(10).add_(1))
+        squeezed = (self.settings.squeezed_jacobian - determinant(field, self.controls)).clamp_(0, 1)
+        stiffness = strain.rsqrt_().mul_(self.stiffness).mul_(squeezed.mul_(_SQUEEZED_STIFFENING).add_(1))
         springs = [(_low(stiffness, axis) + _high(stiffness, axis)) / (2 * size**2) for axis, size in enumerate(sizes)]
         for axis, (stretch, spring) in enumerate(zip(stretches, springs, strict=True)):
-            _low(force, axis).addcmul_(stretch, spring, value=-1)
-            _high(force, axis).addcmul_(stretch, spring)
+            _low(cost_gradient, axis).addcmul_(stretch, spring, value=-1)
+            _high(cost_gradient, axis).addcmul_(stretch, spring)
         return springs
 
 
@@ -141,7 +134,9 @@ def _high(values: Tensor, axis: int) -> Tensor:
     return values.narrow(axis - 3, 1, values.shape[axis - 3] - 1)
 
 
-def _conjugate_gradients(hessian: Tensor, springs: list[Tensor], residual: Tensor, damping: float) -> Tensor:
+def _conjugate_gradients(
+    hessian: Tensor, springs: list[Tensor], residual: Tensor, damping: float, rounds: int
+) -> Tensor:
     """Solve (hessian + the springs' Laplacian + damping) step = residual, roughly. Overwrites its arguments."""
     diagonal = torch.full_like(residual[0], damping)
     for axis, spring in enumerate(springs):
@@ -160,7 +155,7 @@ def _conjugate_gradients(hessian: Tensor, springs: list[Tensor], residual: Tenso
         for part, other in ((_low, _high), (_high, _low))
     ]
     energy = residual.flatten() @ direction.flatten()
-    for _ in range(_CG_ROUNDS):
+    for _ in range(rounds):
         torch.mul(hessian[0], direction[0], out=image).addcmul_(hessian[1], direction[1]).addcmul_(
             hessian[2], direction[2]
         )

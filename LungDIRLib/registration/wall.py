@@ -19,23 +19,9 @@ from ..geometry import Array, Grid
 from ..quality.match import Match
 from ..quality.pair import Pair
 from ..quality.wall import noisiness, unmatched_wall
-from .solver import Level, stages
+from .settings import Level
+from .solver import Solver
 
-_WALL_LEVELS = (
-    Level(voxel_mm=12, cell_mm=30, steps=8, stiffness=0.6),
-    Level(voxel_mm=6.4, cell_mm=18, steps=6, stiffness=0.6),
-    Level(voxel_mm=3.2, cell_mm=14, steps=3, stiffness=0.9),
-)
-_FAR_LEVELS = (
-    Level(voxel_mm=20, cell_mm=32, steps=14, stiffness=0.1),
-    Level(voxel_mm=14, cell_mm=24, steps=20, stiffness=0.05),
-)
-_SHOULDER_LEVELS = (
-    Level(voxel_mm=10, cell_mm=20, steps=12, stiffness=0.08),
-    Level(voxel_mm=6, cell_mm=12, steps=12, stiffness=0.04),
-    Level(voxel_mm=4, cell_mm=10, steps=7, stiffness=0.05),
-)
-_SHEAR_LEVEL = Level(voxel_mm=3, cell_mm=7.5, steps=7, stiffness=0.05)
 # So much wall whose correlation drops so far calls for the shoulder levels.
 _SLIGHT_DROP, _SLIGHT_ABOVE_ML = 0.05, 500
 _CLEAR_DROP, _CLEAR_ABOVE_ML = 0.2, 200
@@ -49,17 +35,17 @@ _FAT_MM, _FAT_PER_GAP = 12, 1.7  # how deep a gap is spread, unless bone comes f
 _BONE_HU, _RIBS_VOXELS = 180, 2
 
 
-def match_wall(pair: Pair, rigid: Array, field: Spline) -> Spline:
+def match_wall(solver: Solver, start: Spline) -> Spline:
     """The wall as a stiff whole; then, only where the scans call for it, the shoulders and the skin."""
-    for stage in stages(pair, rigid, wall_features, _WALL_LEVELS):
-        field = stage.solve(field)
-    if pair.quiet_breath:
+    field = solver.solve(wall_features, solver.settings.wall_levels, start)
+    if solver.settings.one_session:
         return field
-    return _follow_skin(pair, rigid, _follow_shoulders(pair, rigid, field))
+    return _follow_skin(solver.pair, solver.rigid, _follow_shoulders(solver, field))
 
 
-def _follow_shoulders(pair: Pair, rigid: Array, stiff: Spline) -> Spline:
+def _follow_shoulders(solver: Solver, stiff: Spline) -> Spline:
     """Arms that moved shear the muscles over the ribs by centimetres, which takes much softer tissue to follow."""
+    pair, rigid, settings = solver.pair, solver.rigid, solver.settings
 
     def match_of(field: Spline) -> Match:
         return pair.walls(field.landing(rigid, pair.walls.grid))
@@ -75,19 +61,18 @@ def _follow_shoulders(pair: Pair, rigid: Array, stiff: Spline) -> Spline:
     def solved(field: Spline, *levels: Level) -> tuple[Spline, Tensor]:
         """With how far it lies from the stiff field at its control points."""
         levels = tuple(replace(level, stiffness=noise * level.stiffness) for level in levels)
-        for stage in stages(pair, rigid, muscle_features, levels):
-            field = stage.solve(field)
+        field = solver.solve(muscle_features, levels, field)
         change = field.on(field.grid) - stiff.on(field.grid)
         return field, dot(change, change).sqrt_()
 
-    soft, change = solved(stiff, *_SHOULDER_LEVELS)
+    soft, change = solved(stiff, *settings.shoulder_levels)
     if (lost_ml := unmatched_ml(match_of(soft))) > _LOST_ABOVE_ML:
-        rival, rival_change = solved(soft, *_FAR_LEVELS, *_SHOULDER_LEVELS)
+        rival, rival_change = solved(soft, *settings.far_shoulder_levels, *settings.shoulder_levels)
         if unmatched_ml(match_of(rival)) < _CLEARLY_LESS * lost_ml:
             soft, change = rival, rival_change
     sheared = (change > _SHEARED_MM) * shrink(pair.fixed.body & ~pair.fixed.cavity, pair.fixed.grid, soft.grid)
     if float(sheared.sum()) * soft.grid.voxel_ml > _SHEARED_ABOVE_ML:
-        soft, change = solved(soft, _SHEAR_LEVEL)
+        soft, change = solved(soft, settings.shear_level)
     # Where the two agree, the stiff field is the more precise.
     weight = change.sub_(_AGREED_MM).div_(_DISAGREED_MM - _AGREED_MM).clamp_(0, 1)
     return Spline(stiff.regridded(soft.grid).coefficients.lerp_(soft.coefficients, weight), soft.grid)

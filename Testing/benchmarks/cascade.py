@@ -13,6 +13,7 @@ from LungDIRLib.networks.weights import load_model
 from LungDIRLib.quality.pair import Pair
 from LungDIRLib.registration.refinement import refine
 from LungDIRLib.registration.rigid import align_rigidly
+from LungDIRLib.registration.solver import Solver
 from LungDIRLib.simulation.phantom import Phantom
 
 from .cases import Case
@@ -48,7 +49,11 @@ def alone():
 def with_and_without(name, pair, error_of):
     rigid = align_rigidly(pair.fixed, pair.moving)
     guess, seconds = timed(lambda: predict(load_model(None, CPU), pair.fixed, pair.moving, rigid, coarse_only=True))
-    row(name, *(f"{error_of(refine(pair, rigid, guess=start)[0]):.2f}" for start in (None, guess)), f"{seconds:.2f}")
+    row(
+        name,
+        *(f"{error_of(refine(Solver(pair, rigid), guess=start)[0]):.2f}" for start in (None, guess)),
+        f"{seconds:.2f}",
+    )
 
 
 def added():
