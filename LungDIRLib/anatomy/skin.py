@@ -32,14 +32,16 @@ class Skin:
         found = depth.isfinite()
         self.surface = edge.masked_scatter(edge, found)
         self.points, self.normals = (centres + depth * normals)[:, found], normals[:, found]
-        self._moving = _masks(moving), moving.grid
+        self._moving = moving
 
     def gaps(self, landed: Tensor, rigid: Array) -> Tensor:
         """How far outwards the moving scan's skin lies from where `points` landed, in millimetres.
 
         It is infinite where there is no skin within reach, and NaN where the moving scan does not show.
         """
-        return _distance_to_skin(*self._moving, landed, turn(rigid, self.normals), WIDEST_GAP_MM)
+        return _distance_to_skin(
+            _masks(self._moving), self._moving.grid, landed, turn(rigid, self.normals), WIDEST_GAP_MM
+        )
 
     def averaged(self, values: Tensor, chosen: Tensor) -> Tensor:
         """For each point, the mean of `values` (channels, points) over the `chosen` points near it; 0 without any."""

@@ -39,7 +39,7 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
 
 def cross(a: Tensor, b: Tensor) -> Tensor:
     """The cross product over the first axis; `torch.cross` is several times slower in this layout."""
-    result = a.new_empty(torch.broadcast_shapes(a.shape, b.shape))
+    result = a.new_empty(np.broadcast_shapes(a.shape, b.shape))
     x, y = a.unbind(), b.unbind()
     for out, (i, j) in zip(result, ((1, 2), (2, 0), (0, 1)), strict=True):
         torch.mul(x[i], y[j], out=out).addcmul_(x[j], y[i], value=-1)

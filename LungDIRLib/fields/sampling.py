@@ -66,11 +66,13 @@ def sample_quickly(image: Tensor, coordinates: Tensor) -> Tensor:
     places[count:], places[:count, 0] = 0, flat[0]
     within = flat[1].clamp(1 / rows - 1, 1 - 1 / rows).add_(1 - slices).add_(first, alpha=2)
     torch.div(within, slices, out=places[:count, 1])
+    fraction = F.pad(across.sub_(first), (0, -count % parts)).view(parts, 1, 1, -1)
+    del across, first, within
     sheet, batch = image.reshape(1, -1, slices * rows, columns).expand(parts, -1, -1, -1), places.view(parts, 1, -1, 2)
     near = F.grid_sample(sheet, batch, padding_mode="border", align_corners=False)
     places[:, 1] += 2 / slices
     far = F.grid_sample(sheet, batch, padding_mode="border", align_corners=False)
-    values = near.lerp_(far, F.pad(across.sub_(first), (0, -count % parts)).view(parts, 1, 1, -1))
+    values = near.lerp_(far, fraction)
     return values.transpose(0, 1).flatten(1)[:, :count].reshape(*image.shape[:-3], *coordinates.shape[1:])
 
 

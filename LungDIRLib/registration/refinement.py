@@ -43,6 +43,15 @@ def refine(
 
     The lungs start from `guess`, the cascade's field, which may be wrong. `start` is a field that the user gave.
     """
+    fields, lesions, searched = _match(solver, start, guess, progress)
+    progress("Joining the lungs to the chest wall", 0.7)
+    return joined(solver, fields, lesions), searched
+
+
+def _match(
+    solver: Solver, start: Spline | None, guess: Spline | None, progress: Progress
+) -> tuple[list[Spline], list[LesionMatch], bool]:
+    """The cavity's field and any wall's, the lesions, and whether the coarse search ran."""
     pair, rigid = solver.pair, solver.rigid
     progress("Matching the lungs and the chest wall", 0)
     matcher = CavityMatcher(solver)
@@ -53,14 +62,12 @@ def refine(
 
     rough, walls = side_by_side(roughly, lambda: wall_fields(solver, start))
     cavity, searched = rough
+    for scan in (pair.moving,) if solver.settings.one_session else (pair.fixed, pair.moving):
+        scan.features.clear()  # they take more memory than the scans
     progress("Following lesions", 0.35)
     lesions = follow_lesions(pair, rigid, [cavity, *walls])
     cavity = matcher.fine(cavity, lesion_mask(lesions, rigid, cavity, pair.outlines.grid))
-    del matcher  # the features take more memory than the scans, and what follows needs the most
-    for scan in (pair.moving,) if solver.settings.one_session else (pair.fixed, pair.moving):
-        scan.features.clear()
-    progress("Joining the lungs to the chest wall", 0.7)
-    return joined(solver, [cavity, *walls], lesions), searched
+    return [cavity, *walls], lesions, searched
 
 
 def wall_fields(solver: Solver, start: Spline | None = None) -> list[Spline]:
@@ -76,7 +83,7 @@ def joined(solver: Solver, fields: Sequence[Spline], lesions: Sequence[LesionMat
         lambda: cavity_weight(pair, rigid, fields[0], fields[1], grid) if fields[1:] else None,
         lambda: [each.on(grid) for each in fields],
     )
-    field = dense[0] if weight is None else dense[1].lerp_(dense[0], weight)
+    field = dense.pop() if weight is None else dense.pop().lerp_(dense.pop(), weight)
     constraints = rigid_constraints(lesions, rigid, fields)
     return _finished(pair, rigid, constrain(field, grid, rigid, constraints, weight), grid)
 

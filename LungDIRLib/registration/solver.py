@@ -75,10 +75,12 @@ class Stage:
             if number == 0 or level.voxel_mm > COARSE_ABOVE_MM:  # on fine levels these hardly change
                 shared = sample_unit_cube(moving.seen, coordinates, "zeros").mul_(seen).mul_(2).sub_(1).clamp_(min=0)
                 hessian = _outer_products(image_gradient, shared, pool)
+            del coordinates
             error = warped.sub_(fixed.values)
             weighted_error = error * shared
             robust_weight = pool(error.mul_(weighted_error)).add_(settings.expected_mismatch**2).rsqrt_()
             cost_gradient = pool(image_gradient.mul_(weighted_error)).mul_(robust_weight)
+            del warped, error, weighted_error, image_gradient  # or the next step's would lie beside them
             springs = regulariser.add_gradient(field, cost_gradient)
             damping, rounds = _DAMPING / level.voxel_mm**2, settings.conjugate_gradient_rounds
             step = _conjugate_gradients(hessian * robust_weight, springs, cost_gradient.neg_(), damping, rounds)
