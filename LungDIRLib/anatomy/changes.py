@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from ..fields.sampling import sample
-from ..fields.separable import blur, shrink
+from ..fields.separable import as_float, blur, shrink
 from ..geometry import Grid
 from . import shapes
 from .thorax import Thorax
 
 _VOXEL_MM = 4
-_SOLID_BY_HU = 250
+_SOLID_BY_HU, _SHADING_MM = 250, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,12 @@ class Overlay:
 
     def solid_in_one_scan(self) -> Tensor:
         """By the masks, where the images bear them out: one mask may hold the trachea or bowel, and the other not."""
-        denser = blur(self.hu[1] - self.hu[0], self.grid, 3)
+        difference, alike = (
+            self.hu[1] - self.hu[0],
+            as_float((self.lungs.diff(dim=0)[0].abs() < 0.2) & (self.seen.amin(0) > 0.9)),
+        )
+        shading, weight = blur(torch.stack([difference * alike, alike]), self.grid, _SHADING_MM)  # of a cone-beam CT
+        denser = blur(difference, self.grid, 3) - shading / (weight + 0.05)
         return self.lung_only_in(0) & (denser > _SOLID_BY_HU) | self.lung_only_in(1) & (denser < -_SOLID_BY_HU)
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..geometry import Array, best_rigid_fit
-from .lesions import NODULE_RADIUS_MM, Lesions
+from .lesions import NODULE_RADIUS_MM, Lesions, first_of_rivals
 from .surfaces import Density, Surfaces, weighted_fit
 
 PointMap = Callable[[Tensor], Tensor]
@@ -56,12 +56,9 @@ def match_lesions(fixed: Lesions, moving: Lesions, motions: Sequence[tuple[Point
         fits.append((cost, replace(match, fixed=match.moving, moving=match.fixed)))
     if not fits:
         return []
-    matches, kept = [match for _, match in sorted(fits, key=lambda fit: fit[0])], list[int]()
+    matches = [match for _, match in sorted(fits, key=lambda fit: fit[0])]
     here, there = Surfaces.joined([each.fixed for each in matches]), Surfaces.joined([each.moving for each in matches])
-    for index, rivals in enumerate((here.overlapping(here) | there.overlapping(there)).tolist()):
-        if not any(rivals[other] for other in kept):
-            kept.append(index)
-    return [matches[index] for index in kept]
+    return [matches[index] for index in first_of_rivals(here.overlapping(here) | there.overlapping(there))]
 
 
 def unmatched(lesions: Lesions, matched: Sequence[Surfaces]) -> Surfaces:
@@ -99,13 +96,15 @@ def _fits(source: Lesions, target: Lesions, motions: Sequence[PointMap]) -> list
     unchanged = (misfit < 1) & ~resized
     away_mm, surroundings = (found.centres - expected[:, which]).norm(dim=2).min(0)
     confidence = torch.stack([source.confidence(own), target.confidence(found)])
-    certain, possible = _credible(confidence, radius.minimum(found.radius_mm), with_wall=surroundings > 0)
+    certain, possible = _credible(confidence, radius.minimum(found.radius_mm), resized, with_wall=surroundings > 0)
     reach_mm = torch.where(unchanged, _SEARCH_MM, 0.6 * _SEARCH_MM + growth * radius).where(
         certain, _UNCERTAIN_SEARCH_MM
     )
     shared = (own.exposed * found.exposed).mean(1) / own.exposure
     contrast = found.contrast_hu / own.contrast_hu
-    likely = (certain | possible & unchanged & (own.evenness > _LEAST_EVENNESS)) & (away_mm < reach_mm)
+    likely = (
+        certain | possible & (misfit < 1) & (3 * growth < np.log(_SIZE_CHANGE) / 2) & (own.evenness > _LEAST_EVENNESS)
+    ) & (away_mm < reach_mm)
     likely &= (shared > _LEAST_SHARED) & (contrast > _LEAST_CONTRAST_RATIO)
     cost = misfit + 2 * (1 - shared) + 3 * growth + away_mm / _SEARCH_MM + 0.5 * contrast.log().abs()
     columns = (column[likely].tolist() for column in (cost, resized, misfit < 1, certain, surroundings))
@@ -113,11 +112,11 @@ def _fits(source: Lesions, target: Lesions, motions: Sequence[PointMap]) -> list
     return [(price, LesionMatch(here, there, *facts)) for here, there, price, *facts in rows]
 
 
-def _credible(confidence: Tensor, radius: Tensor, with_wall: Tensor) -> tuple[Tensor, Tensor]:
+def _credible(confidence: Tensor, radius: Tensor, resized: Tensor, with_wall: Tensor) -> tuple[Tensor, Tensor]:
     """By the confidence in each scan: the pairs that are certainly lesions, and those that are possibly."""
     lower, higher = confidence.aminmax(dim=0)
-    # Many vessels resemble a nodule, so its partner must be one too.
-    certain = (higher > _CERTAIN) & (lower > torch.where(radius < NODULE_RADIUS_MM, 0, -0.04))
+    # Many vessels resemble a nodule, and many bumps a mass of some other size, so then the partner must be one too.
+    certain = (higher > _CERTAIN) & (lower > torch.where((radius < NODULE_RADIUS_MM) | resized, 0, -0.04))
     possible = (lower > torch.where(with_wall, -0.05, -0.02)) & (radius < _LARGEST_UNCERTAIN_RADIUS_MM)
     return certain, possible
 

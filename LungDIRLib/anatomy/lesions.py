@@ -23,6 +23,7 @@ _MASS_RADII_MM, _MASSES_PER_RADIUS = (7.5, 11, 16, 23, 33), 20
 _EDGE_HU_PER_MM = 20
 _NEAR_LUNG_MM, _MARGIN_MM = 6.0, 16
 _SMALLEST_RADIUS_MM = 2.7
+_POSSIBLE_NODULE, _CLEAR_NODULE, _MOST_DOUBTFUL_NODULES = -0.01, 0.035, 10
 _HEART_RADIUS_MM = 28  # anything larger that crosses the midline is the heart
 _ROUNDNESS = 0.905
 _DIRECTIONS, _FEW_DIRECTIONS = spread_directions(64), spread_directions(20)
@@ -86,19 +87,31 @@ def find_lesions(hu: Tensor, lungs: Tensor, cavity: Tensor, patient: Tensor, gri
         likely = (found.confidence(found.surfaces) > -slack) & (found.surfaces.radius_mm < 1.7 * radii)
         found = replace(found, surfaces=found.surfaces[likely])
         centres, radii = found.surfaces.best_centres(), found.surfaces.radius_mm
-    return replace(found, surfaces=found.surfaces[_distinct(found)])
+    found = replace(found, surfaces=_distinct(found))
+    return replace(found, surfaces=_without_clutter(found))
 
 
-def _distinct(lesions: Lesions) -> list[int]:
+def _distinct(lesions: Lesions) -> Surfaces:
     """One of each group that lies in the same mass: the one with the most rounded surface in view."""
     surfaces = lesions.surfaces
-    radius, kept = surfaces.radius_mm, list[int]()
-    overlapping = surfaces.overlapping(surfaces).tolist()
-    confidence = lesions.confidence(surfaces)
-    doubtful = ((radius < NODULE_RADIUS_MM) & (confidence < -0.01)).tolist()  # there are many, and none would be used
-    merit = confidence + 0.05 * (radius.square() * surfaces.exposure).log()
-    for index in merit.argsort(descending=True).tolist():
-        if not doubtful[index] and not any(overlapping[index][other] for other in kept):
+    merit = lesions.confidence(surfaces) + 0.05 * (surfaces.radius_mm.square() * surfaces.exposure).log()
+    surfaces = surfaces[merit.argsort(descending=True)]
+    return surfaces[first_of_rivals(surfaces.overlapping(surfaces))]
+
+
+def _without_clutter(lesions: Lesions) -> Surfaces:
+    """Where noise or broken vessels give many doubtful nodules, none of those can be told from the next."""
+    surfaces = lesions.surfaces
+    confidence, large = lesions.confidence(surfaces), surfaces.radius_mm >= NODULE_RADIUS_MM
+    possible, clear = large | (confidence > _POSSIBLE_NODULE), large | (confidence > _CLEAR_NODULE)
+    return surfaces[clear if (possible & ~clear).sum() > _MOST_DOUBTFUL_NODULES else possible]
+
+
+def first_of_rivals(rivalry: Tensor) -> list[int]:
+    """Given which of a list are rivals, as a square mask: those that have no rival among the ones kept before them."""
+    kept: list[int] = []
+    for index, rivals in enumerate(rivalry.tolist()):
+        if not any(rivals[other] for other in kept):
             kept.append(index)
     return kept
 
