@@ -18,10 +18,15 @@ from .rigid import align_rigidly
 from .settings import DEFAULT_SETTINGS, Level
 from .solver import Solver
 
-# The levels have the default's voxel sizes, so that the features that a registration made are used again.
 _REVERSE = replace(
-    DEFAULT_SETTINGS, fine_levels=(Level(3.2, 6.4, 6, 0.2), Level(2, 6, 2, 0.2)), step_factor=0.7, node_spacing_mm=3.5
+    DEFAULT_SETTINGS,
+    middle_level=Level(5, 10, 6, 0.3),
+    fine_levels=(Level(3, 6.4, 7, 0.2),),
+    wall_levels=(Level(12, 30, 8, 0.6), Level(7, 18, 6, 0.6), Level(4.2, 14, 4, 0.6)),
+    step_factor=0.7,
+    node_spacing_mm=3.5,
 )
+"""Coarser than the default, since a second opinion need only be good to about half a millimetre."""
 _LOOSE_CAVITY = (Level(3.2, 6.4, 4, 0.1), Level(2, 5, 3, 0.07))
 _LOOSE_WALL = (Level(3.2, 9, 3, 0.2),)
 _CONTINUED_SPACING_MM, _CONTINUED_BLUR_MM = 6, 10
