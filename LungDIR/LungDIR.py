@@ -20,30 +20,27 @@ from slicer.ScriptedLoadableModule import (
 if not Path(__file__).with_name("LungDIRLib").is_dir():
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from typing import TypeVar
+
 import LungDIRLib
+from LungDIRLib.errors import InputError, Option
 from LungDIRLib.io import PathLike
 from LungDIRLib.progress import Progress, silent
+from LungDIRLib.provenance import Overrides
 from LungDIRLib.quality.landmarks import statistics
-from LungDIRLib.radiotherapy.passage import Consent
-from LungDIRLib.scene import (
-    accumulation,
-    adaptation,
-    assurance,
-    dosimetry,
-    export,
-    four_d,
-    packages,
-    propagation,
-    sequences,
-    ventilation,
-)
-from LungDIRLib.scene.accumulation import DoseEntry
-from LungDIRLib.scene.cycles import CycleNodes
-from LungDIRLib.scene.registration import registration_steps
-from LungDIRLib.scene.results import ResultNodes, paired_landmarks
-from LungDIRLib.scene.settings import OUTPUTS, Settings
-from LungDIRLib.scene.steps import Steps, finish
+from LungDIRLib.radiotherapy.dose.dose import DoseEntry
+from LungDIRLib.slicer.jobs import contours as contour_jobs
+from LungDIRLib.slicer.jobs import dose as dose_jobs
+from LungDIRLib.slicer.jobs import export, four_d, qa
+from LungDIRLib.slicer.jobs.register import add_phantom, register
+from LungDIRLib.slicer.jobs.ventilation import VentilationNodes, ventilation
+from LungDIRLib.slicer.mrml.cycles import CycleNodes
+from LungDIRLib.slicer.mrml.results import ResultNodes, paired_landmarks
+from LungDIRLib.slicer.mrml.settings import OUTPUTS, Settings
+from LungDIRLib.slicer.steps import Steps, finish
+from LungDIRLib.slicer.worker import packages
 
+T = TypeVar("T")
 Node: TypeAlias = slicer.vtkMRMLNode
 Contours: TypeAlias = slicer.vtkMRMLNode | PathLike
 
@@ -71,7 +68,7 @@ class LungDIR(ScriptedLoadableModule):
 def startUp() -> None:
     import SampleData
 
-    from LungDIRLib.panel.monitor import monitor_of
+    from LungDIRLib.slicer.panel.monitor import monitor_of
 
     monitor_of(slicer.mrmlScene)
     SampleData.SampleDataLogic.registerCustomSampleDataSource(
@@ -91,7 +88,7 @@ def showPhantom(source: object) -> None:
 
 class LungDIRWidget(ScriptedLoadableModuleWidget):
     def setup(self) -> None:
-        from LungDIRLib.panel.panel import Panel
+        from LungDIRLib.slicer.panel.panel import Panel
 
         super().setup()
         if hasattr(slicer.modules, "sampledata"):
@@ -115,6 +112,20 @@ class LungDIRWidget(ScriptedLoadableModuleWidget):
 
 def _nodeOrPath(source: Any) -> Any:
     return Path(source) if isinstance(source, str | os.PathLike) else source
+
+
+def _asKeyword(option: Option) -> str:
+    """An option that an error names, as the logic has it. Those that only files have are left out."""
+    first, *others = option.name.split("_")
+    known = not option.name.endswith(("_offset", "_image"))
+    return str(option._replace(name=first + "".join(map(str.capitalize, others)))) if known else ""
+
+
+def _run(steps: Steps[T]) -> T:
+    try:
+        return finish(steps)
+    except InputError as error:
+        raise InputError(error.worded(_asKeyword)) from None
 
 
 class LungDIRLogic(ScriptedLoadableModuleLogic):
@@ -160,15 +171,15 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
             outputs=tuple(outputs),
         )
         paired_landmarks(settings)  # a script cannot mend its lists afterwards, as the panel's user can
-        return finish(registration_steps(settings, Consent(same_patient=samePatient), progress))
+        return _run(register(settings, overrides=Overrides(same_patient=samePatient), progress=progress))
 
     def registrationSteps(self, settings: Settings, progress: Progress = silent) -> Steps[ResultNodes]:
         """`register` as a generator, for callers with an event loop."""
-        return registration_steps(settings, Consent(), progress)
+        return register(settings, overrides=Overrides(), progress=progress)
 
     def loadTransform(self, path: PathLike, fixedNode: Node, movingNode: Node, *, progress: Progress = silent) -> Node:
-        """A DICOM REG or an ITK file, as the transform under which the moving scan lies on the fixed one."""
-        return finish(export.transform_loading_steps(Path(path), fixedNode, movingNode, progress))
+        """Load a DICOM REG or an ITK file, as the transform under which the moving scan lies on the fixed one."""
+        return _run(export.load_transform(Path(path), fixedNode, movingNode, progress=progress))
 
     def propagate(
         self,
@@ -180,14 +191,14 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         allowFailed: bool = False,
         samePatient: bool = False,
         progress: Progress = silent,
-    ) -> propagation.Propagated:
-        """Carry a segmentation, a label map or an RTSTRUCT file to the other scan, and compare it with `reference`."""
-        source, compared, consent = _nodeOrPath(contours), _nodeOrPath(reference), Consent(allowFailed, samePatient)
-        return finish(propagation.propagation_steps(result, source, side, compared, consent, progress))
+    ) -> contour_jobs.Propagated:
+        """Propagate a segmentation, label map or RTSTRUCT file to the other scan; compare it with `reference`."""
+        inputs = result, _nodeOrPath(contours), side, _nodeOrPath(reference)
+        return _run(contour_jobs.propagate(*inputs, overrides=Overrides(allowFailed, samePatient), progress=progress))
 
     def loadPhases(self, folder: PathLike, *, progress: Progress = silent) -> Node:
-        """The 4D CT in a DICOM folder, as a volume sequence."""
-        return finish(sequences.loading_steps(Path(folder), progress))
+        """Load the 4D CT in a DICOM folder, as a volume sequence."""
+        return _run(four_d.load_phases(Path(folder), progress=progress))
 
     def register4D(
         self,
@@ -204,27 +215,27 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         samePatient: bool = False,
         progress: Progress = silent,
     ) -> CycleNodes:
-        """Of a volume sequence, volumes or a DICOM folder. Phases go by their index values or their volumes' names."""
+        """Register a volume sequence, volumes or a DICOM folder. Phases go by index value or by volume name."""
         source = list(phases) if isinstance(phases, list | tuple) else _nodeOrPath(phases)
-        settings = four_d.CycleSettings(
-            source, reference, _nodeOrPath(contours), targets, itvPhases, method, device, os.fspath(weights or "")
-        )
-        return finish(four_d.cycle_steps(settings, Consent(allowFailed, samePatient), progress))
+        options: dict[str, Any] = {"targets": targets, "itv_phases": itvPhases, "method": method, "device": device}
+        options |= {"weights": Path(weights) if weights else None, "overrides": Overrides(allowFailed, samePatient)}
+        return _run(four_d.register_4d(source, _nodeOrPath(contours), reference, progress=progress, **options))
 
     def rebuildItv(
         self, cycle: CycleNodes, *, phases: Sequence[str] = (), targets: Sequence[str] = (), progress: Progress = silent
     ) -> Node:
-        """From the contours that the phases have now."""
-        return finish(four_d.itv_steps(cycle, phases, targets, progress))
+        """Build the ITV again, from the contours that the phases have now."""
+        return _run(four_d.rebuild_itv(cycle, phases=phases, targets=targets, progress=progress))
 
     def ventilation(
         self, result: ResultNodes, *, allowFailed: bool = False, progress: Progress = silent
-    ) -> ventilation.VentilationNodes:
-        return finish(ventilation.ventilation_steps(result, Consent(allowFailed), progress))
+    ) -> VentilationNodes:
+        """Map two surrogates of ventilation, from a result of an inhale and an exhale scan."""
+        return _run(ventilation(result, overrides=Overrides(allowFailed), progress=progress))
 
     def loadDose(self, path: PathLike, *, progress: Progress = silent) -> Node:
-        """An RTDOSE, with what it and the plan beside it say. Needs no SlicerRT."""
-        return finish(dosimetry.dose_loading_steps(Path(path), progress))
+        """Load an RTDOSE, with what it and the plan beside it say. It needs no SlicerRT."""
+        return _run(dose_jobs.load_dose(Path(path), progress=progress))
 
     def warpDose(
         self,
@@ -237,7 +248,9 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         samePatient: bool = False,
         progress: Progress = silent,
     ) -> Node:
-        return finish(dosimetry.dose_steps(result, dose, side, energy, Consent(allowFailed, samePatient), progress))
+        """Warp a dose to the other scan. `energy` transfers energy and mass, between phases of one 4D CT."""
+        overrides = Overrides(allowFailed, samePatient)
+        return _run(dose_jobs.warp(result, dose, side, energy=energy, overrides=overrides, progress=progress))
 
     def accumulate(
         self,
@@ -246,18 +259,18 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         contours: Contours | None = None,
         scan: Node | None = None,
         quantity: str = "auto",
-        alphaBeta: Sequence[str] = (),
+        alphaBeta: float | Sequence[str] | Mapping[str, float] | None = None,
         energy: bool = False,
         structures: Sequence[str] = (),
         metrics: Sequence[str] = (),
         allowFailed: bool = False,
         samePatient: bool = False,
         progress: Progress = silent,
-    ) -> accumulation.SumNodes:
-        settings = accumulation.SumSettings(
-            entries, _nodeOrPath(contours), scan, quantity, alphaBeta, energy, structures, metrics
-        )
-        return finish(accumulation.sum_steps(settings, Consent(allowFailed, samePatient), progress))
+    ) -> dose_jobs.SumNodes:
+        """Sum doses over phases, fractions and courses. `alphaBeta` is a number, or texts such as "GTV=10"."""
+        options: dict[str, Any] = {"quantity": quantity, "alpha_beta": alphaBeta, "energy": energy}
+        options |= {"structures": structures, "metrics": metrics, "overrides": Overrides(allowFailed, samePatient)}
+        return _run(dose_jobs.accumulate(entries, _nodeOrPath(contours), scan, progress=progress, **options))
 
     def dvh(
         self,
@@ -269,10 +282,10 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         metrics: Sequence[str] = (),
         samePatient: bool = False,
         progress: Progress = silent,
-    ) -> dosimetry.DvhNodes:
-        """`structures` are sums and differences such as "Lungs-GTV", and `metrics` figures such as "V30Gy"."""
-        consent = Consent(same_patient=samePatient)
-        return finish(dosimetry.dvh_steps(dose, _nodeOrPath(contours), scan, structures, metrics, consent, progress))
+    ) -> dose_jobs.DvhNodes:
+        """Measure a dose. `structures` are sums and differences such as "Lungs-GTV", and `metrics` such as "V30Gy"."""
+        options = {"structures": structures, "metrics": metrics, "overrides": Overrides(same_patient=samePatient)}
+        return _run(dose_jobs.dvh(dose, _nodeOrPath(contours), scan, progress=progress, **options))
 
     def adaptiveCt(
         self,
@@ -283,14 +296,14 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         allowFailed: bool = False,
         samePatient: bool = False,
         progress: Progress = silent,
-    ) -> adaptation.AdaptedNodes:
-        """`side` is the planning CT's."""
-        consent = Consent(allowFailed, samePatient)
-        return finish(adaptation.adaptation_steps(result, side, _nodeOrPath(contours), consent, progress))
+    ) -> contour_jobs.AdaptedNodes:
+        """Deform the planning CT, which is on `side`, to the anatomy of the other scan."""
+        overrides = Overrides(allowFailed, samePatient)
+        return _run(contour_jobs.adapt(result, side, _nodeOrPath(contours), overrides=overrides, progress=progress))
 
     def mapErrors(self, result: ResultNodes, *, progress: Progress = silent) -> Node:
         """Add the error map to a result that has none."""
-        return finish(assurance.error_steps(result, progress))
+        return _run(qa.map_error(result, progress=progress))
 
     def report(
         self,
@@ -307,15 +320,14 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         tolerances: Mapping[str, float] | None = None,
         samePatient: bool = False,
         progress: Progress = silent,
-    ) -> assurance.Reported:
-        """On a result; or on another system's transform node, which needs the scans and may have landmarks."""
-        result, transform = (subject, None) if isinstance(subject, ResultNodes) else (None, subject)
+    ) -> qa.Reported:
+        """Report on a result; or on another system's transform node, which needs the scans and may have landmarks."""
         scans = Settings(fixedNode, movingNode, fixed_landmarks=fixedLandmarks, moving_landmarks=movingLandmarks)
-        if result and scans != Settings():
-            raise LungDIRLib.InputError("A result has its own scans and landmarks. Use result.set_landmarks.")
+        if isinstance(subject, ResultNodes) and scans != Settings():
+            raise InputError("A result has its own scans and landmarks. Use result.set_landmarks.")
         contours = _nodeOrPath(fixedContours), _nodeOrPath(movingContours)
-        settings = assurance.ReportSettings(result, transform, scans, *contours, anonymous, tolerances or {})
-        return finish(assurance.report_steps(settings, Path(folder), Consent(same_patient=samePatient), progress))
+        options = {"anonymous": anonymous, "tolerances": tolerances, "overrides": Overrides(same_patient=samePatient)}
+        return _run(qa.report(subject, Path(folder), scans, contours, progress=progress, **options))
 
     def exportDicom(
         self,
@@ -328,29 +340,27 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         samePatient: bool = False,
         progress: Progress = silent,
     ) -> export.Exported:
-        """RTSTRUCT and RTDOSE on `ct`, and `ct` itself unless it is a DICOM series as its files hold it."""
-        consent = Consent(allowFailed, samePatient)
-        return finish(export.export_steps(ct, Path(folder), _nodeOrPath(contours), dose, consent, progress))
+        """Write RTSTRUCT and RTDOSE on `ct`, and `ct` itself unless it is a DICOM series as its files hold it."""
+        inputs = ct, Path(folder), _nodeOrPath(contours), dose
+        return _run(export.export_objects(*inputs, overrides=Overrides(allowFailed, samePatient), progress=progress))
 
     def exportRegistration(
         self, result: ResultNodes, folder: PathLike, *, allowFailed: bool = False, progress: Progress = silent
     ) -> export.Exported:
-        """The deformable REG and the warped CT."""
-        return finish(export.registration_export_steps(result, Path(folder), Consent(allowFailed), progress))
+        """Write the deformable REG and the warped CT."""
+        overrides = Overrides(allowFailed)
+        return _run(export.export_registration(result, Path(folder), overrides=overrides, progress=progress))
 
     def exportPhases(self, cycle: CycleNodes, folder: PathLike, *, progress: Progress = silent) -> export.Exported:
-        """An RTSTRUCT for each phase."""
-        return finish(export.phases_export_steps(cycle, Path(folder), progress))
+        """Write an RTSTRUCT for each phase."""
+        return _run(export.export_phases(cycle, Path(folder), progress=progress))
 
     def installPackages(self) -> None:
         packages.install_packages()
 
     def loadPhantom(self, spacingMm: tuple[float, float, float] = (1.5, 1.5, 2.5)) -> Settings:
         """Add the phantom's scans and landmarks to the scene, and choose them in the panel."""
-        from LungDIRLib.scene.sample import add_phantom
-        from LungDIRLib.simulation.phantom import Phantom
-
-        settings = add_phantom(slicer.mrmlScene, Phantom(spacing_mm=spacingMm))
+        settings = add_phantom(slicer.mrmlScene, spacingMm)
         settings.store(self.getParameterNode())
         return settings
 

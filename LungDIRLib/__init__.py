@@ -1,4 +1,4 @@
-"""Deformable registration of lung CT.
+"""Deformable registration of lung CT, and what it is for: contours, dose, 4D CT and ventilation.
 
 Importing this package is quick: torch and SimpleITK are loaded when a name that needs them is first used.
 """
@@ -6,49 +6,46 @@ Importing this package is quick: torch and SimpleITK are loaded when a name that
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import InputError
-
 if TYPE_CHECKING:
-    from .api import Result, register
+    from .api.derived import adapt, adaptive_ct, export_dicom, ventilation
+    from .api.dose import accumulate, dose_volume_histograms, dvh, sum_doses
+    from .api.four_d import rebuild_itv, register_4d
+    from .api.propagate import propagate, propagate_contours, warp_dose
+    from .api.register import register, review
+    from .api.result import Result, load
+    from .api.values import read_contours, read_dose, to_image
     from .cohorts.batch import run_batch
     from .commissioning.run import commission
-    from .jobs.accumulate import accumulate
-    from .jobs.adapt import adapt
-    from .jobs.dvh import dvh
-    from .jobs.export import export_dicom
-    from .jobs.four_d import register_4d
-    from .jobs.itv import rebuild_itv
-    from .jobs.propagate import propagate
-    from .jobs.ventilation import ventilation
+    from .errors import InputError
+    from .quality.trust import error_over
+    from .radiotherapy.contours.structures import Contours
+    from .radiotherapy.dose.dose import Dose, DoseEntry
 
 __version__ = "0.2.0"
-__all__ = [
-    "InputError",
-    "Result",
-    "accumulate",
-    "adapt",
-    "commission",
-    "dvh",
-    "export_dicom",
-    "propagate",
-    "rebuild_itv",
-    "register",
-    "register_4d",
-    "run_batch",
-    "ventilation",
-]
-_HOMES = {
-    "Result": "api",
-    "register": "api",
-    "run_batch": "cohorts.batch",
-    "commission": "commissioning.run",
-    "export_dicom": "jobs.export",
-    "rebuild_itv": "jobs.itv",
-    "register_4d": "jobs.four_d",
+_NAMES = {
+    "api.derived": "adapt adaptive_ct export_dicom ventilation",
+    "api.dose": "accumulate dose_volume_histograms dvh sum_doses",
+    "api.four_d": "rebuild_itv register_4d",
+    "api.propagate": "propagate propagate_contours warp_dose",
+    "api.register": "register review",
+    "api.result": "Result load",
+    "api.values": "read_contours read_dose to_image",
+    "cohorts.batch": "run_batch",
+    "commissioning.run": "commission",
+    "errors": "InputError",
+    "quality.trust": "error_over",
+    "radiotherapy.contours.structures": "Contours",
+    "radiotherapy.dose.dose": "Dose DoseEntry",
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        return getattr(import_module("." + _HOMES.get(name, f"jobs.{name}"), __name__), name)
+    if name in _HOMES:
+        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -2,40 +2,37 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from .api import Result
-from .io.folders import staged
-from .io.itk import volume_to_itk, write_image
-from .io.points import write_landmarks
-from .io.results import RESULT_FILES, require_room
+from .api.result import Result
+from .io.images import write_volume
+from .io.landmarks import write_landmarks
+from .io.outputs import staged
+from .io.results import RESULT_FILES, require_result_room
 from .progress import Progress, part_of
-from .quality.landmarks import LandmarkPairs, landmark_errors
-from .registration.pipeline import register_volumes
-from .report.options import ReportOptions
+from .quality.landmarks import LandmarkPairs
 from .simulation.phantom import Phantom
+from .workflows.register import register
 
 _FILES = ("phantom-exhale.nrrd", "phantom-inhale.nrrd", "phantom-exhale.csv", "phantom-inhale.csv", *RESULT_FILES)
 
 
-def run_demo(folder: Path, *, device: str, progress: Progress, error_map: bool = False, report: bool = False) -> Result:
-    """Leaves a result folder, and in it the phantom's two scans and their landmarks."""
-    require_room(folder, (), _FILES)
+def run_demo(output: Path, *, progress: Progress, **options: Any) -> Result:
+    """Register the phantom, and leave its two scans and their landmarks in the result folder."""
+    require_result_room(output, (), _FILES)
     progress("Making the phantom", 0)
     phantom = Phantom()
     scans = [
-        replace(scan, path=str(folder.absolute() / f"{scan.name}.nrrd"))
+        replace(scan, path=str(output.absolute() / f"{scan.name}.nrrd"))
         for scan in (phantom.exhale(), phantom.inhale())
     ]
-    registration = register_volumes(*scans, device=device, progress=part_of(progress, 0.3, 0.6))
     marks = phantom.landmark_pairs()
     pairs = LandmarkPairs(marks[0].labels, marks[0].points, marks[1].points, "label")
-    result = Result(registration, landmark_errors(pairs, registration.fixed_to_moving), {}, ())
-    if error_map or report:
-        result = result.reviewed(ReportOptions() if report else None, part_of(progress, 0.6, 0.9))
+    result = Result(register(*scans, landmarks=pairs, progress=part_of(progress, 0.3, 0.9), **options))
     progress("Writing", 0.9)
-    with staged(folder, _FILES) as unfinished:
+    with staged(output, _FILES) as unfinished:
         for scan, landmarks in zip(scans, marks, strict=True):
-            write_image(unfinished / f"{scan.name}.nrrd", volume_to_itk(scan))
+            write_volume(unfinished / f"{scan.name}.nrrd", scan)
             write_landmarks(unfinished / f"{scan.name}.csv", landmarks)
         result.write_into(unfinished)
     return result

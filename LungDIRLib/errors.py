@@ -1,16 +1,43 @@
-"""The exceptions that mean "the input is at fault"."""
+"""The exception that means "the input is at fault", and the options that it may name."""
+
+from collections.abc import Callable
+from itertools import groupby
+from typing import NamedTuple
+
+
+class Option(NamedTuple):
+    """An option that would settle an error, by its Python keyword, and the value that it needs if there is one."""
+
+    name: str
+    value: str | bool | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}=" + ("" if self.value is None else repr(self.value))
 
 
 class InputError(ValueError):
-    """Input that cannot be used. The message names the input and the cause, and is meant for the user."""
+    """Input that cannot be used. The message names the input and the cause, and is meant for the user.
 
+    It is made of text and of `Option`s, which the command line, Python and Slicer each put in their own words.
 
-class ConsentError(InputError):
-    """A refusal that the user may overrule. `consent` is the keyword, and the field of `Consent`, that does so."""
+    >>> print(InputError("Say which scan it is on", Option("side", "fixed"), "."))
+    Say which scan it is on (side='fixed').
+    """
 
-    def __init__(self, message: str, consent: str) -> None:
-        super().__init__(message, consent)  # both, so that it can be pickled
-        self.message, self.consent = message, consent
+    @property
+    def options(self) -> list[Option]:
+        """The options that the message names."""
+        return [part for part in self.args if isinstance(part, Option)]
+
+    def worded(self, spell: Callable[[Option], str]) -> str:
+        """The message, with each option as `spell` gives it. An option that is spelt as nothing is left out."""
+        message = ""
+        for are_options, parts in groupby(self.args, lambda part: isinstance(part, Option)):
+            if not are_options:
+                message += "".join(map(str, parts))
+            elif words := ", ".join(filter(None, map(spell, parts))):
+                message += f" ({words})"
+        return message
 
     def __str__(self) -> str:
-        return self.message
+        return self.worded(str)

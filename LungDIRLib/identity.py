@@ -1,15 +1,16 @@
-"""Whose data this is, and which scan it was drawn on."""
+"""Whose data this is, and which image it lies on."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from .errors import ConsentError, InputError
-from .geometry import Scan
+from .errors import InputError, Option
+from .geometry import ImageInfo, Volume
+from .provenance import Overrides, PatientCheck
 
 
 @dataclass(frozen=True)
-class Citation:
-    """What contours or a dose say of the scan that they lie on. Files other than DICOM say nothing."""
+class ImageReference:
+    """What contours or a dose say of the image that they lie on. Files other than DICOM say nothing."""
 
     name: str
     patient_id: str = ""
@@ -18,47 +19,59 @@ class Citation:
     instances: frozenset[str] = frozenset()
 
     @classmethod
-    def of_scan(cls, scan: Scan) -> "Citation":
-        """An image cites itself."""
-        patient_id, frame = (scan.dicom.get(keyword, "") for keyword in ("PatientID", "FrameOfReferenceUID"))
-        return cls(scan.name, patient_id, frame, instances=frozenset(scan.dicom.get("SOPInstanceUIDs", ())))
+    def of_scan(cls, scan: ImageInfo) -> "ImageReference":
+        """The reference of a scan to itself."""
+        frame, instances = scan.dicom.get("FrameOfReferenceUID", ""), scan.dicom.get("SOPInstanceUIDs", ())
+        return cls(scan.name, scan.patient_id, frame, instances=frozenset(instances))
 
-    def cites(self, scan: Scan) -> bool:
-        """Slices count before series, since one series may hold every phase."""
+    def refers_to(self, scan: ImageInfo) -> bool:
+        """Whether it names this scan. Slices count before series, since one series may hold every phase."""
         if self.instances:
             return not self.instances.isdisjoint(scan.dicom.get("SOPInstanceUIDs", ()))
         return scan.dicom.get("SeriesInstanceUID") in self.series
 
-    def fits_frame_of(self, scan: Scan) -> bool:
+    def refers_elsewhere(self, scan: ImageInfo) -> bool:
+        """Whether it names a scan, and not this one."""
+        return bool(self.series or self.instances) and not self.refers_to(scan)
+
+    def fits_frame_of(self, scan: ImageInfo) -> bool:
+        """Whether the frames of reference agree, as far as both are known."""
         return not self.frame or scan.dicom.get("FrameOfReferenceUID", "") in ("", self.frame)
 
+    def conflicts_with(self, other: "ImageReference") -> bool:
+        """Whether the two say that they lie on different scans."""
+        marks = [({each.frame} - {""}, each.series, each.instances) for each in (self, other)]
+        return any(mine and theirs and mine.isdisjoint(theirs) for mine, theirs in zip(*marks, strict=True))
 
-def require_one_patient(patient_ids: Iterable[tuple[str, str]], confirmed: bool) -> str:
-    """Takes (name, ID) pairs, and gives the sentence to record. An empty ID neither agrees nor disagrees."""
-    stated = [(name, patient_id.strip()) for name, patient_id in patient_ids]
+
+def require_one_patient(data: Iterable[ImageReference | ImageInfo | Volume], overrides: Overrides) -> PatientCheck:
+    """Refuse differing patient IDs, unless the user has confirmed them. An empty ID neither agrees nor disagrees."""
+    stated = [(each.name, each.patient_id.strip()) for each in data]
     names = {patient_id: name for name, patient_id in reversed(stated) if patient_id}
     if len(names) <= 1:
-        return "the IDs agree" if all(patient_id for _, patient_id in stated) else "not checked: an ID is missing"
-    if not confirmed:
+        return PatientCheck.AGREE if all(patient_id for _, patient_id in stated) else PatientCheck.MISSING
+    if not overrides.same_patient:
         listing = ", and ".join(f"{name} has patient ID {patient_id!r}" for patient_id, name in reversed(names.items()))
-        raise ConsentError(f"{listing}. If this is one patient, confirm it (--same-patient).", "same_patient")
-    return "the IDs differ, and the user confirmed that this is one patient"
+        raise InputError(f"{listing}. If this is one patient, confirm it", Option("same_patient", True), ".")
+    return PatientCheck.CONFIRMED
 
 
-def drawn_on(citation: Citation, scans: Sequence[Scan], chosen: int | None, how_to_choose: str) -> int:
-    """Which of `scans` the data lies on. Its references and the user may say; a shared grid or frame never does."""
-    cited = [index for index, scan in enumerate(scans) if citation.cites(scan)]
-    if chosen is not None and cited and chosen not in cited:
-        raise InputError(f"{citation.name}: it refers to {scans[cited[0]].name}, and not to {scans[chosen].name}.")
-    candidates = [scans[chosen]] if chosen is not None else [scans[index] for index in cited] or scans
-    if not any(map(citation.fits_frame_of, candidates)):
+def resolve_image(
+    reference: ImageReference, scans: Sequence[ImageInfo], chosen: int | None = 0, advice: Sequence[str | Option] = ()
+) -> int:
+    """Find which of `scans` data lies on. Its references and the user may say; a shared grid or frame never does."""
+    named = [index for index, scan in enumerate(scans) if reference.refers_to(scan)]
+    if chosen is not None and named and chosen not in named:
+        raise InputError(f"{reference.name}: it refers to {scans[named[0]].name}, and not to {scans[chosen].name}.")
+    candidates = [scans[chosen]] if chosen is not None else [scans[index] for index in named] or scans
+    if not any(map(reference.fits_frame_of, candidates)):
         raise InputError(
-            f"{citation.name}: it lies in another frame of reference than {' or '.join(s.name for s in candidates)}. "
+            f"{reference.name}: it lies in another frame of reference than {' or '.join(s.name for s in candidates)}. "
             "Register the scan that it was made on."
         )
-    if chosen is None and len(cited) != 1:
+    if chosen is None and len(named) != 1:
         cause = "it does not say which image it is on"
-        if citation.series or citation.instances:
-            cause = f"it refers to {'more than one' if cited else 'none'} of the images"
-        raise InputError(f"{citation.name}: {cause}. {how_to_choose}")
-    return cited[0] if chosen is None else chosen
+        if reference.series or reference.instances:
+            cause = f"it refers to {'more than one' if named else 'none'} of the images"
+        raise InputError(f"{reference.name}: {cause}. ", *advice)
+    return named[0] if chosen is None else chosen

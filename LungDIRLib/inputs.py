@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .errors import InputError
+from .errors import InputError, Option
 from .geometry import Grid, Volume
 
 MOST_VOXELS = 2**30
@@ -48,8 +48,9 @@ def require_ct(scan: Volume) -> None:
     if stored_with_offset(scan):
         raise InputError(
             f"{scan.name}: the values are not Hounsfield units; soft tissue lies near 1000, so they seem to be stored "
-            "with an offset of 1000 or 1024. Have it subtracted with --hu-offset, which on one scan alone is "
-            "--fixed-hu-offset or --moving-hu-offset."
+            "with an offset of 1000 or 1024. It must be subtracted first",
+            *map(Option, ("hu_offset", "fixed_hu_offset", "moving_hu_offset")),
+            ".",
         )
     if lowest > -500 or highest < -300:
         raise InputError(
@@ -67,7 +68,9 @@ def without_offset(scan: Volume, offset: int) -> Volume:
     if not stored_with_offset(scan):
         raise InputError(
             f"{scan.name}: an offset of {offset} was given, but soft tissue does not lie near 1000 in this scan. If "
-            "only the other scan has one, use --fixed-hu-offset or --moving-hu-offset."
+            "only the other scan has one, give it for that scan alone",
+            *map(Option, ("fixed_hu_offset", "moving_hu_offset")),
+            ".",
         )
     fits = scan.array.dtype.kind in "iu" and scan.array.min() >= offset - 2**15 and scan.array.max() < 2**15
     return replace(scan, array=scan.array.astype(np.int16 if fits else np.float32) - offset)

@@ -8,6 +8,7 @@ METHODS = {
 }
 
 LUNG_ONLY_METHODS = ("mjcnn", "gdl-fire")
+FOUR_D_METHODS = tuple(name for name in METHODS if name != "rigid")
 
 TEACHERS = {
     "lungdir": "the default method, with its refinement",

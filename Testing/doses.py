@@ -6,9 +6,9 @@ import numpy as np
 from helpers import voxel_points
 
 from LungDIRLib.cli.main import main
-from LungDIRLib.geometry import Grid, Scan, Transform, Volume
-from LungDIRLib.radiotherapy.dose import Dose
-from LungDIRLib.radiotherapy.passage import Passage
+from LungDIRLib.geometry import Grid, ImageInfo, Transform, Volume
+from LungDIRLib.radiotherapy.dose.dose import Dose
+from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration
 
 SCAN_GRID = Grid.filling(np.full(3, -60.0), np.full(3, 60.0), (1.5, 1.5, 2.5))
 DOSE_GRID = Grid.filling(np.full(3, -40.0), np.full(3, 40.0), 2.5)
@@ -25,12 +25,12 @@ def dose_of(gy, grid=DOSE_GRID, name="dose", **fields):
 
 
 def scan(name, grid=SCAN_GRID, **dicom):
-    return Scan(name, grid, dicom, digest=name)
+    return ImageInfo(name, grid, dicom, digest=name)
 
 
-def rigid_passage(fixed, moving, matrix=None, **fields):
+def rigid_registration(fixed, moving, matrix=None, **fields):
     matrix = np.eye(4) if matrix is None else matrix
-    return Passage(fixed, moving, *map(Transform.from_matrix, (matrix, np.linalg.inv(matrix))), **fields)
+    return SpatialRegistration(fixed, moving, *map(Transform.from_matrix, (matrix, np.linalg.inv(matrix))), **fields)
 
 
 def value_at(dose, point, array=None):

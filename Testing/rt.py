@@ -12,12 +12,11 @@ import SimpleITK as sitk
 from helpers import distances, voxel_points
 
 from LungDIRLib.geometry import Grid, Label, Structure, Transform, Volume
-from LungDIRLib.io.findings import write_findings
 from LungDIRLib.io.itk import transform_to_itk
-from LungDIRLib.io.results import FORMAT, FORMAT_VERSION
-from LungDIRLib.io.scans import describe_scan
+from LungDIRLib.io.records import write_findings
 from LungDIRLib.io.tables import write_json
 from LungDIRLib.quality.findings import Finding
+from LungDIRLib.report.summary import RESULT_FORMAT, RESULT_VERSION, describe_scan
 
 
 def known_result(folder, fixed, moving, matrix=None, failures=(), method="auto", findings=()):
@@ -26,7 +25,7 @@ def known_result(folder, fixed, moving, matrix=None, failures=(), method="auto",
     folder.mkdir(parents=True, exist_ok=True)
     for name, each in (("transform", matrix), ("inverse", np.linalg.inv(matrix))):
         sitk.WriteTransform(transform_to_itk(Transform.from_matrix(each)), str(folder / f"{name}.h5"))
-    summary = {"format": FORMAT, "format_version": FORMAT_VERSION, "settings": {"method": method}}
+    summary = {"format": RESULT_FORMAT, "format_version": RESULT_VERSION, "settings": {"method": method}}
     summary |= {"fixed": describe_scan(fixed), "moving": describe_scan(moving)}
     if findings:  # without the key, it is a folder of release 0.2
         summary["findings"] = [each.summary() for each in findings]

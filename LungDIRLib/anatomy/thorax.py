@@ -115,7 +115,7 @@ def find_thorax(scan: Volume, device: torch.device, lung_mask: Volume | None = N
 
 def _without_rounding_noise(scan: Volume) -> Volume:
     """Formats round their geometry differently, and removing folds can grow a millionth of a millimetre to tenths."""
-    if not scan.grid.upright:
+    if not scan.grid.axis_aligned:
         return scan
     low, high = np.floor(np.array(scan.grid.bounds) / _QUANTUM_MM + 0.43) * _QUANTUM_MM  # 0.5 would make ties common
     return replace(scan, grid=Grid.filling(low, high, scan.grid.spacing))
@@ -129,7 +129,7 @@ def _upright_copy(scan: Volume, device: torch.device) -> tuple[Tensor, Grid]:
 
 def _resample(volume: Volume, grid: Grid, device: torch.device, limits: tuple[float, float]) -> Tensor:
     """A reoriented volume on an upright grid, with the lower limit wherever the volume does not reach."""
-    if volume.grid.upright:
+    if volume.grid.axis_aligned:
         values = resample_volume(volume, grid, device, limits)
     else:
         finer = volume.grid.resized(0.7 * grid.spacing)  # so that the second interpolation blurs little

@@ -1,14 +1,13 @@
-"""`lungdir 4d`."""
+"""`lungdir 4d` and `lungdir itv`."""
 
 import argparse
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..methods import METHODS
-from .printing import DONE, FAILED_CHECKS, AddParser, print_findings, progress_bar
-from .register import add_device_option, add_offset_option, add_patient_option, add_weights_option
-from .results import add_override_option, print_outcome, print_rows
+from ..methods import FOUR_D_METHODS
+from .options import AddParser, add_command, add_output
+from .printing import call, print_findings, print_outcome, print_rows
 
 _COLUMNS = {
     "target": "Target",
@@ -21,48 +20,44 @@ _COLUMNS = {
 
 
 def add_to(add_parser: AddParser) -> None:
-    summary = "register the phases of a 4D CT, and carry contours through them"
-    parser = add_parser("4d", help=summary, description=f"R{summary[1:]}.")
-    parser.add_argument("phases", metavar="PHASE", nargs="+", help="images in breathing order, or one DICOM folder")
-    parser.add_argument("-o", "--output", metavar="DIR", type=Path, required=True)
-    parser.add_argument(
+    """Add the commands."""
+    shared = "--hu-offset", "--allow-failed", "--same-patient", "--weights", "--device"
+    parser = add_command(
+        add_parser, "4d", "register the phases of a 4D CT, and follow contours through them", _4d, *shared
+    )
+    add = parser.add_argument
+    add("phases", metavar="PHASE", nargs="+", help="images in breathing order, or one DICOM folder")
+    add_output(parser, metavar="DIR")
+    add(
         "--reference", metavar="PHASE", help="a path or label (default: the phase that the contours cite, or the first)"
     )
-    parser.add_argument("--contours", metavar="F", help="an RTSTRUCT, .seg.nrrd or label map on the reference")
-    add_target_options(parser, "--itv-phases")
-    parser.add_argument("--dicom", action="store_true", help="write DICOM, even if the phases did not come as DICOM")
-    parser.add_argument("--method", choices=[name for name in METHODS if name != "rigid"], default="auto")
-    for add_option in (
-        add_offset_option,
-        add_override_option,
-        add_patient_option,
-        add_weights_option,
-        add_device_option,
-    ):
-        add_option(parser)
-    parser.set_defaults(run=run)
+    add("--contours", metavar="F", help="an RTSTRUCT, .seg.nrrd or label map on the reference")
+    _add_choices(parser, "each GTV and CTV", "--itv-phases")
+    add("--dicom", action="store_true", help="write DICOM, even if the phases did not come as DICOM")
+    add("--method", default="auto", help=f"{', '.join(FOUR_D_METHODS)} (default: auto)")
+
+    parser = add_command(add_parser, "itv", "rebuild the ITV from a 4D result's contours, after editing them", _itv)
+    parser.add_argument("folder", metavar="DIR", help="a result of `lungdir 4d`")
+    add_output(parser, "an RTSTRUCT (.dcm), .seg.nrrd or label map", "OUTPUT")
+    _add_choices(parser, "those that the 4D result followed", "--phases")
 
 
-def add_target_options(parser: argparse.ArgumentParser, phases: str) -> None:
+def _add_choices(parser: argparse.ArgumentParser, targets: str, phases: str) -> None:
     parser.add_argument(
-        "--target", dest="targets", metavar="NAME", action="append", default=[], help="default: each GTV and CTV"
+        "--target", dest="targets", metavar="NAME", action="append", default=[], help=f"default: {targets}"
     )
     parser.add_argument(phases, metavar="PHASE", nargs="+", default=[], help="the phases in the ITV (default: all)")
 
 
-def run(options: argparse.Namespace) -> int:
-    from ..jobs.four_d import register_4d
-
-    keywords = {name: value for name, value in vars(options).items() if name != "run"}
-    with progress_bar() as progress:
-        summary = register_4d(**keywords, progress=progress)
+def _4d(given: dict[str, Any]) -> int:
+    summary = call("register_4d", given)
     print(f"Transforms from {summary['reference']} (fixed) to {', '.join(each['name'] for each in summary['phases'])}")
     for phase in summary["phases"]:
         if not phase["passed"]:
             print(f"Phase {phase['name']} FAILED its quality checks: {'; '.join(phase['failures'])}")
     if summary["passed"]:
         print("Every phase passed its quality checks.")
-    elif "override" not in summary:
+    elif not given["allow_failed"]:
         print("Nothing that needs a failed phase was made: its contours, the ITV, trajectories and the mid-position.")
     for phase in summary["phases"]:
         print_findings(phase["findings"], f"Phase {phase['name']}. ")
@@ -70,12 +65,17 @@ def run(options: argparse.Namespace) -> int:
     targets = {row["target"] for row in summary["amplitudes"]}
     others = [row for row in summary["flagged_contours"] if row["name"] not in targets]
     print_rows(others, {"name": "Contour", "flags": "Flags"})
-    print_itvs(summary, options.output)
-    return DONE if summary["passed"] else FAILED_CHECKS
+    return _print_itvs(summary, given["output"])
 
 
-def print_itvs(record: Mapping[str, Any], output: Path) -> None:
+def _itv(given: dict[str, Any]) -> int:
+    from ..api.four_d import rebuild_itv
+
+    return _print_itvs(rebuild_itv(**given), given["output"])
+
+
+def _print_itvs(record: Mapping[str, Any], output: Path) -> int:
     for itv in record["itvs"]:
         flags = f". Flags: {itv['flags']}" if itv["flags"] else ""
         print(f"{itv['name']}: {itv['volume_ml']:.2f} mL, over {len(record['itv_phases'])} phases{flags}")
-    print_outcome(record, output)
+    return print_outcome(record, output)

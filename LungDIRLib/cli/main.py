@@ -8,29 +8,11 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import InputError
-from . import (
-    adapt,
-    batch,
-    commission,
-    demo,
-    dose,
-    evaluate,
-    export,
-    four_d,
-    itv,
-    propagate,
-    register,
-    report,
-    train,
-    ventilation,
-)
+from . import dose, four_d, propagate, register, tools, train
+from .options import as_flag
 from .printing import BAD_INPUT
 
 _INTERRUPTED = 130
-_COMMANDS = (
-    *(demo, register, report, propagate, export, four_d, itv, ventilation),
-    *(dose, adapt, batch, commission, evaluate, train),
-)
 
 
 def command(arguments: Sequence[str] | None = None) -> int:
@@ -43,6 +25,7 @@ def command(arguments: Sequence[str] | None = None) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and give its exit status."""
     parser = argparse.ArgumentParser(
         prog="lungdir",
         description="Deformable registration of lung CT. Research software, and not a medical device.",
@@ -50,13 +33,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"lungdir {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in _COMMANDS:
+    for module in (register, propagate, four_d, dose, tools, train):
         module.add_to(commands.add_parser)
     options = parser.parse_args(arguments)
     try:
         return int(options.run(options))
     except InputError as error:
-        print(f"lungdir: {error}", file=sys.stderr)
+        print(f"lungdir: {error.worded(as_flag)}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         print("lungdir: interrupted", file=sys.stderr)

@@ -1,23 +1,17 @@
-"""What the commands show."""
+"""Calling the library with a progress bar, and what the commands show."""
 
-from __future__ import annotations
-
-import argparse
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..progress import Progress
 from ..quality.findings import findings_text
 from ..quality.verdict import verdict_text
 
-if TYPE_CHECKING:
-    from ..api import Result
-
 DONE, BAD_INPUT, FAILED_CHECKS = 0, 2, 3
-AddParser = Callable[..., argparse.ArgumentParser]
 
 
 @contextmanager
@@ -40,12 +34,14 @@ def progress_bar() -> Iterator[Progress]:
         yield show
 
 
-def print_result(result: Result, folder: Path) -> int:
-    """Returns the exit status."""
-    return print_summary(result.summary, folder)
+def call(function: str, keywords: Mapping[str, Any]) -> Any:
+    """Call a top-level function of the library, which is imported only now."""
+    with progress_bar() as progress:
+        return getattr(import_module("LungDIRLib"), function)(**keywords, progress=progress)
 
 
 def print_summary(summary: Mapping[str, Any], folder: Path) -> int:
+    """Print a registration's summary, and give the exit status."""
     print(f"Transform from {summary['fixed']['name']} (fixed) to {summary['moving']['name']} (moving)")
     if "seconds" in summary:
         print(f"Method {summary['settings']['method']} on {summary['settings']['device']}, {summary['seconds']:.1f} s")
@@ -71,5 +67,38 @@ def print_summary(summary: Mapping[str, Any], folder: Path) -> int:
 
 
 def print_findings(findings: Sequence[Mapping[str, Any]], prefix: str = "") -> None:
+    """Print a line for each finding."""
     for line in findings_text(findings):
         print(prefix + line)
+
+
+def print_rows(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) -> None:
+    """Print the columns, by key and heading, that any row fills."""
+
+    def cell(value: Any) -> str:
+        return "" if value is None else f"{value:.2f}" if isinstance(value, float) else " ".join(str(value).split())
+
+    table = [[heading, *(cell(row.get(key)) for row in rows)] for key, heading in columns.items()]
+    padded = [[each.ljust(max(map(len, column))) for each in column] for column in table if any(column[1:])]
+    for line in zip(*padded, strict=True):
+        print("  ".join(line).rstrip())
+
+
+def print_dose(record: Mapping[str, Any]) -> None:
+    """Print a dose's maximum, coverage, notes and findings."""
+    dose = record["dose"]
+    levels = ", ".join(f"{percent:.1f} % {level}" for level, percent in dose["coverage_percent"].items() if percent)
+    print(f"Up to {dose['maximum']:.2f} {dose['label']}. Of its grid: {levels}")
+    for note in dose["notes"]:
+        if note not in record.get("override", ""):  # the outcome says that
+            print(f"Note: {note}")
+    print_findings(dose["findings"])
+
+
+def print_outcome(record: Mapping[str, Any], output: Path) -> int:
+    """Print the findings, any override and where the output is, and give the exit status."""
+    print_findings(record.get("findings", []))
+    if "override" in record:
+        print(record["override"])
+    print(f"Written to {output}")
+    return DONE if record.get("passed", True) else FAILED_CHECKS

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
 from ..methods import TEACHERS
-from .printing import DONE, AddParser, progress_bar
-from .register import add_device_option
+from .options import AddParser, add_shared
+from .printing import DONE, progress_bar
 
 if TYPE_CHECKING:
     from ..networks.weights import AutoencoderModel, SlabModel
@@ -55,7 +55,7 @@ def _trainer(add_parser: AddParser, name: str, title: str) -> argparse.ArgumentP
     )
     add("--seed", type=_count, default=0)
     add("--mixed-precision", action=argparse.BooleanOptionalAction, help="bfloat16 (default: on GPUs that have it)")
-    add_device_option(parser)
+    add_shared(parser, "--device")
     add = parser.add_argument_group("with --motion").add_argument
     add("--patch", type=_positive, nargs=3, metavar=("X", "Y", "Z"), help="mm of each simulated pair to train on")
     add("--workers", type=_count, metavar="N", help="processes that simulate (default: the spare cores beside a GPU)")
@@ -128,7 +128,7 @@ def _add_teacher(parser: argparse.ArgumentParser) -> None:
     add("--voxel", type=float, default=2, metavar="MM", help="the voxels that outside teachers are given (default: 2)")
     _add_preset(parser)
     _add_reference(parser)
-    add_device_option(parser)
+    add_shared(parser, "--device")
     parser.set_defaults(run=run_teacher)
 
 

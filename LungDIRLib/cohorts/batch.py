@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..io.folders import protect_inputs, staged
+from ..errors import InputError, Option
+from ..io.outputs import require_room, staged
 from ..io.tables import write_table
 from .rows import ERROR, LOCKS, Outcome, Task
 from .summary import plot_summary, summary_rows
@@ -35,11 +35,21 @@ def run_batch(
 ) -> list[dict[str, Any]]:
     """Register every row that `folder` does not already hold, and return the rows of summary.csv.
 
-    `jobs` pairs run at once here, unless `scheduler` gives the address of a Dask cluster. `on_row` gets each pair's
-    name and outcome, and how many are done of how many. The rest is as in `register`.
+    Args:
+        table: A CSV file with the columns name, fixed and moving.
+        folder: Gets a result folder for each row, and the summary.
+        jobs: How many pairs run at once on this machine.
+        scheduler: The address of a Dask cluster to run them on.
+        on_row: Gets each pair's name and outcome, and how many are done of how many.
+        method, weights, device, hu_offset, same_patient, error_map, report, anonymous: As for `register`.
+
+    Example:
+        >>> rows = LungDIRLib.run_batch("pairs.csv", "cohort", jobs=2)  # doctest: +SKIP
     """
     if jobs < 1 or (jobs > 1 and scheduler):
-        raise InputError("--jobs must be at least 1, and is for this machine: a cluster runs one pair on each thread.")
+        raise InputError(
+            "The number of jobs", Option("jobs"), " must be at least 1, and is for this machine, not a cluster."
+        )
     defaults = {
         "method": method,
         "weights": weights and Path(weights).absolute(),
@@ -74,12 +84,9 @@ def run_batch(
 
 def _claim(output: Path, table: Path, pairs: Sequence[Pair]) -> None:
     """The folder of locks also marks the summary as ours."""
-    ours = [output / _TABLE, output / _PLOT]
-    files = {value for pair in pairs for value in pair.options.values() if isinstance(value, Path)}
-    protect_inputs(ours, {table, *filter(os.path.isfile, files)})  # a path that cannot be looked at is its row's fault
+    inputs = {table, *(value for pair in pairs for value in pair.options.values() if isinstance(value, Path))}
     try:
-        if not (output / LOCKS).is_dir() and (taken := [path for path in ours if path.exists()]):
-            raise InputError(f"{taken[0]}: no batch wrote this, and it would be overwritten. Choose another folder.")
+        require_room(output, (_TABLE, _PLOT), inputs, (_TABLE, _PLOT) if (output / LOCKS).is_dir() else ())
         (output / LOCKS).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{output}: cannot be written. {error.strerror or error}") from error

@@ -59,19 +59,18 @@ def run_row(task: Task) -> Outcome:
 
 
 def _finish(task: Task) -> Outcome:
-    from ..api import register
-    from ..io.folders import protect_inputs, staged
-    from ..io.results import RESULT_FILES, require_room
-    from ..io.stored import read_summary
+    from ..api.register import register
+    from ..io.outputs import require_room, staged
+    from ..io.results import RESULT_FILES, read_summary, require_result_room
     from .receipts import RECEIPT, has_receipt, is_finished, order_of, write_receipt
 
     folder, order = task.folder, order_of(task.options)
     if not (reused := is_finished(folder, order)):
         names = (RECEIPT, *RESULT_FILES)  # the receipt is the last to go and the first to come
-        inputs = [value for value in task.options.values() if isinstance(value, Path)]
-        protect_inputs((folder / name for name in names), inputs)
-        if not has_receipt(folder):
-            require_room(folder, inputs, names)
+        if has_receipt(folder):
+            require_room(folder, names, task.options.values(), names)
+        else:
+            require_result_room(folder, task.options.values(), names)
         result = register(**task.options)
         with staged(folder, names) as unfinished:
             result.write_into(unfinished)

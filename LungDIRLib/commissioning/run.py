@@ -14,8 +14,9 @@ import torch
 from ..anatomy.thorax import find_thorax
 from ..errors import InputError
 from ..fields.devices import choose_device
-from ..geometry import Scan, Transform, Volume
+from ..geometry import ImageInfo, Transform, Volume
 from ..inputs import require_ct, without_offset
+from ..io import PathLike
 from ..io.dicom.ct import write_ct
 from ..io.dicom.derived import identified
 from ..io.dicom.registration import write_registration
@@ -23,7 +24,6 @@ from ..io.images import read_transform_between, read_volume, write_volume
 from ..io.itk import transform_to_itk, writing
 from ..io.outputs import Output
 from ..io.tables import write_table
-from ..jobs import PathLike
 from ..methods import LUNG_ONLY_METHODS, METHODS
 from ..progress import Progress, part_of, silent
 from ..registration.adoption import EXTERNAL
@@ -53,8 +53,17 @@ def commission(
 ) -> dict[str, Any]:
     """Move the phantom, or `ct`, in known ways; export that as DICOM; register it; and score every voxel.
 
-    `transforms` is a folder with another system's result for each test, which is scored in place of LungDIR's. The
-    last run is the one in `output`, unless `last_run` names another folder. Returns what is left in summary.json.
+    Args:
+        output: The folder for the scans, the answers and the results. Its summary is returned.
+        ct: A chest CT of your own, in place of the phantom.
+        tests: Some of "shift", "rotation", "deformation" and "breath"; by default all.
+        transforms: A folder with another system's result for each test, which is scored in place of LungDIR's.
+        tolerances: Limits by name: "mean_mm", "p95_mm" and "drift_mm".
+        last_run: The folder of the run to compare with; by default `output`.
+        hu_offset, method, weights, device, progress: As for `register`.
+
+    Example:
+        >>> LungDIRLib.commission("commissioning")["passed"]  # doctest: +SKIP
     """
     if method not in METHODS:
         raise InputError(f"Unknown method {method!r}: use {', '.join(METHODS)}.")
@@ -62,11 +71,15 @@ def commission(
     names = _tests(tests, on_phantom=ct is None, rigid_only=method == "rigid" and transforms is None)
     foreign = {} if transforms is None else _transform_files(Path(transforms), names, every=tests is not None)
     names = list(foreign or names)
-    folder = Output.in_folder(Path(output), FORMAT, [*foreign.values(), *(Path(p) for p in (ct, weights) if p)])
-    folder.require_room(["report.html", "results.csv"])
+    folder = Output.at(
+        Path(output) / "summary.json", FORMAT, [*foreign.values(), ct, weights], ["report.html", "results.csv"]
+    )
     progress("Reading", 0)
     original = _original(ct, hu_offset)
-    setup = {"scan": "phantom" if ct is None else Scan.of(original).digest, "method": EXTERNAL if foreign else method}
+    setup = {
+        "scan": "phantom" if ct is None else ImageInfo.of(original).digest,
+        "method": EXTERNAL if foreign else method,
+    }
     earlier = _earlier_runs(Path(last_run or output), setup, required=last_run is not None)
     last = next((run for run in earlier if run["setup"] == setup), None)
     thorax = find_thorax(original, chosen)
@@ -143,13 +156,16 @@ def _original(ct: PathLike | None, hu_offset: int) -> Volume:
 
 def _exported(folder: Path, volume: Volume, original: Volume) -> Volume:
     """As it reads back from DICOM, so that the test covers the way that clinical scans come in."""
-    scan, name = identified(Scan.of(volume), [Scan.of(original)]), "original" if volume is original else volume.name
+    scan, name = (
+        identified(ImageInfo.of(volume), [ImageInfo.of(original)]),
+        "original" if volume is original else volume.name,
+    )
     write_ct(folder, volume, scan, f"LungDIR commissioning: {name}", scanner={}, how="a test image, not for patients")
     return replace(read_volume(folder), name=f"the {name} scan")
 
 
 def _write_answer(folder: Path, answer: Transform, fixed: Volume, moving: Volume) -> None:
-    write_registration(folder / "answer.dcm", answer, Scan.of(fixed), Scan.of(moving), "The known answer")
+    write_registration(folder / "answer.dcm", answer, ImageInfo.of(fixed), ImageInfo.of(moving), "The known answer")
     with writing():
         sitk.WriteTransform(transform_to_itk(answer), str(folder / "answer.h5"))
 

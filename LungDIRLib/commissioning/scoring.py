@@ -11,6 +11,7 @@ from ..anatomy.thorax import Thorax
 from ..fields.sampling import grid_points, landing, sample
 from ..fields.separable import as_float
 from ..geometry import Grid, Transform, Volume
+from ..geometry.grid import slabs
 from ..quality.trust import spread_of
 from ..report.options import Limits
 
@@ -32,10 +33,8 @@ def voxel_errors(
     """At each voxel of the moved scan, and its statistics in the lungs and the body, where both scans show them."""
     masks = as_float(torch.stack([original.lungs, original.body]) & original.seen)
     errors, inside = np.empty(grid.shape, np.float32, order="F"), np.empty((2, *grid.shape), bool)
-    step = max(1, _SLAB_VOXELS // (grid.shape[0] * grid.shape[1]))
-    for start in range(0, grid.shape[2], step):
-        slab = np.s_[:, :, start : start + step]
-        points = grid_points(grid.cropped(slab), masks.device)
+    for slab, part in slabs(grid, _SLAB_VOXELS):
+        points = grid_points(part, masks.device)
         truth = landing(answer, points)
         errors[slab] = landing(found, points).sub_(truth).square_().sum(0).sqrt_().cpu().numpy()
         inside[:, *slab] = (sample(masks, original.grid, truth, "zeros") > 0.5).cpu().numpy()

@@ -27,7 +27,7 @@ def _index_slopes(volume: Tensor, scale: Sequence[float] = (1, 1, 1)) -> Tensor:
 
 def gradient(volume: Tensor, grid: Grid) -> Tensor:
     """The derivatives by patient x, y and z, as a new first axis."""
-    if grid.upright:
+    if grid.axis_aligned:
         return _index_slopes(volume, (1 / grid.spacing).tolist())
     return turn(np.linalg.inv(grid.affine).T, _index_slopes(volume))
 

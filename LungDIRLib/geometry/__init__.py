@@ -5,11 +5,9 @@ There is one frame, LPS patient millimetres, and one axis order: shapes, indices
 """
 
 from .grid import Array, Grid, apply_matrix
-from .landmarks import Landmarks
-from .scan import Scan
-from .structure import Contoured, Label, Marker, Structure
+from .structure import Contoured, Label, Landmarks, Marker, Structure
 from .transform import Transform, best_rigid_fit, rigid_matrix
-from .volume import AIR_HU, Header, Volume
+from .volume import AIR_HU, Header, ImageInfo, ReadImage, Volume, reader_of
 
 __all__ = [
     "AIR_HU",
@@ -17,14 +15,16 @@ __all__ = [
     "Contoured",
     "Grid",
     "Header",
+    "ImageInfo",
     "Label",
     "Landmarks",
     "Marker",
-    "Scan",
+    "ReadImage",
     "Structure",
     "Transform",
     "Volume",
     "apply_matrix",
     "best_rigid_fit",
+    "reader_of",
     "rigid_matrix",
 ]

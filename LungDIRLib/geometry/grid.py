@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import permutations, product
 from typing import Any
@@ -40,7 +41,7 @@ class Grid:
 
     @classmethod
     def filling(cls, low: Array, high: Array, spacing: ArrayLike) -> Grid:
-        """The upright grid whose voxels exactly fill a box, at about this spacing."""
+        """The axis-aligned grid whose voxels exactly fill a box, at about this spacing."""
         shape = np.maximum(2, np.round((high - low) / np.asarray(spacing) + 1e-3))
         exact = (high - low) / shape
         return cls.create(shape, spacing=exact, origin=low + exact / 2)
@@ -62,7 +63,7 @@ class Grid:
         return float(abs(np.linalg.det(self.affine))) / 1000
 
     @property
-    def upright(self) -> bool:
+    def axis_aligned(self) -> bool:
         """Whether the index axes run along +L, +P and +S."""
         return self.runs_along(np.eye(3))
 
@@ -146,3 +147,31 @@ class Grid:
         starts = np.clip(np.floor(indices.min(0) + 0.501), 0, np.array(self.shape) - 2).astype(int)
         stops = np.clip(np.ceil(indices.max(0) + 0.499), starts + 2, self.shape).astype(int)
         return tuple(map(slice, starts.tolist(), stops.tolist()))
+
+
+def slabs(grid: Grid, voxels: int = 500_000) -> Iterator[tuple[tuple[slice, ...], Grid]]:
+    """A few slices at a time, so that memory stays small."""
+    step = max(1, voxels // (grid.shape[0] * grid.shape[1]))
+    for start in range(0, grid.shape[2], step):
+        box = np.s_[:, :, start : start + step]
+        yield box, grid.cropped(box)
+
+
+def subdivided(grid: Grid, parts: Array) -> Grid:
+    """Each voxel cut into so many parts along each axis."""
+    within = Grid.create(grid.shape * parts, spacing=1 / parts, origin=0.5 / parts - 0.5)
+    return within.moved(grid.affine)
+
+
+def covering(base: Grid, points: Array, margin: int = 0) -> Grid:
+    """The part of a lattice, continued without end, whose voxels hold these points, and `margin` voxels more."""
+    indices = base.to_index(points)
+    low, high = np.floor(indices.min(0) + 0.51) - margin, np.ceil(indices.max(0) - 0.51) + margin
+    shape = np.maximum(high - low + 1, 2)
+    return Grid.create(shape, spacing=base.spacing, origin=base.to_patient(low), direction=base.direction)
+
+
+def axis_aligned_after(grid: Grid, rigid: Array) -> Grid:
+    """An upright lattice with the spacing of a moved grid, and its first voxel."""
+    moved = grid.moved(rigid).reoriented()
+    return Grid.create(moved.shape, spacing=moved.spacing, origin=moved.origin)

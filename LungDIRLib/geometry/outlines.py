@@ -23,12 +23,12 @@ def fill_rings(rings: Sequence[Array], slices: Sequence[int], shape: Sequence[in
     column, beyond = np.divmod(x + 0.5, 1)
     place = line // _LINES_PER_ROW * shape[0] + column.astype(int)
     step = sign * FULL / _LINES_PER_ROW
-    share = _running_sum(np.r_[place, place + 1], np.r_[step * (1 - beyond), step * beyond], size)
+    occupancy = _running_sum(np.r_[place, place + 1], np.r_[step * (1 - beyond), step * beyond], size)
 
     # Other programs go by a pixel's centre. To agree with them also keeps slivers.
     line, x, sign = _crossings(starts, ends, first_rows, 1)
     centres = _running_sum(line * shape[0] + np.ceil(x).astype(int), sign * INSIDE, size)
-    return np.asarray(share.clip(centres, centres + (INSIDE - 1)).reshape(shape, order="F"))
+    return np.asarray(occupancy.clip(centres, centres + (INSIDE - 1)).reshape(shape, order="F"))
 
 
 def _crossings(starts: Array, ends: Array, first_rows: Array, lines_per_row: int) -> tuple[Array, Array, Array]:
@@ -50,18 +50,18 @@ def _running_sum(places: Array, steps: Array, size: int) -> Array:
     return np.repeat(values, np.diff(np.r_[0, places[order], size]))
 
 
-def trace_rings(share: Array) -> list[Array]:
+def trace_rings(occupancy: Array) -> list[Array]:
     """One ring for each island of a slice. Holes hang on it by a channel of no width, which every reader honours."""
     from contourpy import contour_generator
 
-    used = [np.flatnonzero(share.max(axis)) for axis in (1, 0)]
+    used = [np.flatnonzero(occupancy.max(axis)) for axis in (1, 0)]
     if not len(used[0]):
         return []
     box = tuple(slice(span[0], span[-1] + 1) for span in used)
     # Kept off the level, so that rounding a file's coordinates cannot put a pixel's centre on the other side.
     levels = np.arange(FULL + 1) - FULL / 2
     levels = np.copysign(np.abs(levels).clip(3), levels)
-    tracer = contour_generator(z=levels[np.pad(share[box].T, 1)], fill_type="OuterOffset")
+    tracer = contour_generator(z=levels[np.pad(occupancy[box].T, 1)], fill_type="OuterOffset")
     rings = []
     for points, offsets in zip(*tracer.filled(0, FULL), strict=True):
         outer, *holes = (_corners(points[start:stop]) for start, stop in pairwise(offsets))

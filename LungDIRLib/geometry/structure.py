@@ -44,18 +44,18 @@ class Marker:
 class Structure:
     """A stack of slices along the grid's third axis, each as thick as their spacing.
 
-    `share` is how much of each pixel is inside, from 0 to `FULL`, and so holds the outline to a fraction of a pixel.
+    `occupancy` is how much of each pixel is inside, from 0 to `FULL`, and holds the outline to a fraction of a pixel.
     """
 
     label: Label
-    share: Array
+    occupancy: Array
     grid: Grid
 
     @classmethod
     def from_mask(cls, label: Label, mask: Array, grid: Grid) -> Structure:
         tight = cls(label, mask, grid).trimmed()
-        share = (tight.share != 0) * np.uint8(FULL)
-        return cls(label, np.asfortranarray(share.transpose(grid.slicewise_axes)), tight.grid.slicewise())
+        occupancy = (tight.occupancy != 0) * np.uint8(FULL)
+        return cls(label, np.asfortranarray(occupancy.transpose(grid.slicewise_axes)), tight.grid.slicewise())
 
     @property
     def name(self) -> str:
@@ -63,26 +63,26 @@ class Structure:
 
     @cached_property
     def volume_ml(self) -> float:
-        return float(self.share.sum(dtype=np.int64)) / FULL * self.grid.voxel_ml
+        return float(self.occupancy.sum(dtype=np.int64)) / FULL * self.grid.voxel_ml
 
     @cached_property
     def is_mask(self) -> bool:
         """Whether every pixel is wholly in or out."""
-        return bool((self.share - np.uint8(1)).min() >= FULL - 1)
+        return bool((self.occupancy - np.uint8(1)).min() >= FULL - 1)
 
     def trimmed(self) -> Structure:
         """Without the empty margins of its grid."""
-        planes = self.share.max(2)
-        spans = [np.flatnonzero(used) for used in (planes.any(1), planes.any(0), self.share.max((0, 1)))]
+        planes = self.occupancy.max(2)
+        spans = [np.flatnonzero(used) for used in (planes.any(1), planes.any(0), self.occupancy.max((0, 1)))]
         box = tuple(slice(span[0], span[-1] + 1) if len(span) else slice(0, 1) for span in spans)
-        return replace(self, share=np.array(self.share[box], order="F"), grid=self.grid.cropped(box))
+        return replace(self, occupancy=np.array(self.occupancy[box], order="F"), grid=self.grid.cropped(box))
 
     def samples(self, most: int = 30_000) -> tuple[Array, Array]:
         """Evenly spread voxel centres within it, and their weights, which sum to 1 unless it is empty."""
         step = max(1, int(np.sqrt(self.volume_ml / self.grid.voxel_ml / most)))
-        thinned = Volume(self.share, self.grid).cropped(np.s_[step // 2 :: step, step // 2 :: step, :])
+        thinned = Volume(self.occupancy, self.grid).cropped(np.s_[step // 2 :: step, step // 2 :: step, :])
         if not thinned.array.any():
-            thinned = Volume(self.share, self.grid)
+            thinned = Volume(self.occupancy, self.grid)
         indices = np.nonzero(thinned.array.T)[::-1]
         weights = thinned.array[indices].astype(float)
         return thinned.grid.to_patient(np.column_stack(indices)), weights / max(weights.sum(), 1)
@@ -98,22 +98,31 @@ class Structure:
         assert self.lies_on(volume.grid)
         into = (np.linalg.inv(volume.grid.affine) @ self.grid.affine).round().astype(int)
         order = np.abs(into[:3, :3]).argmax(1)
-        signs, share = into[range(3), order], self.share.transpose(order)
-        share = share[tuple(slice(None, None, sign) for sign in signs)]
-        start = into[:3, 3] + np.minimum(signs, 0) * (np.array(share.shape) - 1)
-        low, high = (np.clip(corner, 0, volume.grid.shape) for corner in (start, start + share.shape))
+        signs, occupancy = into[range(3), order], self.occupancy.transpose(order)
+        occupancy = occupancy[tuple(slice(None, None, sign) for sign in signs)]
+        start = into[:3, 3] + np.minimum(signs, 0) * (np.array(occupancy.shape) - 1)
+        low, high = (np.clip(corner, 0, volume.grid.shape) for corner in (start, start + occupancy.shape))
         own = map(slice, np.maximum(low - start, 0), np.maximum(high - start, 0))
-        return share[tuple(own)], volume.array[tuple(map(slice, low, high))]
+        return occupancy[tuple(own)], volume.array[tuple(map(slice, low, high))]
 
-    def share_on(self, grid: Grid) -> Array:
+    def occupancy_on(self, grid: Grid) -> Array:
         """On a grid that it `lies_on`."""
         whole = Volume(np.zeros(grid.shape, np.uint8, order="F"), grid)
-        share, place = self.within(whole)
-        place[...] = share
+        occupancy, place = self.within(whole)
+        place[...] = occupancy
         return whole.array
 
     def mask_on(self, grid: Grid) -> Array:
-        return self.share_on(grid) >= INSIDE
+        return self.occupancy_on(grid) >= INSIDE
 
 
 Contoured = Structure | Marker
+
+
+@dataclass(frozen=True, eq=False)
+class Landmarks:
+    """Points (n, 3) in LPS millimetres, each with a label that may be empty. `name` is what messages call the list."""
+
+    points: Array
+    labels: tuple[str, ...]
+    name: str = "the landmarks"

@@ -39,11 +39,12 @@ class Transform:
 
 
 def rigid_matrix(rotation: ArrayLike, translation: ArrayLike = 0, centre: ArrayLike = (0, 0, 0)) -> Array:
-    """Turn about `centre` by a rotation vector (its length is the angle in radians), then shift."""
-    cross = np.cross(np.eye(3), np.asarray(rotation, float))
-    angle = np.linalg.norm(np.asarray(rotation, float))
+    """Rotate about `centre` by a rotation vector (its length is the angle in radians), then shift."""
     matrix = np.eye(4)
-    matrix[:3, :3] += np.sinc(angle / np.pi) * cross + np.sinc(angle / (2 * np.pi)) ** 2 / 2 * cross @ cross
+    if np.any(rotation):  # a mere shift does without the import
+        from scipy.spatial.transform import Rotation
+
+        matrix[:3, :3] = Rotation.from_rotvec(np.array(rotation, float)).as_matrix()
     matrix[:3, 3] = np.asarray(centre) - matrix[:3, :3] @ np.asarray(centre) + np.asarray(translation)
     return matrix
 

@@ -1,95 +1,72 @@
 """Contours in any file: RTSTRUCT, .seg.nrrd or a label map."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import InputError
-from ..geometry import Contoured, Grid, Label, Scan, Structure, Volume
-from ..identity import Citation
-from ..radiotherapy.contours import Contours, fine_slices
-from ..radiotherapy.layers import MOST_LABELS, default_colour, label_values, merge_labels, split_labels
+from ..geometry import Contoured, Grid, ImageInfo, Label, Structure, Volume
+from ..identity import ImageReference
+from ..provenance import Provenance
+from ..radiotherapy.contours.labelmaps import MOST_LABELS, default_colour, label_values, merge_labels, split_labels
+from ..radiotherapy.contours.structures import Contours, ContourSet, fine_slices, slicewise_grid
 from .dicom import is_dicom
-from .images import read_volume, require_file, write_volume
+from .dicom.derived import axial_grid, is_dicom_scan
+from .dicom.files import only_file
+from .dicom.structures import read_structure_set, write_structure_set
+from .images import provenance_of_image, read_volume, require_file, write_derived
+from .records import provenance_of_segments
 from .segmentations import read_segmentation, segmentation_header, write_segmentation
 
 RTSTRUCT, SEGMENTATION, LABEL_MAP = ".dcm", ".seg.nrrd", ".nrrd"
 
 
-@dataclass(frozen=True)
-class ContourFile:
-    """Opened, but not yet placed on the scan that it was drawn on."""
-
-    format: str
-    citation: Citation
-    on: Callable[[Scan], Contours]
-
-
-def open_contours(path: Path) -> ContourFile:
-    """A folder must hold one RTSTRUCT."""
-    path = _only_structure_set(path) if path.is_dir() else path
-    require_file(path)
+def open_contours(path: Path) -> ContourSet:
+    """Read contours with their provenance. A folder must hold one RTSTRUCT."""
+    require_file(path := only_file(path, "RTSTRUCT"))
     if is_dicom(path):
-        from .dicom.structures import read_structure_set
+        return read_structure_set(path)
+    if not (header := segmentation_header(path)):
+        return label_map_contours(read_volume(path, is_scan=False))
+    structures = read_segmentation(path, header)
+    made = provenance_of_segments(structures).including(provenance_of_image(path))
+    return Contours(tuple(structures), ImageReference(str(path)), made)
 
-        stored = read_structure_set(path)
-        return ContourFile(RTSTRUCT, stored.citation, stored.on)
-    if header := segmentation_header(path):
-        return _of_structures(SEGMENTATION, read_segmentation(path, header), str(path))
-    return label_map_contours(read_volume(path, is_scan=False))
 
-
-def label_map_contours(image: Volume) -> ContourFile:
+def label_map_contours(image: Volume) -> Contours:
+    """Take each value of a label map as a structure."""
     values = label_values(image)
     if not values:
         cause = "every voxel is 0" if values == [] else f"it does not hold up to {MOST_LABELS} whole, positive values"
         raise InputError(f"{image.name}: this is no label map, since {cause}.")
-    labels = [Label(f"Label {value}", value, default_colour(value)) for value in values]
-    return _of_structures(LABEL_MAP, split_labels(image, labels), image.name)
-
-
-def _of_structures(format: str, structures: Sequence[Structure], name: str) -> ContourFile:
-    contours = Contours(tuple(structures), Citation(name))
-    return ContourFile(format, contours.citation, lambda scan: contours)
-
-
-def _only_structure_set(folder: Path) -> Path:
-    from .dicom.files import headers_in, text
-
-    found = [
-        str(header.filename) for header in headers_in(folder, ["Modality"]) if text(header, "Modality") == "RTSTRUCT"
-    ]
-    if len(found) != 1:
-        raise InputError(f"{folder}: the folder holds {len(found)} structure sets. Give one file. {', '.join(found)}")
-    return Path(found[0])
+    structures = split_labels(image, [Label(f"Label {value}", value, default_colour(value)) for value in values])
+    made = provenance_of_image(Path(image.path)) if image.path else Provenance()
+    return Contours(tuple(structures), ImageReference(image.name), made)
 
 
 def contour_format(path: Path) -> str:
-    name = path.name.lower()
-    return next((suffix for suffix in (RTSTRUCT, SEGMENTATION) if name.endswith(suffix)), LABEL_MAP)
+    """The format that a file's name asks for."""
+    return next((suffix for suffix in (RTSTRUCT, SEGMENTATION) if path.name.lower().endswith(suffix)), LABEL_MAP)
 
 
-def contour_grid(format: str, scan: Scan) -> Grid:
+def contour_grid(format: str, scan: ImageInfo) -> Grid:
     """The grid that structures must lie on to be written on a scan."""
-    return fine_slices(scan.grid) if format == RTSTRUCT else scan.grid.slicewise()
+    if format != RTSTRUCT:
+        return slicewise_grid(scan)
+    return fine_slices(scan.grid if is_dicom_scan(scan) else axial_grid(scan))
 
 
-def write_contours(path: Path, items: Sequence[Contoured], scan: Scan, title: str, record: Mapping[str, str]) -> None:
-    """In the format that the path names. Only RTSTRUCT holds markers, and it needs an `identified` scan."""
-    structures = [item for item in items if isinstance(item, Structure)]
-    format, override = contour_format(path), record.get("override", "")
+def write_contours(
+    path: Path, items: Sequence[Contoured], scan: ImageInfo, title: str = "", made: Provenance = Provenance()
+) -> None:
+    """Write in the format that the path names. Only RTSTRUCT holds markers, and it needs an `identified` scan."""
+    structures, format = [item for item in items if isinstance(item, Structure)], contour_format(path)
     if format == RTSTRUCT:
-        from .dicom.structures import write_structure_set
-
-        description = (
-            f"{override}. " * bool(override) + "Made by LungDIR. Review before use. " + record.get("patient", "")
-        )
-        write_structure_set(path, items, scan, "FAILED " * bool(override) + title, description)
+        write_structure_set(path, items, scan, title, made)
     elif not structures:
         raise InputError(
             f"{path.name}: there are only points, which this format cannot hold. Write an RTSTRUCT (.dcm)."
         )
     elif format == SEGMENTATION:
-        write_segmentation(path, structures, scan.grid, {"LungDIR_override": override} if override else {})
+        write_segmentation(path, structures, scan.grid, made)
     else:
-        write_volume(path, Volume(merge_labels(structures, scan.grid), scan.grid), compress=True)
+        write_derived(path, Volume(merge_labels(structures, scan.grid), scan.grid), made, compress=True)

@@ -1,9 +1,9 @@
 """The list of doses to sum, as a user gives it."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError
+from ..radiotherapy.dose.dose import DoseEntry
 from .spreadsheets import Row, read_table
 
 _COLUMNS = ("dose", "result", "from", "fractions", "delivered", "phase", "weight", "course", "session")
@@ -13,23 +13,7 @@ _SYNONYMS |= dict.fromkeys(("delivered_fractions", "fractions_delivered"), "deli
 _REMARKS = ("name", "date", "note", "notes", "comment", "comments")
 
 
-@dataclass(frozen=True)
-class Entry:
-    dose: Path
-    result: Path | None = None
-    """Of `lungdir register` or `lungdir 4d`. None if the dose lies on the scan of the sum."""
-    side: str | None = None
-    fractions: int | None = None
-    delivered: int | None = None
-    phase: str = ""
-    weight: float | None = None
-    weights: tuple[float, ...] | None = None
-    """Of all the phases of a 4D result, in their order."""
-    course: str = ""
-    session: str = ""
-
-
-def read_entries(path: Path) -> list[Entry]:
+def read_entries(path: Path) -> list[DoseEntry]:
     """Paths in the table start from its own folder."""
     table = read_table(path, ["dose"], wanted=f"dose, and as needed {', '.join(_COLUMNS[1:])}")
     names = {_SYNONYMS.get(column, column): column for column in table.columns}
@@ -42,7 +26,7 @@ def read_entries(path: Path) -> list[Entry]:
     return [_entry(row, {name: name for name in _COLUMNS} | names) for row in table.rows]
 
 
-def _entry(row: Row, names: dict[str, str]) -> Entry:
+def _entry(row: Row, names: dict[str, str]) -> DoseEntry:
     def count(name: str) -> int | None:
         if not row[names[name]]:
             return None
@@ -53,14 +37,14 @@ def _entry(row: Row, names: dict[str, str]) -> Entry:
     if not row["dose"]:
         raise row.error("names no dose")
     folder, result = row.path.parent, row[names["result"]]
-    return Entry(
+    return DoseEntry(
         folder / row["dose"],
         folder / result if result else None,
         row["from"].lower() or None,
         count("fractions"),
         count("delivered"),
         row["phase"],
-        row.number("weight") if row["weight"] else None,
+        weight=row.number("weight") if row["weight"] else None,
         course=row["course"],
         session=row["session"],
     )

@@ -2,6 +2,7 @@
 
 import gzip
 import zlib
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,12 +10,15 @@ import numpy as np
 import SimpleITK as sitk
 
 from ..errors import InputError
-from ..geometry import Scan, Transform, Volume
+from ..geometry import ImageInfo, Transform, Volume
 from ..inputs import require_plausible_grid, require_size_within_limit, require_valid_grid
+from ..provenance import Provenance
 from .dicom import CHOICE, is_dicom
 from .itk import ends_at, grid_of, reading, transform_from_itk, volume_from_itk, volume_to_itk, write_image
+from .outputs import provenance_beside
 
 _IMAGE_SUFFIXES = (".nrrd", ".nii", ".nii.gz", ".mha")
+_PROVENANCE, _OF_0_2 = "LungDIR_provenance", "LungDIR_override"
 _TRANSFORM_SUFFIXES = (".h5", ".hdf5", ".tfm", ".txt", ".mat")
 
 
@@ -63,17 +67,37 @@ def open_image(path: Path, what: str = "an image") -> sitk.ImageFileReader:
 def require_image_name(path: Path) -> Path:
     """Only formats that keep the geometry, in one file."""
     if not path.name.endswith(_IMAGE_SUFFIXES):
-        raise InputError(f"{path}: an image is written as {', '.join(_IMAGE_SUFFIXES)}.")
+        raise InputError(f"{path.name}: an image is written as {', '.join(_IMAGE_SUFFIXES)}.")
     return path
 
 
-def write_volume(path: Path, volume: Volume, *, compress: bool = False) -> None:
+def write_volume(
+    path: Path, volume: Volume, *, compress: bool = False, header: Mapping[str, str] | None = None
+) -> None:
+    """Write an image file, with `header` in it if its format has room for that."""
     skewed = not np.allclose(volume.grid.direction.T @ volume.grid.direction, np.eye(3), atol=1e-4)
     if skewed and ".nii" in path.suffixes:
         raise InputError(
             f"{path.name}: the scan was made with a tilted gantry, which NIfTI cannot hold. Write a .nrrd."
         )
-    write_image(path, volume_to_itk(volume), compress=compress)
+    image = volume_to_itk(volume)
+    for key, text in (header or {}).items():
+        image.SetMetaData(key, text)
+    write_image(path, image, compress=compress)
+
+
+def write_derived(path: Path, volume: Volume, made: Provenance, *, compress: bool = False) -> None:
+    """Write an image or a label map with its safety state."""
+    write_volume(path, volume, compress=compress, header={_PROVENANCE: made.dumps()} if made.dumps() else {})
+
+
+def provenance_of_image(path: Path) -> Provenance:
+    """Read the safety state of an image file: from its header, and from the record beside it, as NIfTI needs."""
+    if is_series(path):
+        return Provenance()
+    reader = open_image(path)
+    stated, old = (reader.GetMetaData(key) if reader.HasMetaDataKey(key) else "" for key in (_PROVENANCE, _OF_0_2))
+    return Provenance.loads(stated, str(path)).including(Provenance(old), provenance_beside(path))
 
 
 def read_transform_between(path: Path, fixed: Volume, moving: Volume) -> Transform:
@@ -82,7 +106,7 @@ def read_transform_between(path: Path, fixed: Volume, moving: Volume) -> Transfo
     if is_dicom(path):
         from .dicom.registration import read_registration
 
-        return read_registration(path, Scan.of(fixed), Scan.of(moving))
+        return read_registration(path, ImageInfo.of(fixed), ImageInfo.of(moving))
     return transform_from_itk(read_transform(path), fixed.grid, str(path))
 
 

@@ -1,4 +1,4 @@
-"""Reading landmarks: Slicer's .mrk.json and .fcsv, and tables."""
+"""Reading and writing landmarks: Slicer's .mrk.json and .fcsv, and tables."""
 
 import csv
 import json
@@ -12,6 +12,7 @@ import numpy as np
 from ..errors import InputError
 from ..geometry import Landmarks
 from .spreadsheets import Row, read_table, read_text
+from .tables import write_table
 
 _SIGNS = {"LPS": (1, 1, 1), "RAS": (-1, -1, 1)}
 _HEADERS = {
@@ -20,8 +21,12 @@ _HEADERS = {
     for unit in ("", "_mm", "mm")
 }
 _WANTED = "x, y, z (LPS millimetres), l, p, s or r, a, s, or just three numbers a line"
-
 _Rows = list[tuple[str, Sequence[float]]]
+POINT_SUFFIXES = (".csv", ".json", ".fcsv", ".txt", ".tsv", ".pts")
+_SCHEMA = (
+    "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
+    "markups-schema-v1.0.3.json#"
+)
 
 
 def read_landmarks(path: Path) -> Landmarks:
@@ -70,3 +75,23 @@ def _table(path: Path) -> tuple[_Rows, str]:
     label = next((name for name in ("label", "name", "landmark", "point", "id") if name in table.columns), "")
     placed = [row for row in table.rows if row["defined"] != "0"]  # Slicer's mark for a point not yet placed
     return [(row[label], [row.number(axis) for axis in axes]) for row in placed], _HEADERS[axes]
+
+
+def write_landmarks(path: Path, landmarks: Landmarks) -> None:
+    pairs = list(zip(landmarks.labels, landmarks.points.tolist(), strict=True))
+    suffix = path.suffix.lower()
+    if suffix == ".csv":
+        write_table(path, [{"label": label, **dict(zip("xyz", point, strict=True))} for label, point in pairs])
+    elif suffix == ".json":
+        points = [{"label": label, "position": point} for label, point in pairs]
+        markups = [{"type": "Fiducial", "coordinateSystem": "LPS", "controlPoints": points}]
+        path.write_text(json.dumps({"@schema": _SCHEMA, "markups": markups}, indent=2), encoding="utf-8")
+    elif suffix == ".fcsv":
+        with path.open("w", newline="", encoding="utf-8") as file:
+            file.write("# Markups fiducial file version = 5.0\n# CoordinateSystem = LPS\n")
+            rows = (
+                [number, *point, 0, 0, 0, 1, 1, 1, 0, label, "", ""] for number, (label, point) in enumerate(pairs, 1)
+            )
+            csv.writer(file, lineterminator="\n").writerows(rows)
+    else:
+        raise InputError(f"{path.name}: points are written as .csv, .mrk.json or .fcsv.")

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from ..errors import InputError
-from ..geometry import Grid, Scan
-from ..radiotherapy.cycle import Phase
+from ..geometry import Grid, ImageInfo
+from ..radiotherapy.four_d.phases import Phase
 from .dicom import CHOICE, labels
 from .dicom.series import Series, choose_series, find_series
 from .images import is_series, read_volume, require_file
@@ -22,30 +22,13 @@ def find_phases(paths: Sequence[Path]) -> list[Phase]:
     return list(map(_phase_at, paths))
 
 
-def phase_index(phases: Sequence[Phase], given: str) -> int:
-    """By name, by path, or by the number in its label: 50 finds "50.0%"."""
-
-    def number(label: str) -> float | None:
-        found = re.fullmatch(r"(\d+(?:[.,]\d+)?) ?(%|ms)?", label.strip())
-        return float(found[1].replace(",", ".")) if found else None
-
-    for matches in (
-        lambda phase: phase.name.casefold() == given.casefold(),
-        lambda phase: Path(phase.scan.path).resolve() == Path(given).resolve(),
-        lambda phase: number(given) is not None and number(phase.name) == number(given),
-    ):
-        if len(found := [index for index, phase in enumerate(phases) if matches(phase)]) == 1:
-            return found[0]
-    raise InputError(f"{given}: there is no such phase. There are: {', '.join(phase.name for phase in phases)}.")
-
-
 def _phase_at(path: Path) -> Phase:
     if path.is_dir() or (CHOICE in str(path) and not path.exists()):
         series = choose_series(path)
         name = path.resolve().name if path.is_dir() else str(path).partition(CHOICE)[2]
         return Phase(re.sub(r'[<>:"/\\|?*]|^\.+', "_", name), series.scan(), series.read)
     require_file(path)
-    scan = Scan(str(path), Grid.create((1, 1, 1), spacing=1), path=str(path.absolute()))
+    scan = ImageInfo(str(path), Grid.create((1, 1, 1), spacing=1), path=str(path.absolute()))
     return Phase(_EXTENSIONS.sub("", path.name) or path.name, scan, partial(read_volume, path))
 
 

@@ -1,50 +1,46 @@
-"""The result folder. docs/command-line.md describes its format."""
+"""Writing and opening result folders and 4D folders. docs/command-line.md and docs/4d.md describe them."""
 
 import json
 import math
-from collections.abc import Collection, Mapping
-from dataclasses import asdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import SimpleITK as sitk
 
-from .. import __version__
-from ..errors import InputError
-from ..geometry import Volume
-from ..quality.landmarks import LandmarkErrors, statistics
-from ..quality.trust import FLOOR_MM, ErrorMap
+from ..errors import InputError, Option
+from ..geometry import Grid, ImageInfo, Volume
+from ..inputs import without_offset
+from ..provenance import PatientCheck
+from ..quality.landmarks import LandmarkErrors
+from ..quality.trust import ErrorMap
+from ..quality.verdict import Check, Verdict
+from ..radiotherapy.field_of_view import restrict_to_field_of_view
+from ..radiotherapy.spatial_registration import SpatialRegistration
 from ..registration.error_map import on_scan
 from ..registration.result import Registration
-from .findings import FINDINGS_FILE, write_findings
-from .folders import protect_inputs, require_folder
-from .itk import transform_to_itk, volume_to_itk, write_image, writing
-from .scans import describe_scan
+from ..report.summary import RESULT_FORMAT, RESULT_VERSION, SPREAD_MEANING
+from . import PathLike
+from .dicom import CHOICE
+from .images import read_transform, read_volume, write_volume
+from .itk import own_transform_from_itk, transform_to_itk, volume_to_itk, write_image, writing
+from .outputs import read_record, require_room
+from .records import FINDINGS_FILE, read_findings, write_findings
 from .tables import as_text, write_cells, write_json
 
-FORMAT, FORMAT_VERSION = "lungdir-result", 1
 RESULT_FILES = (
     *("transform.h5", "inverse.h5", "warped.nrrd", "jacobian.nrrd", "regions.nrrd"),
     *("spread.nrrd", "error.nrrd", "report.html", "tre.csv", FINDINGS_FILE, "summary.json"),
 )
-_SPREAD = "how far the network's answers scatter under dropout, in mm; a spread, and not an error"
+CYCLE_FORMAT = "lungdir-4d"
+_COMMANDS = {RESULT_FORMAT: "register", CYCLE_FORMAT: "4d"}
 
 
-def require_room(folder: Path, inputs: Collection[Path], names: Collection[str] = RESULT_FILES) -> None:
-    """An earlier result may be replaced. An input may not, nor another file that happens to have one of our names."""
-    require_folder(folder)
-    protect_inputs((folder / name for name in names), inputs)
-    if (taken := [folder / name for name in names if (folder / name).exists()]) and not _holds_result(folder):
-        raise InputError(
-            f"{taken[0]}: this is not part of a LungDIR result, and would be overwritten. Choose another folder."
-        )
-
-
-def _holds_result(folder: Path) -> bool:
-    try:
-        return bool(json.loads((folder / "summary.json").read_bytes())["format"] == FORMAT)
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
+def require_result_room(folder: Path, inputs: Iterable[object], names: Collection[str] = RESULT_FILES) -> None:
+    """Refuse to write a result over anything but an earlier one."""
+    require_room(folder, names, inputs, names if read_record(folder / "summary.json", RESULT_FORMAT) else ())
 
 
 def write_result(
@@ -57,7 +53,7 @@ def write_result(
     write_image(folder / "jacobian.nrrd", volume_to_itk(registration.jacobian()))
     write_image(folder / "regions.nrrd", volume_to_itk(registration.regions()), compress=True)
     if registration.spread is not None:
-        _write_labelled(folder / "spread.nrrd", registration.spread, _SPREAD)
+        write_volume(folder / "spread.nrrd", registration.spread, header={"LungDIR_content": SPREAD_MEANING})
     if tre is not None:
         write_tre(folder / "tre.csv", tre)
     write_findings(folder, registration.verdict.findings)
@@ -67,15 +63,10 @@ def write_result(
 def write_review(folder: Path, fixed: Volume, error_map: ErrorMap | None, html: str | None) -> None:
     """error.nrrd and report.html, of those that there are."""
     if error_map is not None:
-        _write_labelled(folder / "error.nrrd", on_scan(error_map, fixed.grid), "expected registration error, in mm")
+        header = {"LungDIR_content": "expected registration error, in mm"}
+        write_volume(folder / "error.nrrd", on_scan(error_map, fixed.grid), header=header)
     if html is not None:
         (folder / "report.html").write_text(html, encoding="utf-8")
-
-
-def _write_labelled(path: Path, volume: Volume, meaning: str) -> None:
-    image = volume_to_itk(volume)
-    image.SetMetaData("LungDIR_content", meaning)
-    write_image(path, image)
 
 
 def write_tre(path: Path, tre: LandmarkErrors) -> None:
@@ -85,47 +76,110 @@ def write_tre(path: Path, tre: LandmarkErrors) -> None:
     write_cells(path, [["label", *columns], *lines])
 
 
-def summarise(
-    registration: Registration,
-    tre: LandmarkErrors | None,
-    settings: Mapping[str, Any],
-    error_map: ErrorMap | None = None,
-) -> dict[str, Any]:
-    verdict = registration.verdict
-    summary: dict[str, Any] = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "lungdir_version": __version__,
-        "direction": "transform.h5 takes points from fixed to moving, in LPS millimetres; inverse.h5 takes them back",
-        "fixed": describe_scan(registration.fixed),
-        "moving": describe_scan(registration.moving),
-        "settings": {"method": registration.method, "device": str(registration.device), **settings},
-        "seconds": round(registration.seconds, 2),
-        "rigid_matrix": registration.fixed_to_moving.rigid.tolist(),
-        "rigid_outside_field_of_view": True,
-        "figures": {name: value if math.isfinite(value) else None for name, value in verdict.figures.items()},
-        "verdict": {
-            "passed": verdict.passed,
-            "scope": verdict.scope,
-            "failures": [str(check) for check in verdict.failures],
-            "limits": {check.name: {"at_least": check.at_least, "at_most": check.at_most} for check in verdict.checks},
-        },
-        "findings": [each.summary() for each in verdict.findings],
-    }
-    if registration.settings is not None:
-        summary["solver"] = json.loads(json.dumps(asdict(registration.settings)))  # with lists, as it is read back
-    if registration.coarse_search is not None:
-        summary["coarse_search"] = registration.coarse_search
-    if tre is not None:
-        summary["tre"] = statistics(tre.after) | {
-            "count": len(tre.after),
-            "paired_by": tre.pairs.paired_by,
-            "before": statistics(tre.before),
-            "after_rigid": statistics(tre.after_rigid),
-        }
-    if registration.spread is not None:
-        summary["spread"] = {"file": "spread.nrrd", "meaning": _SPREAD}
-    if error_map is not None:
-        alarms = [asdict(alarm) for alarm in error_map.alarms]
-        summary["error_map"] = {"lungs": error_map.figures(), "floor_mm": FLOOR_MM, "alarms": alarms}
+def read_summary(folder: Path, formats: Collection[str] = (RESULT_FORMAT,)) -> dict[str, Any]:
+    try:
+        summary: dict[str, Any] = json.loads((folder / "summary.json").read_bytes())
+        if summary["format"] not in formats:
+            raise ValueError(f"Its format is {summary['format']!r}.")
+        if summary["format_version"] > RESULT_VERSION:
+            raise ValueError("A later LungDIR wrote it.")
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        commands = " or ".join(f"`lungdir {_COMMANDS[format]}`" for format in formats)
+        raise InputError(f"{folder}: this is no result folder of {commands}. {error}") from error
     return summary
+
+
+def phase_names(folder: Path) -> list[str]:
+    """Of a result of `lungdir 4d`, in breathing order. A result of `lungdir register` has none."""
+    try:
+        return [str(phase["name"]) for phase in read_summary(folder, _COMMANDS).get("phases", [])]
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{folder}: its summary.json is damaged, at {error}.") from error
+
+
+def open_result(
+    folder: Path, *, fixed_image: PathLike | None = None, moving_image: PathLike | None = None
+) -> SpatialRegistration:
+    """Open a result folder, from fixed to moving. The images say where the scans are now, if they have moved."""
+    summary = read_summary(folder)
+    try:
+        scans = [described_scan(summary, side) for side in ("fixed", "moving")]
+        method, verdict = summary["settings"]["method"], summary["verdict"]
+        failures = () if verdict["passed"] is True else tuple(verdict["failures"]) or ("no cause was recorded",)
+    except (KeyError, ValueError, TypeError) as error:
+        raise InputError(f"{folder}: its summary.json is damaged, at {error}.") from error
+    for index, path in enumerate((fixed_image, moving_image)):
+        scan = scans[index] = replace(scans[index], path=str(path or scans[index].path))
+        if path or not scan.digest:
+            scans[index] = _completed(scan, required=path is not None)
+    paths = folder / "transform.h5", folder / "inverse.h5"
+    forward, backward = (
+        own_transform_from_itk(read_transform(path), scan.grid, str(path))
+        for path, scan in zip(paths, scans, strict=True)
+    )
+    probes = scans[0].grid.to_patient(np.random.default_rng(0).uniform(0.25, 0.75, (200, 3)) * scans[0].grid.shape)
+    if not np.median(np.linalg.norm(backward.map_points(forward.map_points(probes)) - probes, axis=1)) < 0.5:
+        raise InputError(f"{folder}: inverse.h5 does not undo transform.h5, so one of them has been replaced.")
+    regions = read_volume(folder / "regions.nrrd") if (folder / "regions.nrrd").exists() else None
+    registration = SpatialRegistration(
+        scans[0],
+        scans[1],
+        forward,
+        backward,
+        method,
+        failures,
+        regions,
+        read_findings(folder, summary),
+        PatientCheck.parse(summary["settings"].get("patient")),
+        read_scan,
+    )
+    return registration if summary.get("rigid_outside_field_of_view") else restrict_to_field_of_view(registration)
+
+
+def _completed(scan: ImageInfo, required: bool) -> ImageInfo:
+    """A summary without digests has no patient either. Both come from the scan itself, if it is at hand."""
+    try:
+        return replace(ImageInfo.of(read_scan(scan)), name=scan.name, hu_offset=scan.hu_offset)
+    except InputError:
+        if required:
+            raise
+        return scan
+
+
+def described_scan(summary: Mapping[str, Any], side: str) -> ImageInfo:
+    record, offset = summary[side], summary["settings"].get(f"{side}_hu_offset") or 0
+    stored = record["grid"]
+    grid = Grid.create(
+        stored["size"], spacing=stored["spacing_mm"], origin=stored["origin_mm"], direction=stored["direction"]
+    )
+    return ImageInfo(
+        record["name"], grid, record["dicom"], record.get("path", record["name"]), record.get("digest", ""), offset
+    )
+
+
+def read_scan(scan: ImageInfo) -> Volume:
+    """Read the voxels of a recorded scan, which must be the same as when it was registered."""
+    if not scan.path or not Path(scan.path.partition(CHOICE)[0]).exists():
+        raise InputError(
+            f"{scan.path or scan.name}: this registered scan is needed, and is not there. Say where it is now",
+            *map(Option, ("fixed_image", "moving_image")),
+            ".",
+        )
+    volume = without_offset(read_volume(Path(scan.path)), scan.hu_offset)
+    if not scan.describes(volume):
+        raise InputError(f"{scan.path}: this is not the scan that was registered as {scan.name}.")
+    return volume
+
+
+def stored_verdict(summary: Mapping[str, Any], registration: SpatialRegistration) -> Verdict:
+    """Rebuild the verdict of an opened result from its summary."""
+    stored, failures, checks = summary["verdict"], registration.failures, []
+    for name, limits in stored.get("limits", {}).items():
+        failure = next((each for each in failures if f" ({name} is " in each), "")
+        value = summary["figures"][name]
+        checks.append(
+            Check(name, math.nan if value is None else value, failure.partition(f" ({name} is ")[0], **limits)
+        )
+    if failures and all(check.passed for check in checks):  # no figure explains it, and it must still fail
+        checks.append(Check("the stored verdict", 0, "; ".join(failures), at_least=1))
+    return Verdict(tuple(checks), stored.get("scope", Verdict.scope), registration.findings)

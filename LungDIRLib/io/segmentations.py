@@ -11,10 +11,11 @@ import SimpleITK as sitk
 
 from ..errors import InputError
 from ..geometry import Grid, Label, Structure, Volume
-from ..radiotherapy.layers import default_colour, split_labels, stack_labels
+from ..provenance import Provenance
+from ..radiotherapy.contours.labelmaps import default_colour, split_labels, stack_labels
 from .images import open_image
 from .itk import placed, reading, write_image
-from .segment_tags import segment_label, segment_tags
+from .records import segment_label, segment_tags
 
 
 def segmentation_header(path: Path) -> dict[str, str]:
@@ -60,15 +61,15 @@ def _label(fields: Mapping[str, str], index: int) -> Label:
     return segment_label(label, fields["ID"], tags)
 
 
-def write_segmentation(path: Path, structures: Sequence[Structure], grid: Grid, notes: Mapping[str, str]) -> None:
+def write_segmentation(path: Path, structures: Sequence[Structure], grid: Grid, made: Provenance) -> None:
     """The structures must lie on `grid`."""
     layers, places = stack_labels(structures, grid)
     voxels = np.stack([layer.T for layer in layers], -1) if len(layers) > 1 else layers[0].T
     image = placed(sitk.GetImageFromArray(voxels, isVector=len(layers) > 1), grid)
-    header = {"Segmentation_SourceRepresentation": "Binary labelmap", **notes}
+    header = {"Segmentation_SourceRepresentation": "Binary labelmap"}
     for index, (structure, (layer, value)) in enumerate(zip(structures, places, strict=True)):
         label = structure.label
-        identifier, tags = segment_tags(label, index)
+        identifier, tags = segment_tags(label, index, made)
         fields = {
             "ID": identifier,
             "Name": label.name,

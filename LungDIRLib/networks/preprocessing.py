@@ -89,7 +89,7 @@ class Preprocessing:
         )
         target, target_seen = interpolate(here, fixed.grid, grid)
         # Sampling through a turn is slow, and needless for a 4D CT.
-        if (landing := grid.moved(rigid)).upright:
+        if (landing := grid.moved(rigid)).axis_aligned:
             source, source_seen = interpolate(there, moving.grid, landing)
         else:
             source, source_seen = sample(there, moving.grid, move(rigid, grid_points(grid, here.device)))

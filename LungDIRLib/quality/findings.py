@@ -51,8 +51,8 @@ class Finding:
     def overlap_ml(self, structure: Structure) -> float:
         """How much of a structure lies in the region. It is over 0 however small either of them is."""
         grid = self.region.grid
-        near = Volume(structure.share, structure.grid).cropped(structure.grid.box_around(grid.corners))
-        part = replace(structure, share=near.array, grid=near.grid)
+        near = Volume(structure.occupancy, structure.grid).cropped(structure.grid.box_around(grid.corners))
+        part = replace(structure, occupancy=near.array, grid=near.grid)
         if not part.volume_ml:
             return 0.0
         points, weights = part.samples()

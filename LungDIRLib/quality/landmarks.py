@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import InputError
-from ..geometry import Array, Landmarks, Scan, Transform, Volume, apply_matrix
+from ..geometry import Array, ImageInfo, Landmarks, Transform, Volume, apply_matrix
 from .misreadings import better_reading, in_open_air
 
 _ADVICE = (
@@ -102,7 +102,7 @@ def _paired(fixed: Landmarks, moving: Landmarks) -> LandmarkPairs:
     return LandmarkPairs(labels, fixed.points, moving.points, "order")
 
 
-def require_within(landmarks: Landmarks, scan: Volume | Scan) -> None:
+def require_within(landmarks: Landmarks, scan: Volume | ImageInfo) -> None:
     """Three quarters of the points must lie in the scan and, where its voxels are at hand, in the patient."""
     count = len(landmarks.points)
     if not count:

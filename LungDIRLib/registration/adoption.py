@@ -56,7 +56,7 @@ def adopt(
 
 def _fades_out(transform: Transform) -> bool:
     faces = (transform.displacement.take([0, -1], axis) for axis in (1, 2, 3))
-    return transform.grid.upright and not any(face.any() for face in faces)
+    return transform.grid.axis_aligned and not any(face.any() for face in faces)
 
 
 def _in_our_form(transform: Transform, fixed: Thorax, scan: Grid) -> Transform:

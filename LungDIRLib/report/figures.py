@@ -22,10 +22,10 @@ from ..quality.findings import finding_flags
 from ..quality.landmarks import LandmarkErrors
 from ..quality.trust import ErrorMap, spread_of, values_at
 from ..quality.verdict import Verdict
-from ..radiotherapy.agreement import agreement
-from ..radiotherapy.contours import fine_slices
-from ..radiotherapy.passage import Passage
-from ..radiotherapy.propagation import propagate_contours
+from ..radiotherapy.contours.agreement import agreement
+from ..radiotherapy.contours.propagation import propagate_structures
+from ..radiotherapy.contours.structures import fine_slices
+from ..radiotherapy.spatial_registration import SpatialRegistration
 from ..registration.result import Registration
 from .options import ReportOptions, Tolerances
 
@@ -89,13 +89,15 @@ def _structures(registration: Registration, options: ReportOptions) -> tuple[lis
     drawn, rows = [(structure, "fixed") for structure in options.fixed_structures], []
     if options.moving_structures:
         namesakes = {structure.name.strip().casefold(): structure for structure in options.fixed_structures}
-        passage, grid = Passage.of(registration).reversed(), fine_slices(registration.fixed.grid.slicewise())
-        for carried in propagate_contours(options.moving_structures, passage, grid):
-            assert isinstance(carried.result, Structure)
-            drawn.append((carried.result, "moving"))
-            if twin := namesakes.get(carried.result.name.strip().casefold()):
-                flags = [flag for flag in carried.flags if "override" not in flag]  # the page has the verdict
-                rows.append({"name": twin.name, "flags": flags, **agreement(carried.result, twin)})
+        spatial, grid = (
+            SpatialRegistration.of(registration).reversed(),
+            fine_slices(registration.fixed.grid.slicewise()),
+        )
+        for propagated in propagate_structures(options.moving_structures, spatial, grid):
+            assert isinstance(propagated.result, Structure)
+            drawn.append((propagated.result, "moving"))
+            if twin := namesakes.get(propagated.result.name.strip().casefold()):
+                rows.append({"name": twin.name, "flags": list(propagated.flags), **agreement(propagated.result, twin)})
     return drawn, rows
 
 
@@ -110,11 +112,11 @@ def _within(structure: Structure, origin: str, jacobian: Volume, folds: Array, e
         return row | dict.fromkeys(("jacobian", "folded_percent", "expected_error", "inverse_consistency"))
     determinants = values_at(jacobian, points, order=0)
     folds = folds[structure.grid.contains(folds)]
-    shares = values_at(Volume(structure.share, structure.grid), folds, order=0) / FULL
-    folded = shares.sum() * jacobian.grid.voxel_ml / structure.volume_ml
+    occupancies = values_at(Volume(structure.occupancy, structure.grid), folds, order=0) / FULL
+    folded = occupancies.sum() * jacobian.grid.voxel_ml / structure.volume_ml
     return row | {
         "jacobian": {
-            "min": float(values_at(jacobian, folds[shares > 0], order=0).min(initial=determinants.min())),
+            "min": float(values_at(jacobian, folds[occupancies > 0], order=0).min(initial=determinants.min())),
             "mean": float(np.average(determinants, weights=weights)),
             "max": float(determinants.max()),
         },

@@ -1,8 +1,61 @@
-"""Filling in a template."""
+"""The HTML pages: the QA report, and filling in a template."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ..fields.jacobian import determinant
+from ..geometry import Volume
+from ..quality.landmarks import LandmarkErrors
+from ..quality.trust import ErrorMap
+from ..registration.result import Registration
+from . import pictures
+from .figures import report_figures
+from .options import Report, ReportOptions
+from .summary import summarise, without_identifiers
+
+_MOST_PICTURED_FINDINGS = 5
+
+
+@torch.no_grad()
+def make_report(
+    registration: Registration,
+    error_map: ErrorMap,
+    tre: LandmarkErrors | None,
+    settings: Mapping[str, Any],
+    options: ReportOptions,
+) -> Report:
+    """Measure a registration against the tolerances, and make its page."""
+    transform, thorax = registration.fixed_to_moving, registration.pair.fixed
+    jacobian = Volume(determinant(torch.from_numpy(transform.displacement), transform.grid).numpy(), transform.grid)
+    summary = summarise(registration, tre, settings, error_map)
+    summary["report"] = report_figures(registration, jacobian, error_map, tre, settings, options)
+    pictured = registration.verdict.findings[:_MOST_PICTURED_FINDINGS]
+    places = [_middle_of_a_lung(error_map.lungs), *(finding.centre_mm for finding in pictured)]
+    html = render(
+        "report.html",
+        summary=without_identifiers(summary) if options.anonymous else summary,
+        anonymous=options.anonymous,
+        checks=registration.verdict.checks,
+        centre=places[0],
+        views=[pictures.planes_through(np.array(place), thorax.grid.bounds, registration.fixed) for place in places],
+        moving=registration.moving,
+        transform=transform,
+        jacobian=jacobian,
+        error_map=error_map,
+        body=Volume(thorax.body.byte().cpu().numpy(), thorax.grid),
+        pictures=pictures,
+    )
+    return Report(html, summary, error_map, tre)
+
+
+def _middle_of_a_lung(lungs: Volume) -> tuple[float, ...]:
+    """Of the patient's right half of them: the middle of both is the mediastinum."""
+    points = lungs.grid.to_patient(np.argwhere(lungs.array))
+    return tuple(np.median(points[points[:, 0] <= np.median(points[:, 0])], axis=0))
 
 
 def render(template: str, **values: Any) -> str:

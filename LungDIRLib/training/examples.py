@@ -17,7 +17,7 @@ from ..geometry import Array, Grid, apply_matrix
 from ..networks.preprocessing import LungScan, Preprocessing
 from ..quality.landmarks import pair_landmarks
 from ..registration.rigid import align_rigidly
-from .patients import Scan, patient_folders, read_scans
+from .patients import ImageInfo, patient_folders, read_scans
 
 _Item = TypeVar("_Item")
 
@@ -81,7 +81,7 @@ class AlignedScan:
 _RealPair = tuple[AlignedScan, AlignedScan, tuple[Array, Array] | None]
 
 
-def aligned_scans(scans: Iterable[Scan], preprocessing: Preprocessing) -> list[AlignedScan]:
+def aligned_scans(scans: Iterable[ImageInfo], preprocessing: Preprocessing) -> list[AlignedScan]:
     """One patient's scans, small enough to keep."""
     phases, first = [], None
     for scan in scans:

@@ -21,7 +21,7 @@ _PACK_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False)
-class Scan:
+class ImageInfo:
     volume: Volume
     landmarks: Landmarks | None = None
 
@@ -64,14 +64,14 @@ def scan_paths(folder: Path) -> dict[str, Path]:
     return paths
 
 
-def read_scans(folder: Path) -> Iterator[Scan]:
+def read_scans(folder: Path) -> Iterator[ImageInfo]:
     from ..io.images import read_volume  # SimpleITK, which training from a pack does without
     from ..io.landmarks import read_landmarks
 
     for name, path in _named_scans(folder):
         require_ct(volume := read_volume(path))
         beside = (folder / f"{name}{end}" for end in _LANDMARK_SUFFIXES)
-        yield Scan(volume, next((read_landmarks(file) for file in beside if file.is_file()), None))
+        yield ImageInfo(volume, next((read_landmarks(file) for file in beside if file.is_file()), None))
 
 
 def pack(folder: Path, path: Path) -> None:

@@ -17,9 +17,9 @@ from ..fields.sampling import grid_points, mapped_points, move, sample
 from ..fields.separable import shrink
 from ..geometry import Grid, Transform, Volume
 from ..inputs import require_ct
-from ..io.folders import staged
 from ..io.images import read_volume
 from ..io.itk import volume_to_itk, write_image
+from ..io.outputs import staged
 from ..methods import TEACHERS
 from ..progress import Progress, silent
 from ..registration.pipeline import register_volumes

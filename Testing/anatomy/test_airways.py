@@ -5,9 +5,9 @@ from helpers import painted, voxel_points
 
 from LungDIRLib.anatomy.thorax import find_thorax
 from LungDIRLib.io.images import read_volume
-from LungDIRLib.radiotherapy.passage import LUNG, SEEN, Passage
-from LungDIRLib.radiotherapy.ventilation import estimate_ventilation
+from LungDIRLib.radiotherapy.spatial_registration import LUNG, SEEN, SpatialRegistration
 from LungDIRLib.registration.pipeline import register_volumes
+from LungDIRLib.workflows.ventilation import estimate_ventilation
 
 
 def trachea(x, y, z):
@@ -32,9 +32,9 @@ def test_the_trachea_is_taken_out_and_the_lungs_are_kept(scans, cpu):
 
 def test_the_trachea_is_not_reported_as_lung(scans):
     scans = [with_airways(scan) for scan in scans]
-    passage = Passage.of(register_volumes(*scans, device="cpu"))
-    assert passage.regions_at(np.array([[0, 10, 70], [-70, -20, 40]])).tolist() == [SEEN, LUNG]
-    found, tube = estimate_ventilation(*scans, passage), trachea(*np.moveaxis(voxel_points(scans[0].grid), -1, 0))
+    spatial = SpatialRegistration.of(register_volumes(*scans, device="cpu"))
+    assert spatial.regions_at(np.array([[0, 10, 70], [-70, -20, 40]])).tolist() == [SEEN, LUNG]
+    found, tube = estimate_ventilation(*scans, spatial), trachea(*np.moveaxis(voxel_points(scans[0].grid), -1, 0))
     assert (found.mask.array[tube] > 0).mean() < 0.02 and (found.by_jacobian.array[tube] != 0).mean() < 0.02
 
 

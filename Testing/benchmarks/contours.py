@@ -19,12 +19,12 @@ from LungDIRLib.geometry import AIR_HU, Grid, Label, Structure, Transform, rigid
 from LungDIRLib.io.contours import open_contours
 from LungDIRLib.io.images import read_volume, write_volume
 from LungDIRLib.io.landmarks import read_landmarks
-from LungDIRLib.io.stored import open_result
-from LungDIRLib.radiotherapy.passage import Passage
-from LungDIRLib.radiotherapy.propagation import propagate_contours
-from LungDIRLib.radiotherapy.ventilation import estimate_ventilation
+from LungDIRLib.io.results import open_result
+from LungDIRLib.radiotherapy.contours.propagation import propagate_structures
+from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration
 from LungDIRLib.registration.pipeline import register_volumes
 from LungDIRLib.registration.series import SeriesRegistrar
+from LungDIRLib.workflows.ventilation import estimate_ventilation
 
 from .cases import Case
 from .compare import CASES, command, heading, measured, row
@@ -35,10 +35,10 @@ def lungs():
     heading("Case", "Lung Dice", "Lung volume change, mL", "Sum by Jacobian", "Sum by HU change")
     for case in (Case(folder, swapped) for folder in sorted(CASES.glob("breathing-*")) for swapped in (False, True)):
         scans, masks = (list(map(read_volume, case.paths(suffix))) for suffix in ("", "_lungs"))
-        passage = Passage.of(register_volumes(*scans, device="cpu"))
+        spatial = SpatialRegistration.of(register_volumes(*scans, device="cpu"))
         drawn, grid = Structure.from_mask(Label("lungs"), masks[0].array, masks[0].grid), masks[1].grid
-        overlap = dice(propagate_contours([drawn], passage, grid)[0].result.mask_on(grid), masks[1].array > 0)
-        found = estimate_ventilation(*scans, passage, device="cpu")
+        overlap = dice(propagate_structures([drawn], spatial, grid)[0].result.mask_on(grid), masks[1].array > 0)
+        found = estimate_ventilation(spatial, device="cpu")
         change = np.ptp([np.count_nonzero(mask.array) * mask.grid.voxel_ml for mask in masks])
         sums = (
             f"{100 * each.array.sum() * each.grid.voxel_ml / change:.1f} %" for each in (found.by_jacobian, found.by_hu)
@@ -55,9 +55,9 @@ def structures():
         moving = replace(fixed, grid=fixed.grid.moved(rigid_matrix((0.03, 0, 0.04), (5, 8, 4))), dicom={})
         register_volumes(fixed, moving, device="cpu")
         registration, registering = timed(lambda: register_volumes(fixed, moving, device="cpu"))
-        passage = Passage.of(registration)
-        drawn = sorted(opened.on(passage.source).structures, key=lambda each: each.volume_ml)
-        _, carrying = timed(lambda: propagate_contours(drawn + drawn[:7], passage, moving.grid))
+        spatial = SpatialRegistration.of(registration)
+        drawn = sorted(opened.on(spatial.source).structures, key=lambda each: each.volume_ml)
+        _, carrying = timed(lambda: propagate_structures(drawn + drawn[:7], spatial, moving.grid))
         whole, _ = command([folder / "ct"] * 2, folder / "result")
         files, _ = measured(
             "propagate",

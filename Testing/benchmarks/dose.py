@@ -10,15 +10,16 @@ import torch
 from helpers import bump_transform, distances, voxel_points
 
 from LungDIRLib.fields.sampling import warp
-from LungDIRLib.geometry import AIR_HU, Label, Scan, Structure, Volume, rigid_matrix
+from LungDIRLib.geometry import AIR_HU, ImageInfo, Label, Structure, Volume, rigid_matrix
 from LungDIRLib.io.contours import open_contours
-from LungDIRLib.io.doses import read_dose
+from LungDIRLib.io.doses import open_dose
 from LungDIRLib.io.images import read_volume
-from LungDIRLib.radiotherapy.dose import Dose
-from LungDIRLib.radiotherapy.dose_warping import carry_dose
-from LungDIRLib.radiotherapy.dvh import dose_volume_histograms
-from LungDIRLib.radiotherapy.passage import Consent, Passage
+from LungDIRLib.provenance import Overrides
+from LungDIRLib.radiotherapy.dose.dose import Dose
+from LungDIRLib.radiotherapy.dose.dvh import measure_histograms
+from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration
 from LungDIRLib.registration.pipeline import register_volumes
+from LungDIRLib.workflows.propagate import warp_dose
 
 from .cases import Case
 from .compare import CASES, heading, row
@@ -32,9 +33,9 @@ def compare(name, fixed, moving, dose, structures):
         return min((timed(work) for _ in range(2)), key=lambda outcome: outcome[1])
 
     registration, registering = best(lambda: register_volumes(fixed, moving, device="cpu"))
-    passage, consent = Passage.of(registration), Consent(allow_failed=True)
-    carried, warping = best(lambda: carry_dose(dose, passage, side="moving", consent=consent))
-    _, measuring = best(lambda: [each.row() for each in dose_volume_histograms(carried, structures)])
+    spatial, overrides = SpatialRegistration.of(registration), Overrides(allow_failed=True)
+    carried, warping = best(lambda: warp_dose(dose, spatial, side="moving", overrides=overrides))
+    _, measuring = best(lambda: [each.row() for each in measure_histograms(carried, structures)])
     figures = registering, warping, measuring, (warping + measuring) / registering
     row(name, len(structures), *(f"{figure:.2f}" for figure in figures))
 
@@ -43,8 +44,8 @@ def planned():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         zipfile.ZipFile(CASES.parent / "dicom" / "lung1-003.zip").extractall(folder)
-        ct, dose = read_volume(folder), read_dose(folder)
-        structures = open_contours(folder).on(Scan.of(ct)).structures
+        ct, dose = read_volume(folder), open_dose(folder)
+        structures = open_contours(folder).on(ImageInfo.of(ct)).structures
     bump = bump_transform(ct.grid.resized(5), 0, 8, rigid_matrix((0, 0, 0.03), 3))
     deformed = replace(warp(ct, bump, ct.grid, torch.device("cpu"), fill=AIR_HU), dicom=ct.dicom)
     compare("lung1-003, against a deformed copy", ct, deformed, dose, structures)

@@ -11,7 +11,9 @@ from helpers import distances, through_itk
 from scipy.stats import mannwhitneyu, spearmanr
 
 import LungDIRLib
+from LungDIRLib.io.images import read_volume
 from LungDIRLib.report.options import ReportOptions
+from LungDIRLib.workflows.register import register
 
 from .cases import Case
 from .compare import CASES, heading, row
@@ -57,11 +59,11 @@ def spread():
 
 def speed():
     """The median of three, on loaded images."""
-    images, times = Case(CASES / "breathing-large").images(), []
+    images, times = list(map(read_volume, Case(CASES / "breathing-large").paths())), []
     for _ in range(3):
-        plain, registering = timed(lambda: LungDIRLib.register(*images, device="cpu"))
+        plain, registering = timed(lambda: register(*images, device="cpu"))
         mapped, mapping = timed(plain.reviewed)
-        _, placing = timed(lambda mapped=mapped: mapped.error)
+        _, placing = timed(lambda mapped=mapped: LungDIRLib.Result(mapped).error)
         _, reporting = timed(lambda mapped=mapped: mapped.reviewed(ReportOptions()))
         times.append((registering, mapping + placing, reporting))
     heading("Part", "Seconds", "Registrations")

@@ -16,13 +16,13 @@ from helpers import distances, voxel_points
 
 from LungDIRLib.cli.main import main
 from LungDIRLib.fields.sampling import warp
-from LungDIRLib.geometry import AIR_HU, Grid, Label, Scan, Structure, Transform, Volume
+from LungDIRLib.geometry import AIR_HU, Grid, ImageInfo, Label, Structure, Transform, Volume
 from LungDIRLib.io.contours import write_contours
 from LungDIRLib.io.dicom.ct import write_ct
 from LungDIRLib.io.dicom.derived import identified
 from LungDIRLib.io.images import write_volume
-from LungDIRLib.radiotherapy.contours import fine_slices
-from LungDIRLib.radiotherapy.shapes import resampled
+from LungDIRLib.radiotherapy.contours.interpolation import resampled
+from LungDIRLib.radiotherapy.contours.structures import fine_slices
 from LungDIRLib.simulation.phantom import Phantom
 
 from .compare import heading, measured, row
@@ -53,7 +53,7 @@ def write_inputs(phases, shape):
     )
     for name, phase in phases.items():
         volume = warp(phase, Transform.from_matrix(np.eye(4)), grid, torch.device("cpu"), fill=AIR_HU)
-        scan = identified(Scan.of(volume), [first] if first else [], first)
+        scan = identified(ImageInfo.of(volume), [first] if first else [], first)
         first = first or scan
         write_ct(Path(name), volume, scan, name, scanner={})
     inhale = phases["inhale"]
@@ -63,7 +63,7 @@ def write_inputs(phases, shape):
     masks["GTV"] = distances(points, Phantom.tumour_centre_mm) < 12
     drawn = [Structure.from_mask(Label(name, n), mask, inhale.grid) for n, (name, mask) in enumerate(masks.items(), 1)]
     for name, lattice in (("RS.dcm", fine_slices(grid)), ("in.seg.nrrd", grid)):
-        write_contours(Path(name), [resampled(each, lattice) for each in drawn], first, "drawn", {})
+        write_contours(Path(name), [resampled(each, lattice) for each in drawn], first, "drawn")
     coarse = inhale.grid.resized(2.5)
     dose = 60 * np.exp(-((distances(voxel_points(coarse), Phantom.tumour_centre_mm) / 50) ** 2))
     write_volume(Path("dose.nrrd"), Volume(dose.astype(np.float32), coarse))

@@ -15,7 +15,7 @@ from standins import application
 from standins.nodes import read_by_slicer
 
 import LungDIRLib
-from LungDIRLib.scene.results import ResultNodes
+from LungDIRLib.slicer.mrml.results import ResultNodes
 
 from .cases import Case
 from .peers import timed

@@ -8,24 +8,28 @@ from doses import dose_of
 from helpers import distances, voxel_points
 from standins.nodes import add
 
-from LungDIRLib.geometry import Label, Scan, Structure
+from LungDIRLib.geometry import ImageInfo, Label, Structure
 from LungDIRLib.io.dicom.export import export_registration
 from LungDIRLib.io.images import read_volume
-from LungDIRLib.radiotherapy.accumulation import accumulate
-from LungDIRLib.radiotherapy.adaptive import adaptive_ct
-from LungDIRLib.radiotherapy.breathing import follow_breathing
-from LungDIRLib.radiotherapy.courses import Contribution
-from LungDIRLib.radiotherapy.cycle import Phase
-from LungDIRLib.radiotherapy.dose_warping import carry_dose
-from LungDIRLib.radiotherapy.dvh import dose_volume_histograms
-from LungDIRLib.radiotherapy.passage import Passage
-from LungDIRLib.radiotherapy.propagation import propagate_contours
-from LungDIRLib.radiotherapy.ventilation import estimate_ventilation
+from LungDIRLib.provenance import Provenance
+from LungDIRLib.radiotherapy.contours.propagation import propagate_structures
+from LungDIRLib.radiotherapy.dose.accumulation import sum_contributions
+from LungDIRLib.radiotherapy.dose.courses import Contribution
+from LungDIRLib.radiotherapy.dose.dose import DoseEntry
+from LungDIRLib.radiotherapy.dose.dvh import measure_histograms
+from LungDIRLib.radiotherapy.four_d.phases import Phase
+from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration
 from LungDIRLib.registration.error_map import on_scan
 from LungDIRLib.registration.pipeline import register_volumes
-from LungDIRLib.report.review import error_map_for, report_for
-from LungDIRLib.scene import accumulation, adaptation, assurance, dosimetry, export, four_d, propagation, ventilation
-from LungDIRLib.scene.contours import segmentation_node
+from LungDIRLib.slicer.jobs import contours, export, four_d, qa, ventilation
+from LungDIRLib.slicer.jobs import dose as doses
+from LungDIRLib.slicer.mrml.contours import segmentation_node
+from LungDIRLib.slicer.mrml.settings import Settings
+from LungDIRLib.workflows.adapt import adaptive_ct
+from LungDIRLib.workflows.four_d import register_4d
+from LungDIRLib.workflows.propagate import warp_dose
+from LungDIRLib.workflows.register import map_error, review
+from LungDIRLib.workflows.ventilation import estimate_ventilation
 
 from .compare import heading, row
 from .peers import timed
@@ -47,58 +51,52 @@ def compare_jobs(case, window, folder, names):
     fixed, moving, lungs = map(read_volume, (*case.paths(), case.paths("_lungs")[0]))
     window.register()
     found, result, scene = register_volumes(fixed, moving), window.panel.shown_result, slicer.mrmlScene
-    passage, transform, structures = Passage.of(found), found.fixed_to_moving, twenty_structures(lungs)
+    spatial, transform, structures = SpatialRegistration.of(found), found.fixed_to_moving, twenty_structures(lungs)
     dose = dose_of(
         lambda at: 60 * np.exp(-((distances(at, fixed.grid.corners.mean(0)) / 60) ** 2)), fixed.grid.resized(2.5)
     )
-    drawn, plan = scene.AddNode(segmentation_node(structures, fixed.grid)), add(scene, dose.volume)
+    drawn, plan = scene.AddNode(segmentation_node(structures, fixed.grid, Provenance())), add(scene, dose.volume)
     drawn.SetName("drawn")
-    phases = [Phase(name, Scan.of(scan), lambda scan=scan: scan) for name, scan in (("a", fixed), ("b", moving))]
-    entry = accumulation.DoseEntry(plan, result, "fixed")
+    phases = [Phase(name, ImageInfo.of(scan), lambda scan=scan: scan) for name, scan in (("a", fixed), ("b", moving))]
+    entry = DoseEntry(plan, result, "fixed")
     (folder / "library").mkdir()
     jobs = {
         "contours": (
-            lambda: propagate_contours(structures, passage, moving.grid.slicewise()),
-            partial(propagation.propagation_steps, result, drawn, "fixed", None),
+            lambda: propagate_structures(structures, spatial, moving.grid.slicewise()),
+            partial(contours.propagate, result, drawn, "fixed", None),
         ),
         "4d": (
-            lambda: follow_breathing(phases, 0, lambda *_: None),
-            partial(four_d.cycle_steps, four_d.CycleSettings(list(result.scans.values()))),
+            lambda: register_4d(phases, on_phase=lambda _: None),
+            partial(four_d.register_4d, list(result.scans.values()), None, None),
         ),
         "ventilation": (
-            lambda: estimate_ventilation(fixed, moving, passage),
-            partial(ventilation.ventilation_steps, result),
+            lambda: estimate_ventilation(spatial),
+            partial(ventilation.ventilation, result),
         ),
         "dose": (
-            lambda: carry_dose(dose, passage, side="fixed"),
-            partial(dosimetry.dose_steps, result, plan, "fixed", False),
+            lambda: warp_dose(dose, spatial, side="fixed"),
+            partial(doses.warp, result, plan, "fixed"),
         ),
         "sum": (
-            lambda: accumulate([Contribution(dose, passage)]),
-            partial(accumulation.sum_steps, accumulation.SumSettings([entry])),
+            lambda: sum_contributions([Contribution(dose, spatial)]),
+            partial(doses.accumulate, [entry], None, None),
         ),
         "dvh": (
-            lambda: dose_volume_histograms(dose, structures),
-            partial(dosimetry.dvh_steps, plan, drawn, None, (), ()),
+            lambda: measure_histograms(dose, structures),
+            partial(doses.dvh, plan, drawn, None),
         ),
-        "adaptive": (lambda: adaptive_ct(fixed, passage), partial(adaptation.adaptation_steps, result, "fixed", None)),
+        "adaptive": (lambda: adaptive_ct(spatial, side="fixed"), partial(contours.adapt, result, "fixed", None)),
         "export": (
-            lambda: export_registration(
-                folder / "library",
-                passage,
-                found.warped(),
-                lambda scan: fixed if scan is passage.source else moving,
-                {},
-            ),
-            partial(export.registration_export_steps, result, folder),
+            lambda: export_registration(folder / "library", spatial, found.warped(), Provenance()),
+            partial(export.export_registration, result, folder),
         ),
         "error": (
-            lambda: on_scan(error_map_for(fixed, moving, transform, method="auto"), fixed.grid),
-            lambda _consent, progress: assurance.error_steps(result, progress),
+            lambda: on_scan(map_error(fixed, moving, transform, method="auto").error_map, fixed.grid),
+            lambda overrides, progress: qa.map_error(result, progress=progress),
         ),
         "report": (
-            lambda: report_for(fixed, moving, transform, method="auto"),
-            partial(assurance.report_steps, assurance.ReportSettings(result), folder),
+            lambda: review(fixed, moving, transform, method="auto"),
+            partial(qa.report, result, folder, Settings(), (None, None)),
         ),
     }
 

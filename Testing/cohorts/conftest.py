@@ -5,7 +5,7 @@ import SimpleITK as sitk
 
 from LungDIRLib.geometry import Landmarks, rigid_matrix
 from LungDIRLib.io.itk import volume_to_itk
-from LungDIRLib.io.points import write_landmarks
+from LungDIRLib.io.landmarks import write_landmarks
 
 
 @pytest.fixture(scope="package")

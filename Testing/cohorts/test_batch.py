@@ -146,7 +146,7 @@ def test_a_path_that_the_system_refuses_is_only_its_rows_fault(rigid_table, tmp_
 
 def test_neither_the_table_nor_a_strangers_summary_is_overwritten(rigid_table, tmp_path):
     (tmp_path / "summary.png").write_text("mine")
-    with pytest.raises(InputError, match="no batch wrote this"):
+    with pytest.raises(InputError, match="not an earlier output"):
         run_batch(rigid_table("a"), tmp_path)
     with pytest.raises(InputError, match="this input would be overwritten"):
         run_batch(rigid_table("a").rename(tmp_path / "summary.csv"), tmp_path)

@@ -8,7 +8,7 @@ import SimpleITK as sitk
 from helpers import distances, through_itk
 
 from LungDIRLib.cli.main import main
-from LungDIRLib.geometry import Scan
+from LungDIRLib.geometry import ImageInfo
 from LungDIRLib.io.dicom.ct import write_ct
 from LungDIRLib.io.dicom.derived import identified
 
@@ -28,7 +28,7 @@ def read_series(folder):
 @pytest.fixture(scope="module")
 def ct(phantom, tmp_path_factory):
     folder, scan = tmp_path_factory.mktemp("own") / "CT", replace(phantom, spacing_mm=(3, 3, 4)).inhale()
-    patient = replace(Scan.of(scan), dicom={"PatientID": "ID-4711", "PatientName": "Probe^Phantom"})
+    patient = replace(ImageInfo.of(scan), dicom={"PatientID": "ID-4711", "PatientName": "Probe^Phantom"})
     write_ct(folder, scan, identified(patient), "own", scanner={})
     return folder
 

@@ -10,12 +10,12 @@ from pydicom.uid import EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageSt
 from scanners import write_enhanced, write_slices
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import Scan, Volume
+from LungDIRLib.geometry import ImageInfo, Volume
 from LungDIRLib.io.dicom.derived import slice_references
 from LungDIRLib.io.dicom.series import find_series
 from LungDIRLib.io.images import read_volume
 from LungDIRLib.io.phases import find_phases
-from LungDIRLib.io.scans import read_again
+from LungDIRLib.io.results import read_scan
 
 
 def noise(seed, grid=None):
@@ -46,7 +46,7 @@ def test_phases_in_one_file_are_told_apart(compressor, sop_class, tmp_path):
     for place, percent in ((tmp_path, 0), (path, 25)):
         volume = read_volume(place.with_name(f"{place.name}::{percent}%"))
         assert_same(volume, phases[percent])
-        assert_same(read_again(Scan.of(volume)), phases[percent])
+        assert_same(read_scan(ImageInfo.of(volume)), phases[percent])
     with pytest.raises(InputError, match=r"holds 3 CT series.*4d::50%"):
         read_volume(path)
 
@@ -56,7 +56,7 @@ def test_the_patient_is_kept_and_each_slice_is_cited_by_its_frame(tmp_path):
     volume, stored = read_volume(path), pydicom.dcmread(path)
     assert [volume.dicom[key] for key in ("PatientID", "PatientName")] == ["P7", "Müller^肺"]
     assert volume.dicom["SeriesInstanceUID"] == stored.SeriesInstanceUID
-    for index, reference in enumerate(slice_references(Scan.of(volume))):
+    for index, reference in enumerate(slice_references(ImageInfo.of(volume))):
         assert reference.ReferencedSOPInstanceUID == stored.SOPInstanceUID
         assert reference.ReferencedSOPClassUID == EnhancedCTImageStorage
         groups = stored.PerFrameFunctionalGroupsSequence[reference.ReferencedFrameNumber - 1]

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose
 
 from LungDIRLib import InputError
 from LungDIRLib.geometry import Volume
-from LungDIRLib.io.folders import staged
 from LungDIRLib.io.images import read_transform, read_volume, write_volume
 from LungDIRLib.io.itk import transform_from_itk, transform_to_itk, volume_to_itk
 from LungDIRLib.io.landmarks import read_landmarks
+from LungDIRLib.io.outputs import staged
 
 
 @pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".nrrd", ".mha", ".mhd"])

@@ -14,15 +14,14 @@ from numpy.testing import assert_allclose
 from scanners import write_enhanced, write_slices
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import Grid, Label, Landmarks, Scan, Structure, Volume
+from LungDIRLib.geometry import Grid, ImageInfo, Label, Landmarks, Structure, Volume
 from LungDIRLib.io.contours import contour_format, contour_grid, open_contours, write_contours
 from LungDIRLib.io.dicom.derived import identified, item
 from LungDIRLib.io.dicom.labels import SOURCES, is_combined, phase_label
 from LungDIRLib.io.dicom.registration import write_registration
 from LungDIRLib.io.images import read_transform, read_transform_between, read_volume
 from LungDIRLib.io.itk import volume_to_itk
-from LungDIRLib.io.landmarks import read_landmarks
-from LungDIRLib.io.points import write_landmarks
+from LungDIRLib.io.landmarks import read_landmarks, write_landmarks
 
 ROUNDS = 60
 names = st.text("abXü肺 -_=,;:'\"#", max_size=9).map(lambda text: " ".join(f"a{text}z".split()))
@@ -31,18 +30,18 @@ names = st.text("abXü肺 -_=,;:'\"#", max_size=9).map(lambda text: " ".join(f"a
 def scan(seed):
     grid = random_grid(seed).reoriented()
     volume = Volume(np.random.default_rng(seed).integers(-1000, 1000, grid.shape).astype(np.int16), grid)
-    return replace(volume, dicom=identified(Scan.of(volume)).dicom)
+    return replace(volume, dicom=identified(ImageInfo.of(volume)).dicom)
 
 
 def write_blocks(path, on, seed, name="GTV"):
-    grid, rng = contour_grid(contour_format(path), Scan.of(on)), np.random.default_rng(seed)
+    grid, rng = contour_grid(contour_format(path), ImageInfo.of(on)), np.random.default_rng(seed)
     structures = []
     for number in (1, 2):
         mask, start = np.zeros(grid.shape, bool), rng.integers(1, 7, 3)
         mask[tuple(map(slice, start, start + rng.integers(3, 8, 3)))] = True
         label = Label(f"{name}{number}", number, tuple(rng.integers(0, 256, 3).tolist()))
         structures.append(Structure.from_mask(label, mask, grid))
-    write_contours(path, structures, Scan.of(on), "title", {})
+    write_contours(path, structures, ImageInfo.of(on), "title")
     return structures
 
 
@@ -52,7 +51,7 @@ def write_blocks(path, on, seed, name="GTV"):
 def test_structures_keep_their_labels_volume_and_place(suffix, tmp_path_factory, seed, name):
     path, on = tmp_path_factory.getbasetemp() / f"structures{suffix}", scan(seed)
     written = write_blocks(path, on, seed, name)
-    for read, expected in zip(open_contours(path).on(Scan.of(on)).items, written, strict=True):
+    for read, expected in zip(open_contours(path).on(ImageInfo.of(on)).items, written, strict=True):
         assert (read.label.name, read.label.colour) == (expected.label.name, expected.label.colour)
         assert read.volume_ml == pytest.approx(expected.volume_ml, rel=0.06)
         assert_allclose(
@@ -64,7 +63,7 @@ def test_structures_keep_their_labels_volume_and_place(suffix, tmp_path_factory,
 def test_a_reg_keeps_its_transform_and_its_direction(tmp_path_factory, seed):
     path, scans = tmp_path_factory.getbasetemp() / "reg.dcm", (scan(seed), scan(seed + 1))
     transform = bump_transform(random_grid(seed), seed, rigid=random_rigid(seed))
-    write_registration(path, transform, *map(Scan.of, scans))
+    write_registration(path, transform, *map(ImageInfo.of, scans))
     points = np.random.default_rng(seed).uniform(-40, 40, (50, 3))
     assert_allclose(read_transform_between(path, *scans).map_points(points), transform.map_points(points), atol=1e-3)
 
@@ -98,10 +97,10 @@ def sample_file(kind, folder):
     path = folder / kind
     if kind in ("a.dcm", "a.seg.nrrd"):
         write_blocks(path, fixed, 0)
-        return path, lambda: open_contours(path).on(Scan.of(fixed))
+        return path, lambda: open_contours(path).on(ImageInfo.of(fixed))
     if kind == "reg":
         field = bump_transform(Grid.create((3, 3, 3), spacing=20), 0)
-        few = [replace(Scan.of(s), dicom=s.dicom | {"SOPInstanceUIDs": ["1.2"]}) for s in (fixed, moving)]
+        few = [replace(ImageInfo.of(s), dicom=s.dicom | {"SOPInstanceUIDs": ["1.2"]}) for s in (fixed, moving)]
         write_registration(path, field, *few)
         return path, lambda: read_transform_between(path, fixed, moving)
     if kind in ("a.fcsv", "a.mrk.json"):

@@ -29,7 +29,7 @@ def plain(awkward, tmp_path_factory):
 
 def largest_difference(plain, result):
     points = plain.pair.fixed.grid.to_patient(np.argwhere(plain.pair.fixed.body.numpy())[::7])
-    return distances(*(each.fixed_to_moving.map_points(points) for each in (plain, result.registration))).max()
+    return distances(plain.fixed_to_moving.map_points(points), result.map_points(points)).max()
 
 
 @pytest.mark.parametrize("form", FORMS)

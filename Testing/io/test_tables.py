@@ -3,8 +3,7 @@ import codecs
 import numpy as np
 
 from LungDIRLib.geometry import Landmarks
-from LungDIRLib.io.landmarks import read_landmarks
-from LungDIRLib.io.points import write_landmarks
+from LungDIRLib.io.landmarks import read_landmarks, write_landmarks
 from LungDIRLib.io.tables import write_table
 
 

@@ -13,16 +13,16 @@ from pydicom.uid import RTPlanStorage, RTStructureSetStorage
 from rt import centroid, dicom_errors, known_result, sphere
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import Grid, Scan, Volume, rigid_matrix
+from LungDIRLib.geometry import Grid, ImageInfo, Volume, rigid_matrix
 from LungDIRLib.io.contours import open_contours, write_contours
 from LungDIRLib.io.dicom.ct import derived_scan, write_ct
 from LungDIRLib.io.dicom.derived import identified, item, new_object, save
-from LungDIRLib.io.dicom.dose_writing import write_rtdose
-from LungDIRLib.io.doses import read_dose
+from LungDIRLib.io.dicom.rtdose import write_rtdose
+from LungDIRLib.io.doses import open_dose
 from LungDIRLib.io.images import read_volume, write_volume
 from LungDIRLib.io.tables import write_json
-from LungDIRLib.radiotherapy.contours import fine_slices
-from LungDIRLib.radiotherapy.dose import COVERED, UNKNOWN
+from LungDIRLib.radiotherapy.contours.structures import fine_slices
+from LungDIRLib.radiotherapy.dose.dose import COVERED, UNKNOWN
 
 GRID = SCAN_GRID.resized((3, 3, 10))
 CENTRE = np.full(3, 1.25)
@@ -34,7 +34,7 @@ def up(mm):
 
 def series(folder, seed, like=None, grid=GRID, scanner=None):
     volume = Volume(np.random.default_rng(seed).integers(-900, 500, grid.shape).astype(np.int16), grid)
-    scan = derived_scan(volume, Scan.of(like)) if like else identified(Scan.of(volume))
+    scan = derived_scan(volume, ImageInfo.of(like)) if like else identified(ImageInfo.of(volume))
     write_ct(folder, volume, replace(scan, dicom=scan.dicom | {"PatientID": "P"}), folder.name, scanner=scanner or {})
     return read_volume(folder)
 
@@ -42,9 +42,9 @@ def series(folder, seed, like=None, grid=GRID, scanner=None):
 def planned(folder, ct, gy, fractions=30):
     """An RTDOSE that leads by way of its plan and structure set to its scan, as a planning system's does."""
     folder.mkdir()
-    scan = Scan.of(ct)
+    scan = ImageInfo.of(ct)
     gtv = sphere(fine_slices(ct.grid), 0, 14, "=$GTV^$")
-    write_contours(folder / "RS.dcm", [gtv], scan, "RS", {})
+    write_contours(folder / "RS.dcm", [gtv], scan, "RS")
     plan = new_object(RTPlanStorage, "RTPLAN", scan, "plan")
     plan.FractionGroupSequence = [item(FractionGroupNumber=1, NumberOfFractionsPlanned=fractions)]
     uid = pydicom.dcmread(folder / "RS.dcm").SOPInstanceUID
@@ -110,7 +110,7 @@ def test_planes_lie_where_their_offsets_say(clinic, tmp_path, steps, absolute):
         HighBit=31,
         PixelData=np.rint((ramp(points).T + 20) * 1e6).astype("<u4").tobytes(),
     )
-    dose = read_dose(path)
+    dose = open_dose(path)
     assert_allclose(dose.volume.array, ramp(voxel_points(dose.grid)) + 20, atol=1e-3)
     assert dose.grid.spacing[2] * (dose.grid.shape[2] - 1) == pytest.approx(np.ptp(offsets))
 
@@ -129,18 +129,18 @@ def test_planes_lie_where_their_offsets_say(clinic, tmp_path, steps, absolute):
 )
 def test_a_dose_that_cannot_be_understood_is_refused(clinic, tmp_path, cause, attributes):
     with pytest.raises(InputError, match=cause):
-        read_dose(edited(clinic / "plan0" / "RD.dcm", tmp_path / "RD.dcm", **attributes))
+        open_dose(edited(clinic / "plan0" / "RD.dcm", tmp_path / "RD.dcm", **attributes))
 
 
 def test_the_plan_tells_phases_apart_and_a_warped_dose_names_its_own_scan(here, tmp_path, capsys):
-    assert read_dose(here / "plan1" / "RD.dcm").fractions == 5
+    assert open_dose(here / "plan1" / "RD.dcm").fractions == 5
     shutil.copytree("plan1", tmp_path / "plan")
     assert lungdir("propagate", "4d/phases/30%", "plan1/RD.dcm", "-o", tmp_path / "plan" / "out.dcm") == 0
     assert "ct1 to " in capsys.readouterr().out
-    assert value_at(read_dose(tmp_path / "plan" / "out.dcm"), CENTRE) == pytest.approx(ramp(CENTRE) + 4, abs=0.002)
+    assert value_at(open_dose(tmp_path / "plan" / "out.dcm"), CENTRE) == pytest.approx(ramp(CENTRE) + 4, abs=0.002)
     (tmp_path / "plan" / "out.dcm.coverage.nrrd").unlink()
     assert lungdir("propagate", "4d/phases/30%", tmp_path / "plan" / "out.dcm", "-o", tmp_path / "back.nrrd") == 0
-    assert value_at(read_dose(tmp_path / "back.nrrd"), CENTRE) == pytest.approx(ramp(CENTRE) + 3, abs=0.002)
+    assert value_at(open_dose(tmp_path / "back.nrrd"), CENTRE) == pytest.approx(ramp(CENTRE) + 3, abs=0.002)
     shutil.copy("plan1/RD.dcm", tmp_path)
     assert lungdir("propagate", "4d/phases/30%", tmp_path / "RD.dcm", "-o", tmp_path / "x.dcm") == 2
     assert lungdir("propagate", "4d/phases/30%", "plan1/RD.dcm", "-o", tmp_path / "x.dcm", "--from", "fixed") == 2
@@ -155,20 +155,20 @@ def test_a_volume_becomes_a_valid_rtdose_with_the_ct_that_it_lies_on(tmp_path):
     write_volume(tmp_path / "dose.nii.gz", dose_of(20).volume)
     arguments = "propagate", result, tmp_path / "dose.nii.gz", "--as", "dose", "--from", "fixed", "-o", tmp_path / "out"
     assert lungdir(*arguments) == 0
-    dose = read_dose(tmp_path / "out" / "RTDOSE.dcm")
-    assert dose.citation.cites(Scan.of(read_volume(tmp_path / "out" / "RTDOSE-CT")))
+    dose = open_dose(tmp_path / "out" / "RTDOSE.dcm")
+    assert dose.image_reference.refers_to(ImageInfo.of(read_volume(tmp_path / "out" / "RTDOSE-CT")))
     assert (value_at(dose, CENTRE, dose.coverage), dose.coverage[0, 0, 0]) == (COVERED, UNKNOWN)
     assert dicom_errors(tmp_path / "out" / "RTDOSE.dcm") == []
     edited(tmp_path / "out" / "RTDOSE.dcm", tmp_path / "out" / "RTDOSE.dcm", DoseGridScaling=1)
     with pytest.raises(InputError, match="has changed"):
-        read_dose(tmp_path / "out" / "RTDOSE.dcm")
+        open_dose(tmp_path / "out" / "RTDOSE.dcm")
     with pytest.raises(InputError, match="must be in Gy"):
-        read_dose(tmp_path / "1.nrrd")
+        open_dose(tmp_path / "1.nrrd")
 
 
 def summed(folder, *arguments):
     assert lungdir("accumulate", *arguments, "-o", folder) == 0
-    volume, rtdose = (read_dose(folder / name) for name in ("dose.nrrd", "RTDOSE.dcm"))
+    volume, rtdose = (open_dose(folder / name) for name in ("dose.nrrd", "RTDOSE.dcm"))
     assert_allclose(rtdose.volume.array, volume.volume.array, atol=0.005)
     assert rtdose.quantity == volume.quantity
     return float(value_at(volume, CENTRE)), json.loads((folder / "summary.json").read_bytes())
@@ -206,7 +206,7 @@ def test_two_courses_from_a_spreadsheet_are_summed_as_eqd2_with_a_dvh(here, tmp_
     written = pydicom.dcmread(tmp_path / "RTDOSE.dcm")
     assert (written.DoseType, written.DoseSummationType) == ("EFFECTIVE", "MULTI_PLAN")
     (tmp_path / "RTDOSE.dcm.coverage.nrrd").unlink()
-    assert read_dose(tmp_path / "RTDOSE.dcm").quantity == "EQD2"
+    assert open_dose(tmp_path / "RTDOSE.dcm").quantity == "EQD2"
     assert dicom_errors(tmp_path / "RTDOSE.dcm") == []
 
 
@@ -218,7 +218,7 @@ def test_beams_are_read_and_written_as_beams(here, tmp_path, capsys):
         changes = {"SOPInstanceUID": f"1.2.{beam}", "DoseGridScaling": beam * 1e-4, "ReferencedRTPlanSequence": [plan]}
         edited("plan0/RD.dcm", tmp_path / f"{beam}.dcm", DoseSummationType="BEAM", **changes)
     gy, _ = summed(tmp_path / "sum", "--dose", tmp_path / "1.dcm", tmp_path / "2.dcm")
-    assert gy == pytest.approx(3 * value_at(read_dose(tmp_path / "1.dcm"), CENTRE), rel=1e-5)
+    assert gy == pytest.approx(3 * value_at(open_dose(tmp_path / "1.dcm"), CENTRE), rel=1e-5)
     assert lungdir("propagate", "earlier", tmp_path / "1.dcm", "-o", tmp_path / "moved.dcm") == 0
     assert pydicom.dcmread(tmp_path / "moved.dcm").ReferencedRTPlanSequence[0].ReferencedFractionGroupSequence
     assert lungdir("accumulate", "--dose", tmp_path / "1.dcm", "plan0/RD.dcm", "-o", tmp_path / "no") == 2
@@ -257,8 +257,8 @@ def test_the_adaptive_ct_has_the_planning_scanner_and_the_cone_beam_frame(here, 
     assert (ct.dicom["Manufacturer"], ct.dicom["KVP"]) == ("Acme", "120")
     assert ct.dicom["FrameOfReferenceUID"] == cone_beam.dicom["FrameOfReferenceUID"]
     opened = open_contours(tmp_path / "out" / "RTSTRUCT.dcm")
-    unseen, gtv = opened.on(Scan.of(ct)).structures
-    assert opened.citation.cites(Scan.of(ct))
+    unseen, gtv = opened.on(ImageInfo.of(ct)).structures
+    assert opened.image_reference.refers_to(ImageInfo.of(ct))
     assert unseen.volume_ml == pytest.approx(12**3 - 8**3, rel=0.03)
     assert_allclose(centroid(gtv), (0, 0, 200), atol=0.3)
     assert dicom_errors(tmp_path / "out" / "RTSTRUCT.dcm") == dicom_errors(tmp_path / "out" / "CT" / "CT0001.dcm") == []
@@ -266,7 +266,7 @@ def test_the_adaptive_ct_has_the_planning_scanner_and_the_cone_beam_frame(here, 
 
 def test_a_dvh_of_structures_that_have_no_dose_says_so(tmp_path):
     write_volume(tmp_path / "dose.nrrd", dose_of(ramp).volume)
-    write_contours(tmp_path / "far.seg.nrrd", [sphere(GRID, (0, 52, 0), 6, "Rückenmark")], Scan("CT", GRID), "", {})
+    write_contours(tmp_path / "far.seg.nrrd", [sphere(GRID, (0, 52, 0), 6, "Rückenmark")], ImageInfo("CT", GRID))
     assert lungdir("dvh", tmp_path / "dose.nrrd", tmp_path / "far.seg.nrrd", "-o", tmp_path / "out") == 0
     (row,) = csv.DictReader((tmp_path / "out/dvh.csv").read_text("utf-8-sig").splitlines())
     assert (row["name"], row["mean_gy"], row["flags"]) == ("Rückenmark", "", "100 % has no dose and is left out")

@@ -10,10 +10,10 @@ from scipy.ndimage import map_coordinates
 import LungDIRLib
 from LungDIRLib import InputError
 from LungDIRLib.cli.main import main
-from LungDIRLib.geometry import Scan, apply_matrix, rigid_matrix
+from LungDIRLib.geometry import ImageInfo, apply_matrix, rigid_matrix
 from LungDIRLib.io.dicom.derived import decimals, item, new_object, save
 from LungDIRLib.io.images import read_transform_between, read_volume, write_volume
-from LungDIRLib.io.stored import open_result
+from LungDIRLib.io.results import open_result
 
 POSE = rigid_matrix((0.03, 0, 0.06), (120, -40, 300))
 
@@ -98,7 +98,7 @@ def test_matrices_after_the_offsets_and_undefined_offsets_are_honoured(exported,
 
 
 def rigid_reg(path, registered, source, source_to_registered):
-    dataset = new_object(SpatialRegistrationStorage, "REG", Scan.of(registered), "rigid")
+    dataset = new_object(SpatialRegistrationStorage, "REG", ImageInfo.of(registered), "rigid")
     half = rigid_matrix((0.2, 0, 0), (1, 2, 3))
     chains = [np.eye(4)], [half, source_to_registered @ np.linalg.inv(half)]  # the first matrix is applied first
     dataset.RegistrationSequence = [

@@ -11,16 +11,17 @@ from helpers import ball, distances, painted
 from rt import finding_at, known_result, sphere
 
 import LungDIRLib
-from LungDIRLib import InputError, api
+from LungDIRLib import InputError
 from LungDIRLib.cohorts.rows import Task, run_row
-from LungDIRLib.geometry import Scan, Volume, rigid_matrix
+from LungDIRLib.geometry import ImageInfo, Volume, rigid_matrix
 from LungDIRLib.io.contours import write_contours
-from LungDIRLib.io.doses import coverage_path, read_dose
+from LungDIRLib.io.doses import coverage_path, open_dose
 from LungDIRLib.io.images import read_volume, write_volume
-from LungDIRLib.io.stored import open_result
+from LungDIRLib.io.results import open_result
 from LungDIRLib.quality.verdict import Check
 from LungDIRLib.registration.series import SeriesRegistrar
 from LungDIRLib.simulation.faults import with_bump
+from LungDIRLib.workflows import register as workflow
 
 PLACE, SHIFT = np.array([10.0, 0, -10]), np.array([-24.0, 0, 20])
 MESSAGE = "a <b>mass</b> grew"
@@ -44,7 +45,7 @@ def result(tmp_path):
         write_volume(tmp_path / f"{side}.nrrd", Volume(hu, SCAN_GRID))
     scans = [read_volume(tmp_path / f"{side}.nrrd") for side in ("fixed", "moving")]
     drawn = [sphere(SCAN_GRID, PLACE, 4, "fixed"), sphere(SCAN_GRID, PLACE + SHIFT, 4, "moving", number=2)]
-    write_contours(tmp_path / "in.seg.nrrd", drawn, Scan.of(scans[0]), "", {})
+    write_contours(tmp_path / "in.seg.nrrd", drawn, ImageInfo.of(scans[0]))
     write_volume(tmp_path / "dose.nrrd", dose_of(2).volume)
     return known_result(tmp_path / "result", *scans, rigid_matrix((0, 0, 0), SHIFT), findings=[GREW])
 
@@ -73,14 +74,14 @@ def test_a_later_dvh_of_a_warped_or_summed_dose_is_flagged(result, tmp_path, sid
     assert flagged(LungDIRLib.dvh(tmp_path / "sum/dose.nrrd", contours, tmp_path / "later")["dvh"]) == [to]
     if name.endswith(".dcm"):
         coverage_path(tmp_path / name).unlink()
-        assert "a registration has findings" in read_dose(tmp_path / name).notes
+        assert "a registration has findings" in open_dose(tmp_path / name).notes
 
 
 def test_a_large_ragged_region_survives_in_a_doses_header(result, tmp_path):
     ragged = replace(GREW, region=Volume(np.random.default_rng(0).random(SCAN_GRID.shape) < 0.5, SCAN_GRID))
     known_result(result, *(read_volume(tmp_path / f"{side}.nrrd") for side in ("fixed", "moving")), findings=[ragged])
     LungDIRLib.propagate(result, tmp_path / "dose.nrrd", tmp_path / "out.nrrd", side="moving", kind="dose")
-    (kept,) = read_dose(tmp_path / "out.nrrd").findings
+    (kept,) = open_dose(tmp_path / "out.nrrd").findings
     assert (kept.region.array == ragged.region.array).all() and kept.region.grid.same_as(SCAN_GRID)
 
 
@@ -102,7 +103,7 @@ def test_a_result_that_has_lost_its_regions_is_refused(result, damage, message):
 
 
 def test_register_and_batch_print_and_store_findings(registration, scan_files, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(api, "register_volumes", lambda *_, **__: with_findings(registration, GREW))
+    monkeypatch.setattr(workflow, "register_volumes", lambda *_, **__: with_findings(registration, GREW))
     assert lungdir("register", *scan_files, "-o", tmp_path / "out") == 0
     assert f"Finding: {MESSAGE}, at LPS (10, 0, -10) mm" in capsys.readouterr().out
     (listed,) = json.loads((tmp_path / "out/summary.json").read_text())["findings"]
@@ -124,7 +125,7 @@ def test_register_and_batch_print_and_store_findings(registration, scan_files, t
     outcome = run_row(Task(tmp_path / "row", dict(zip(("fixed", "moving"), scan_files, strict=True))))
     assert (outcome.status, outcome.figures["findings"]) == ("passed", 1) and MESSAGE in outcome.message
 
-    monkeypatch.setattr(api, "register_volumes", lambda *_, **__: with_findings(registration))
+    monkeypatch.setattr(workflow, "register_volumes", lambda *_, **__: with_findings(registration))
     assert lungdir("register", *scan_files, "-o", tmp_path / "out") == 0
     assert not (tmp_path / "out/findings.json").exists() and open_result(tmp_path / "out").findings == ()
 
@@ -132,7 +133,7 @@ def test_register_and_batch_print_and_store_findings(registration, scan_files, t
 def test_alarms_become_findings_and_a_report_keeps_both(registration, scan_files, tmp_path, monkeypatch, capsys):
     fault = np.array([-70, 10, 30])
     spoilt = replace(registration, fixed_to_moving=with_bump(registration.fixed_to_moving, fault, (3, 0, 4), 10))
-    monkeypatch.setattr(api, "register_volumes", lambda *_, **__: with_findings(spoilt, GREW))
+    monkeypatch.setattr(workflow, "register_volumes", lambda *_, **__: with_findings(spoilt, GREW))
     result = LungDIRLib.register(*scan_files, error_map=True)
     grew, alarm = result.findings
     assert grew is GREW and alarm.touches(fault[None]) and alarm.volume_ml == result.error_map.alarms[0].volume_ml
@@ -140,7 +141,7 @@ def test_alarms_become_findings_and_a_report_keeps_both(registration, scan_files
     assert result.summary["error_map"]["alarms"][0].keys() == {"centre_mm", "volume_ml", "mean_mm", "max_mm", "signs"}
     result.save(tmp_path / "result")
 
-    write_contours(tmp_path / "gtv.seg.nrrd", [sphere(spoilt.fixed.grid, PLACE, 4)], Scan.of(spoilt.fixed), "", {})
+    write_contours(tmp_path / "gtv.seg.nrrd", [sphere(spoilt.fixed.grid, PLACE, 4)], ImageInfo.of(spoilt.fixed))
     options = "--fixed-contours", tmp_path / "gtv.seg.nrrd", "-o", tmp_path / "review"
     lungdir("report", *scan_files, tmp_path / "result", *options)
     summary, page = json.loads((tmp_path / "review/summary.json").read_text()), tmp_path / "review/report.html"
@@ -152,7 +153,7 @@ def test_alarms_become_findings_and_a_report_keeps_both(registration, scan_files
 
 def test_nothing_gives_an_all_clear_beside_a_failure(registration, scan_files, tmp_path, monkeypatch, capsys):
     failed = with_findings(registration, checks=(Check("wall_match", 0.1, "The walls differ", at_least=0.45),))
-    monkeypatch.setattr(api, "register_volumes", lambda *_, **__: failed)
+    monkeypatch.setattr(workflow, "register_volumes", lambda *_, **__: failed)
     assert lungdir("register", *scan_files, "--report", "-o", tmp_path) == 3
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["findings"] == summary["error_map"]["alarms"] == [] and summary["report"]["within_tolerances"]
@@ -173,7 +174,7 @@ def test_a_phases_finding_flags_its_trajectory_and_the_itvs_that_hold_it(phantom
         write_volume(tmp_path / f"{name}.nrrd", coarse.phase(share))
     drawn = [sphere(coarse.grid, place, 6), sphere(coarse.grid, (70, 10, 30), 6, "GTV2")]
     drawn.append(sphere(coarse.grid, place, 20, "Lobe"))
-    write_contours(tmp_path / "in.seg.nrrd", drawn, Scan("", coarse.grid), "", {})
+    write_contours(tmp_path / "in.seg.nrrd", drawn, ImageInfo("", coarse.grid))
     options = "--reference", "a", "--contours", tmp_path / "in.seg.nrrd", "-o", tmp_path / "out"
     assert lungdir("4d", tmp_path / "a.nrrd", tmp_path / "b.nrrd", *options) == 0
     assert f"Phase b. Finding: {MESSAGE}" in capsys.readouterr().out
@@ -213,7 +214,7 @@ def test_a_tumour_that_shrank_is_found_and_flags_its_contour_and_dose(phantom, s
 
     for side, centre, radius in (("fixed", here, 9), ("moving", there, 12)):
         drawn, path = [sphere(grid, centre, radius), sphere(grid, clear, 10, "Lung")], tmp_path / f"{side}.seg.nrrd"
-        write_contours(path, drawn, Scan("", grid), "", {})
+        write_contours(path, drawn, ImageInfo("", grid))
         assert touched(LungDIRLib.propagate(result, path, tmp_path / "out.seg.nrrd", side=side)["table"]) == ["GTV"]
     write_volume(tmp_path / "dose.nrrd", dose_of(2, grid.resized(5)).volume)
     LungDIRLib.propagate(result, tmp_path / "dose.nrrd", tmp_path / "warped.nrrd", side="moving", kind="dose")

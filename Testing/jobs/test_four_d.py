@@ -11,17 +11,14 @@ from helpers import distances, voxel_points
 from numpy.testing import assert_allclose
 from rt import centroid, dice, dicom_errors, sphere
 
-from LungDIRLib import InputError
+from LungDIRLib import InputError, rebuild_itv, register_4d
 from LungDIRLib.cli.main import main
-from LungDIRLib.geometry import Grid, Label, Scan, Structure
+from LungDIRLib.geometry import Grid, ImageInfo, Label, Structure
 from LungDIRLib.io.contours import open_contours, write_contours
 from LungDIRLib.io.images import read_volume, write_volume
 from LungDIRLib.io.landmarks import read_landmarks
-from LungDIRLib.io.stored import open_result
-from LungDIRLib.jobs.four_d import register_4d
-from LungDIRLib.jobs.itv import rebuild_itv
-from LungDIRLib.radiotherapy.contours import fine_slices
-from LungDIRLib.radiotherapy.motion import choose_targets
+from LungDIRLib.io.results import open_result
+from LungDIRLib.radiotherapy.contours.structures import choose_targets, fine_slices
 
 # Lopsided about the reference, so that fields which ran the wrong way would put everything elsewhere.
 EXHALED = {"a": 0.0, "b": 0.25, "c": 0.8, "d": 1.0, "e": 0.95}
@@ -29,7 +26,7 @@ REFERENCE = "b"
 
 
 def structures(path, scan):
-    return open_contours(path).on(Scan.of(scan)).structures
+    return open_contours(path).on(ImageInfo.of(scan)).structures
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +52,7 @@ def breath(phantom, truth, tmp_path_factory):
         sphere(phantom.grid, (0, 62, 0), 10, "Cord"),
         Structure.from_mask(Label("GTV"), truth[0][REFERENCE], phantom.grid),
     ]
-    write_contours(folder / "drawn.seg.nrrd", drawn, Scan("", phantom.grid), "", {})
+    write_contours(folder / "drawn.seg.nrrd", drawn, ImageInfo("", phantom.grid))
     files = [str(folder / f"{name}.nii.gz") for name in EXHALED]
     options = ["--contours", str(folder / "drawn.seg.nrrd"), "-o", str(folder / "out")]
     assert main(["4d", *files, *options]) == 2  # nothing says which phase the contours are on
@@ -109,10 +106,10 @@ def test_the_itv_is_rebuilt_from_chosen_and_edited_phases(breath, truth, scans, 
     grid, file = scans[0].grid, breath / "out/phases/e/contours.seg.nrrd"
     kept, extra = file.read_bytes(), sphere(grid, (60, 0, 40), 8)
     try:
-        write_contours(file, [extra], Scan("", grid), "", {})
+        write_contours(file, [extra], ImageInfo("", grid))
         assert main(["itv", str(breath / "out"), "--phases", "b", "e", "-o", str(tmp_path / "itv.nrrd")]) == 0
         assert (read_volume(tmp_path / "itv.nrrd").array > 0).tolist() == (truth[0]["b"] | extra.mask_on(grid)).tolist()
-        write_contours(file, [replace(extra, label=Label("renamed"))], Scan("", grid), "", {})
+        write_contours(file, [replace(extra, label=Label("renamed"))], ImageInfo("", grid))
         with pytest.raises(InputError, match="no structure 'GTV', so the ITV would be too small"):
             rebuild_itv(breath / "out", tmp_path / "itv.nrrd")
     finally:
@@ -154,20 +151,22 @@ def test_a_real_4d_ct_from_one_shuffled_folder_to_dicom(data, tmp_path):
         return reference.grid.to_patient(true_grid.to_index(read_landmarks(data / f"popi/phase{phase:02}.csv").points))
 
     target = sphere(fine_slices(reference.grid), points(10)[0], 12, kind="GTV")
-    write_contours(tmp_path / "drawn.dcm", [target], Scan.of(reference), "drawn", {})
+    write_contours(tmp_path / "drawn.dcm", [target], ImageInfo.of(reference), "drawn")
     summary = register_4d(folder, tmp_path / "out", contours=tmp_path / "drawn.dcm")
     assert summary["passed"] and summary["reference"] == "10.0%"
     assert [phase["name"] for phase in summary["phases"]] == [f"{phase}.0%" for phase in range(0, 100, 10)]
     errors = []
     for phase in (0, *range(20, 100, 10)):
-        passage = open_result(tmp_path / f"out/phases/{phase}.0%")
-        errors.append(distances(passage.forward.map_points(points(10)), points(phase)).mean())
+        spatial = open_result(tmp_path / f"out/phases/{phase}.0%")
+        errors.append(distances(spatial.forward.map_points(points(10)), points(phase)).mean())
         opened = open_contours(tmp_path / f"out/phases/{phase}.0%/contours.dcm")
-        assert opened.citation.cites(passage.destination) and not opened.citation.cites(passage.source)
-        assert distances(centroid(opened.on(passage.destination).structures[0]), points(phase)[0]) < 2.5
+        assert opened.image_reference.refers_to(spatial.destination) and not opened.image_reference.refers_to(
+            spatial.source
+        )
+        assert distances(centroid(opened.on(spatial.destination).structures[0]), points(phase)[0]) < 2.5
     assert np.mean(errors) <= 1.2
     average = read_volume(tmp_path / "out/average")
-    assert open_contours(tmp_path / "out/average").citation.cites(Scan.of(average))
+    assert open_contours(tmp_path / "out/average").image_reference.refers_to(ImageInfo.of(average))
     assert average.dicom["FrameOfReferenceUID"] == reference.dicom["FrameOfReferenceUID"]
     assert pydicom.dcmread(tmp_path / "out/mid-position/CT0001.dcm").KVP == 120
     for name in ("itv.dcm", "mid-position/CT0001.dcm", "mid-position/RTSTRUCT.dcm"):

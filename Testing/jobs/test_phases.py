@@ -5,18 +5,19 @@ import pydicom
 import pytest
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import Grid, Scan, Volume
+from LungDIRLib.geometry import Grid, ImageInfo, Volume
 from LungDIRLib.io.dicom.ct import derived_scan, write_ct
 from LungDIRLib.io.dicom.derived import identified
-from LungDIRLib.io.phases import find_phases, phase_index
-from LungDIRLib.radiotherapy.cycle import require_one_acquisition
+from LungDIRLib.io.phases import find_phases
+from LungDIRLib.provenance import Overrides
+from LungDIRLib.radiotherapy.four_d.phases import phase_index, require_one_acquisition
 
 GRID = Grid.create((8, 8, 4), spacing=6)
 
 
 def write_phases(folder, attributes):
     """Series n is filled with the value n."""
-    patient = identified(Scan.of(Volume(np.zeros(GRID.shape), GRID)))
+    patient = identified(ImageInfo.of(Volume(np.zeros(GRID.shape), GRID)))
     for number, changes in reversed(list(enumerate(attributes))):
         volume, place = Volume(np.full(GRID.shape, number), GRID), folder / str(99 - number)
         write_ct(place, volume, derived_scan(volume, patient), "Thorax", scanner={})
@@ -77,7 +78,7 @@ def test_phases_of_other_frames_or_patients_are_refused(tmp_path):
         return [first, replace(second, scan=replace(second.scan, dicom=second.scan.dicom | attributes))]
 
     with pytest.raises(InputError, match="another frame of reference"):
-        require_one_acquisition(changed(FrameOfReferenceUID="1.2"), None, True)
-    with pytest.raises(InputError, match="--same-patient"):
-        require_one_acquisition(changed(PatientID="B"), None, False)
-    assert "confirmed" in require_one_acquisition(changed(PatientID="B"), None, True)
+        require_one_acquisition(changed(FrameOfReferenceUID="1.2"), None, Overrides(same_patient=True))
+    with pytest.raises(InputError, match="same_patient=True"):
+        require_one_acquisition(changed(PatientID="B"), None, Overrides())
+    assert "confirmed" in require_one_acquisition(changed(PatientID="B"), None, Overrides(same_patient=True))

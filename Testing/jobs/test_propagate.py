@@ -12,20 +12,21 @@ from numpy.testing import assert_allclose
 from rt import centroid, dice, dicom_errors, known_result, plastimatch, sphere
 
 import LungDIRLib
-from LungDIRLib import InputError
+from LungDIRLib import InputError, propagate
 from LungDIRLib.cli.main import main
-from LungDIRLib.geometry import Grid, Label, Marker, Scan, Structure, Volume, rigid_matrix
-from LungDIRLib.identity import require_one_patient
+from LungDIRLib.geometry import Grid, ImageInfo, Label, Marker, Structure, Volume, rigid_matrix
+from LungDIRLib.identity import ImageReference, require_one_patient
 from LungDIRLib.io.contours import open_contours, write_contours
 from LungDIRLib.io.dicom.ct import derived_scan, write_ct
 from LungDIRLib.io.dicom.derived import identified
 from LungDIRLib.io.images import read_volume, write_volume
 from LungDIRLib.io.landmarks import read_landmarks
 from LungDIRLib.io.outputs import Output
-from LungDIRLib.io.stored import open_result
-from LungDIRLib.jobs.propagate import propagate
-from LungDIRLib.radiotherapy.passage import Passage
-from LungDIRLib.radiotherapy.propagation import propagate_contours
+from LungDIRLib.io.results import open_result
+from LungDIRLib.provenance import Overrides, PatientCheck
+from LungDIRLib.radiotherapy.contours.interpolation import resampled
+from LungDIRLib.radiotherapy.contours.propagation import propagate_structures
+from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration
 
 GRID = Grid.create((60, 50, 24), spacing=(1.2, 1.2, 2.5), origin=(-36, -30, -30))
 SHIFT = np.array([6.0, -3.6, 5.0])
@@ -49,7 +50,7 @@ def as_file(volume, path):
 
 
 def as_series(volume, folder, like=None, **attributes):
-    scan = derived_scan(volume, Scan.of(like)) if like else identified(Scan.of(volume))
+    scan = derived_scan(volume, ImageInfo.of(like)) if like else identified(ImageInfo.of(volume))
     write_ct(folder, volume, replace(scan, dicom=scan.dicom | attributes), folder.name, scanner={})
     return read_volume(folder)
 
@@ -57,7 +58,7 @@ def as_series(volume, folder, like=None, **attributes):
 @pytest.fixture
 def files(tmp_path):
     fixed, moving = as_file(noise(1), tmp_path / "fixed.nrrd"), as_file(noise(2), tmp_path / "moving.nii.gz")
-    write_contours(tmp_path / "in.seg.nrrd", [SHELL, GTV, EMPTY], Scan.of(fixed), "", {})
+    write_contours(tmp_path / "in.seg.nrrd", [SHELL, GTV, EMPTY], ImageInfo.of(fixed))
     return known_result(tmp_path / "result", fixed, moving, MATRIX), fixed, moving
 
 
@@ -67,7 +68,7 @@ def phases(tmp_path):
     scans = [as_series(noise(0), tmp_path / "0")]
     scans += [as_series(noise(number), tmp_path / str(number), scans[0]) for number in (1, 2)]
     for number, scan in enumerate(scans):
-        write_contours(tmp_path / f"{number}.dcm", [SHELL, GTV, EMPTY], Scan.of(scan), "drawn", {})
+        write_contours(tmp_path / f"{number}.dcm", [SHELL, GTV, EMPTY], ImageInfo.of(scan), "drawn")
     return known_result(tmp_path / "result", *scans[:2], MATRIX), scans
 
 
@@ -76,7 +77,7 @@ def phases(tmp_path):
 def test_overlapping_segments_go_both_ways_with_their_labels(files, tmp_path, name, side, sign):
     result, fixed, _ = files
     record = propagate(result, tmp_path / "in.seg.nrrd", tmp_path / name, side=side)
-    structures = open_contours(tmp_path / name).on(Scan.of(fixed)).structures
+    structures = open_contours(tmp_path / name).on(ImageInfo.of(fixed)).structures
     for old, new in zip([SHELL, GTV], structures, strict=False):
         assert (new.name, new.label.colour, new.label.kind) == (old.name, old.label.colour, old.label.kind)
         assert old.label.tags.items() <= new.label.tags.items()
@@ -93,13 +94,13 @@ def test_overlapping_segments_go_both_ways_with_their_labels(files, tmp_path, na
 def test_without_source_dicom_the_ct_is_exported_too(tmp_path, turn):
     moving = as_file(noise(2, GRID.moved(rigid_matrix(turn)).cropped(np.s_[:, :, ::-1])), tmp_path / "moving.nrrd")
     result = known_result(tmp_path / "result", noise(1), moving)
-    write_contours(tmp_path / "in.seg.nrrd", [replace(SHELL, label=Label("shell"))], Scan.of(noise(1)), "", {})
+    write_contours(tmp_path / "in.seg.nrrd", [replace(SHELL, label=Label("shell"))], ImageInfo.of(noise(1)))
     propagate(result, tmp_path / "in.seg.nrrd", tmp_path / "dicom", side="fixed")
     ct, opened = read_volume(tmp_path / "dicom"), open_contours(tmp_path / "dicom")
     assert ct.grid.same_as(moving.grid.reoriented()) and (ct.array == moving.reoriented().array).all()
-    assert opened.citation.cites(Scan.of(ct))
-    mask = opened.on(Scan.of(ct)).structures[0].mask_on(ct.grid) if turn[0] < 1 else None
-    assert mask is None or dice(mask, np.abs(distances(voxel_points(ct.grid), 0) - 12) < 5) > 0.95
+    assert opened.image_reference.refers_to(ImageInfo.of(ct))
+    mask = resampled(opened.on(ImageInfo.of(ct)).structures[0], ct.grid.slicewise()).mask_on(ct.grid)
+    assert dice(mask, np.abs(distances(voxel_points(ct.grid), 0) - 12) < 5) > 0.95
     assert (
         dicom_errors(tmp_path / "dicom/RTSTRUCT.dcm") == dicom_errors(tmp_path / "dicom/RTSTRUCT-CT/CT0003.dcm") == []
     )
@@ -119,7 +120,7 @@ def test_without_source_dicom_the_ct_is_exported_too(tmp_path, turn):
 def test_a_scan_that_moved_or_changed_is_not_exported_in_its_place(files, tmp_path):
     arguments = files[0], tmp_path / "in.seg.nrrd", tmp_path / "out.dcm"
     (tmp_path / "moving.nii.gz").rename(tmp_path / "elsewhere.nii.gz")
-    with pytest.raises(InputError, match="--moving-image"):
+    with pytest.raises(InputError, match="moving_image="):
         propagate(*arguments, side="fixed")
     with pytest.raises(InputError, match="not the scan that was registered"):
         propagate(*arguments, side="fixed", moving_image=tmp_path / "fixed.nrrd")
@@ -155,8 +156,8 @@ def test_the_direction_comes_from_the_references_or_the_user(phases):
     for number, sign in ((0, 1), (1, -1)):
         record = propagate(result, folder / f"{number}.dcm", folder / "out.dcm")
         assert record["table"][1]["shift_x_mm"] == pytest.approx(sign * 6)
-        assert open_contours(folder / "out.dcm").citation.cites(Scan.of(scans[1 - number]))
-    with pytest.raises(InputError, match=r"refers to none of the images.*--from fixed"):
+        assert open_contours(folder / "out.dcm").image_reference.refers_to(ImageInfo.of(scans[1 - number]))
+    with pytest.raises(InputError, match=r"refers to none of the images.*side='fixed'"):
         propagate(result, folder / "2.dcm", folder / "out.dcm")
     with pytest.raises(InputError, match=r"refers to .*1, and not to .*0"):
         propagate(result, folder / "1.dcm", folder / "out.dcm", side="fixed")
@@ -171,7 +172,7 @@ def test_a_result_whose_transforms_do_not_match_is_refused(files, tmp_path):
 
 def test_text_is_latin_1_where_that_holds_it(phases, tmp_path):
     for name, charset in (("Rücken  mark", "ISO_IR 100"), ("脊髄", "ISO_IR 192")):
-        write_contours(tmp_path / "out.dcm", [replace(GTV, label=Label(name))], Scan.of(phases[1][0]), "", {})
+        write_contours(tmp_path / "out.dcm", [replace(GTV, label=Label(name))], ImageInfo.of(phases[1][0]))
         written = pydicom.dcmread(tmp_path / "out.dcm")
         assert (written.StructureSetROISequence[0].ROIName, written.SpecificCharacterSet) == (name, charset)
 
@@ -187,8 +188,8 @@ def test_a_scan_with_an_offset_is_exported_in_hounsfield_units(scans, tmp_path):
 
 @pytest.mark.parametrize(("side", "expected"), [("fixed", 108), ("moving", 102)])
 def test_the_expected_error_is_read_where_a_structure_lies_on_the_fixed_image(files, side, expected):
-    error, passage = Volume(voxel_points(GRID)[..., 0] + 100, GRID), open_result(files[0]).starting_at(side)
-    gtv, empty = propagate_contours([GTV, EMPTY], passage, GRID, error=error)
+    error, spatial = Volume(voxel_points(GRID)[..., 0] + 100, GRID), open_result(files[0]).starting_at(side)
+    gtv, empty = propagate_structures([GTV, EMPTY], spatial, GRID, error=error)
     assert gtv.row()["expected_error_mean_mm"] == pytest.approx(expected, abs=0.1)
     assert empty.row()["expected_error_max_mm"] is None
     write_volume(files[0] / "error.nrrd", error)
@@ -199,12 +200,8 @@ def test_the_expected_error_is_read_where_a_structure_lies_on_the_fixed_image(fi
 def test_any_edit_changes_the_uids_that_a_scan_is_exported_under():
     edited = noise(1)
     edited.array[1, 2, 3] += 1
-    uids = [identified(Scan.of(scan)).dicom["SeriesInstanceUID"] for scan in (noise(1), noise(1), edited)]
+    uids = [identified(ImageInfo.of(scan)).dicom["SeriesInstanceUID"] for scan in (noise(1), noise(1), edited)]
     assert uids[0] == uids[1] != uids[2]
-
-
-def test_every_public_name_can_be_imported():
-    assert all(getattr(LungDIRLib, name).__name__ == name for name in LungDIRLib.__all__)
 
 
 def test_a_result_of_the_first_release_still_opens(phases, tmp_path):
@@ -221,7 +218,7 @@ def test_a_result_of_the_first_release_still_opens(phases, tmp_path):
     assert propagate(phases[0], tmp_path / "0.dcm", tmp_path / "out.seg.nrrd")["table"][1][
         "shift_x_mm"
     ] == pytest.approx(6)
-    with pytest.raises(InputError, match="--moving-image"):
+    with pytest.raises(InputError, match="moving_image="):
         propagate(phases[0], tmp_path / "0.dcm", tmp_path / "out.dcm")
 
 
@@ -233,21 +230,21 @@ def test_files_without_references_need_a_side(files, tmp_path, capsys):
 def test_another_frame_is_refused_and_another_patient_confirmed(phases, tmp_path):
     result, scans = phases
     for name, change in (("frame", {"FrameOfReferenceUID": "1.2.3"}), ("patient", {"PatientID": "other"})):
-        scan = Scan.of(scans[2 if name == "frame" else 0])
-        write_contours(tmp_path / f"{name}.dcm", [GTV], replace(scan, dicom=scan.dicom | change), "", {})
+        scan = ImageInfo.of(scans[2 if name == "frame" else 0])
+        write_contours(tmp_path / f"{name}.dcm", [GTV], replace(scan, dicom=scan.dicom | change))
     with pytest.raises(InputError, match="another frame of reference"):
         propagate(result, tmp_path / "frame.dcm", tmp_path / "out.dcm", side="fixed")
-    with pytest.raises(InputError, match=r"'other'.*--same-patient"):
+    with pytest.raises(InputError, match=r"'other'.*same_patient=True"):
         propagate(result, tmp_path / "patient.dcm", tmp_path / "out.dcm")
     propagate(result, tmp_path / "patient.dcm", tmp_path / "out.dcm", same_patient=True)
     assert "user confirmed" in json.loads((tmp_path / "out.dcm.json").read_text())["patient"]
     assert "user confirmed" in pydicom.dcmread(tmp_path / "out.dcm").StructureSetDescription
-    assert require_one_patient([("a", ""), ("b", "")], False).startswith("not checked")
+    assert require_one_patient([ImageReference("a"), ImageReference("b")], Overrides()) is PatientCheck.MISSING
 
 
 def test_a_failed_result_needs_an_override_which_is_recorded(phases, tmp_path):
     result = known_result(tmp_path / "failed", *phases[1][:2], failures=["The lungs do not overlap well"])
-    with pytest.raises(InputError, match=r"do not overlap well.*--allow-failed"):
+    with pytest.raises(InputError, match=r"do not overlap well.*allow_failed=True"):
         propagate(result, tmp_path / "0.dcm", tmp_path / "out.dcm")
     record = propagate(result, tmp_path / "0.dcm", tmp_path / "out.dcm", allow_failed=True)
     written = pydicom.dcmread(tmp_path / "out.dcm")
@@ -257,9 +254,7 @@ def test_a_failed_result_needs_an_override_which_is_recorded(phases, tmp_path):
 
 def test_reference_contours_are_compared_by_name(phases, tmp_path):
     result, scans = phases
-    write_contours(
-        tmp_path / "truth.dcm", [sphere(GRID, np.add([8, 0, 0], SHIFT), 7, "gtv")], Scan.of(scans[1]), "", {}
-    )
+    write_contours(tmp_path / "truth.dcm", [sphere(GRID, np.add([8, 0, 0], SHIFT), 7, "gtv")], ImageInfo.of(scans[1]))
     shell, gtv, _ = propagate(result, tmp_path / "0.dcm", tmp_path / "out.dcm", reference=tmp_path / "truth.dcm")[
         "table"
     ]
@@ -278,14 +273,16 @@ def test_contours_stay_on_the_slices_of_an_uneven_series(phases, tmp_path):
     }
     assert heights == {-5, -2.5, 2.5, 5}
     assert (
-        dice(open_contours(tmp_path / "out.dcm").on(Scan.of(uneven)).structures[1].mask_on(GRID), GTV.mask_on(GRID))
+        dice(
+            open_contours(tmp_path / "out.dcm").on(ImageInfo.of(uneven)).structures[1].mask_on(GRID), GTV.mask_on(GRID)
+        )
         > 0.97
     )
 
 
 @pytest.mark.parametrize("spacing", [(2, 2, 2), (1.2, 1.2, 2.5 / 3), (4, 4, 5)])
 def test_contours_keep_their_volume_on_a_scan_that_was_resampled(phases, tmp_path, spacing):
-    structure = open_contours(tmp_path / "0.dcm").on(Scan("resampled", GRID.resized(spacing))).structures[1]
+    structure = open_contours(tmp_path / "0.dcm").on(ImageInfo("resampled", GRID.resized(spacing))).structures[1]
     assert structure.volume_ml == pytest.approx(GTV.volume_ml, rel=0.03)
     assert distances(centroid(structure), centroid(GTV)) < 0.1
 
@@ -299,7 +296,7 @@ def test_only_our_own_files_are_ever_replaced(files, tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             propagate(files[0], source, target, side="fixed")
-    output = Output.in_folder(tmp_path / "out", "test")
+    output = Output(tmp_path / "out/summary.json", "test")
     for names in (["a/b/1", "a/2"], ["3"]):
         with output.writing({}) as unfinished:
             for name in names:
@@ -318,7 +315,8 @@ def test_a_network_alone_flags_what_is_outside_the_lung(registration, phantom):
     ]
     flags = {
         method: [
-            each.flags for each in propagate_contours(parts, replace(Passage.of(registration), method=method), grid)
+            each.flags
+            for each in propagate_structures(parts, replace(SpatialRegistration.of(registration), method=method), grid)
         ]
         for method in ("auto", "mjcnn")
     }

@@ -8,7 +8,7 @@ from helpers import distances
 from rt import centroid, dice, dicom_errors, known_result, plastimatch
 
 from LungDIRLib.cli.main import main
-from LungDIRLib.geometry import Marker, Scan, rigid_matrix
+from LungDIRLib.geometry import ImageInfo, Marker, rigid_matrix
 from LungDIRLib.io.contours import open_contours
 from LungDIRLib.io.images import read_volume
 
@@ -33,7 +33,7 @@ def unmoved(ct, lung1, tmp_path_factory):
 
 
 def contours(path, ct):
-    return open_contours(path).on(Scan.of(ct))
+    return open_contours(path).on(ImageInfo.of(ct))
 
 
 def test_volumes_are_those_that_the_planning_system_stated(ct, lung1):

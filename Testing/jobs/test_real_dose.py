@@ -11,7 +11,7 @@ from doses import lungdir
 from rt import dicom_errors, known_result, plastimatch
 
 from LungDIRLib.geometry import Transform, rigid_matrix
-from LungDIRLib.io.doses import read_dose
+from LungDIRLib.io.doses import open_dose
 from LungDIRLib.io.images import read_volume
 from LungDIRLib.io.itk import transform_to_itk
 
@@ -45,7 +45,7 @@ def test_a_shift_and_rotation_land_where_itk_puts_them_as_plastimatch_reads_both
     old, new = (by_plastimatch(path, tmp_path) for path in (lung1["RTDOSE"], warped / "turned.dcm"))
     back = transform_to_itk(Transform.from_matrix(np.linalg.inv(MATRIX)))
     expected, values = (sitk.GetArrayFromImage(image).T for image in (sitk.Resample(old, new, back), new))
-    ours = read_dose(warped / "turned.dcm")
+    ours = open_dose(warped / "turned.dcm")
     assert np.abs(values - ours.volume.array).max() < 1e-4
     reached = sitk.GetArrayFromImage(sitk.Resample(old * 0 + 1, new, back)).T > 0
     assert np.mean(reached != (ours.coverage > 0)) < 1e-4

@@ -12,7 +12,7 @@ import slicer
 from standins.application import CHECKOUT
 from standins.nodes import add
 
-from LungDIRLib.scene import packages
+from LungDIRLib.slicer.worker import packages
 
 RUN_FROM = """
 import sys

@@ -15,9 +15,9 @@ from standins.pythonqt import real
 from standins.views import SliceView
 
 from LungDIRLib.methods import METHODS
-from LungDIRLib.scene import packages
-from LungDIRLib.scene.results import ResultNodes
-from LungDIRLib.scene.settings import Settings
+from LungDIRLib.slicer.mrml.results import ResultNodes
+from LungDIRLib.slicer.mrml.settings import Settings
+from LungDIRLib.slicer.worker import packages
 
 
 @pytest.fixture
@@ -128,7 +128,7 @@ def test_bad_input_is_explained_and_the_worker_stays_warm(window, scene, scans, 
     pid = packages.shared_worker().pid
     window.register()
     assert "phantom-inhale: the values are not Hounsfield units" in window.ui.statusLabel.text
-    assert window.ui.statusLabel.text.endswith("Subtract it first.")
+    assert window.ui.statusLabel.text.endswith("It must be subtracted first.")
     assert pid and packages.shared_worker().pid == pid and not ResultNodes.all_in(scene)
 
 

@@ -11,7 +11,7 @@ from standins.pythonqt import real
 from standins.views import RenderedView, SliceView
 
 from LungDIRLib.geometry import rigid_matrix
-from LungDIRLib.scene.results import ResultNodes
+from LungDIRLib.slicer.mrml.results import ResultNodes
 
 
 def register(window, scene, scans):

@@ -14,7 +14,7 @@ from standins.pythonqt import opened, real
 from standins.views import SliceView
 
 from LungDIRLib.geometry import rigid_matrix
-from LungDIRLib.scene.results import ResultNodes
+from LungDIRLib.slicer.mrml.results import ResultNodes
 
 
 def section(window, name):
@@ -84,7 +84,7 @@ def test_contours_need_a_side_that_is_then_forgotten(window, scene, shown, shift
     assert ui.statusLabel.text == "Cancelled." and set(scene.GetNodes()) == before
 
     run(window, ui.propagateButton)
-    assert ui.statusLabel.text.startswith("Carried from planning to today")
+    assert ui.statusLabel.text.startswith("Propagated from planning to today")
     assert cells(ui.outcomeTable)[0][::3] == ["GTV", "0.00"]  # it moves as the bones do
     scene.RemoveNode(drawn)
     assert ui.contoursSelector.currentNode() is None and ui.sideBox.currentIndex == 0
@@ -192,7 +192,7 @@ def test_the_spread_the_error_map_and_the_report(window, scene, coarse, tmp_path
         and not window.ui.errorButton.visible
     )
 
-    ui = section(window, "Assurance")
+    ui = section(window, "Qa")
     run(window, ui.errorMapButton)
     window.settle()
     assert view.composite.GetForegroundVolumeID() == result.error.GetID() and window.ui.errorButton.checked

@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
-from doses import DOSE_GRID, SCAN_GRID, dose_of, rigid_passage, scan
+from doses import DOSE_GRID, SCAN_GRID, dose_of, rigid_registration, scan
 from helpers import voxel_points
 from rt import sphere
 
 from LungDIRLib import InputError
 from LungDIRLib.geometry import Grid, Label, Structure, rigid_matrix
-from LungDIRLib.radiotherapy.dose_warping import carry_dose
-from LungDIRLib.radiotherapy.dvh import dose_volume_histograms
-from LungDIRLib.radiotherapy.expressions import combined
-from LungDIRLib.radiotherapy.histograms import Metric
+from LungDIRLib.radiotherapy.contours.expressions import combined
+from LungDIRLib.radiotherapy.dose.dvh import measure_histograms
+from LungDIRLib.radiotherapy.dose.histograms import Metric
+from LungDIRLib.workflows.propagate import warp_dose
 
 
 def block(name, low, high, grid=SCAN_GRID):
@@ -18,7 +18,7 @@ def block(name, low, high, grid=SCAN_GRID):
 
 
 def row_of(dose, structure, *metrics):
-    return dose_volume_histograms(dose, [structure])[0].row(metrics)
+    return measure_histograms(dose, [structure])[0].row(metrics)
 
 
 @pytest.mark.parametrize("grid", [DOSE_GRID, DOSE_GRID.moved(rigid_matrix((0.3, 0.2, 0.5)))])
@@ -38,7 +38,7 @@ def test_a_level_dose_reaches_its_own_threshold():
 
 def test_what_is_unknown_is_stated_and_is_not_zero():
     short = scan("short", Grid.filling(np.full(3, -60.0), np.array([60.0, 60, 30]), 2.5))
-    dose = carry_dose(dose_of(20), rigid_passage(scan("a"), short), side="fixed")
+    dose = warp_dose(dose_of(20), rigid_registration(scan("a"), short), side="fixed")
     row = row_of(dose, block("long", (-15, -15, 10), (15, 15, 50)))
     assert [row[key] for key in ("mean_gy", "min_gy")] == pytest.approx([20, 20])
     assert [row["outside_percent"], row["outside_dose_grid_percent"]] == pytest.approx([50, 25])

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from doses import SCAN_GRID, dose_of, rigid_passage, scan
+from doses import SCAN_GRID, dose_of, rigid_registration, scan
 from helpers import distances, voxel_points
 from numpy.testing import assert_allclose
 from rt import finding_at, sphere
@@ -13,17 +13,17 @@ from rt import finding_at, sphere
 from LungDIRLib.geometry import Grid, Label, Marker, Structure, Transform, rigid_matrix
 from LungDIRLib.quality.findings import finding_flags, merged
 from LungDIRLib.quality.trust import with_alarms
-from LungDIRLib.radiotherapy.accumulation import accumulate
-from LungDIRLib.radiotherapy.courses import Contribution
-from LungDIRLib.radiotherapy.dose_warping import carry_dose
-from LungDIRLib.radiotherapy.dvh import dose_volume_histograms
-from LungDIRLib.radiotherapy.passage import Passage
-from LungDIRLib.radiotherapy.propagation import propagate_contours
+from LungDIRLib.radiotherapy.contours.propagation import propagate_structures
+from LungDIRLib.radiotherapy.dose.accumulation import sum_contributions
+from LungDIRLib.radiotherapy.dose.courses import Contribution
+from LungDIRLib.radiotherapy.dose.dvh import measure_histograms
+from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration
+from LungDIRLib.workflows.propagate import warp_dose
 
 A, B, C = scan("a"), scan("b"), scan("c")
 PLACE, SHIFT = np.array([10.0, 0, -10]), np.array([-24.0, 0, 20])
 FINDING = finding_at(PLACE, 8)
-PASSAGE = rigid_passage(A, B, rigid_matrix((0, 0, 0), SHIFT), findings=(FINDING,))
+REGISTRATION = rigid_registration(A, B, rigid_matrix((0, 0, 0), SHIFT), findings=(FINDING,))
 
 
 def flagged_ml(flag):
@@ -34,7 +34,9 @@ def scaled(factor, **fields):
     """About the origin, by a factor on each length."""
     grid = Grid.filling(np.full(3, -90.0), np.full(3, 90.0), 6)
     nodes = np.moveaxis(voxel_points(grid), -1, 0).astype(np.float32)
-    return Passage(A, B, *(Transform(np.eye(4), nodes * (k - 1), grid) for k in (factor, 1 / factor)), **fields)
+    return SpatialRegistration(
+        A, B, *(Transform(np.eye(4), nodes * (k - 1), grid) for k in (factor, 1 / factor)), **fields
+    )
 
 
 @pytest.mark.parametrize(("side", "here", "elsewhere"), [("fixed", 0, 1), ("moving", 1, 0)])
@@ -47,7 +49,9 @@ def test_a_finding_flags_what_it_touches_on_either_scan(side, here, elsewhere):
         sphere(SCAN_GRID, elsewhere, 8),
         Marker(Label("Beside"), here[None] + (10, 0, 0)),
     ]
-    gtv, lung, clip, *clear = (each.flags for each in propagate_contours(items, PASSAGE.starting_at(side), SCAN_GRID))
+    gtv, lung, clip, *clear = (
+        each.flags for each in propagate_structures(items, REGISTRATION.starting_at(side), SCAN_GRID)
+    )
     assert gtv == (f"100 % ({items[0].volume_ml:.2f} mL) lies in a finding: a mass does not match",)
     assert lung[0].startswith("3 % (") and flagged_ml(lung[0]) == pytest.approx(4 / 3 * np.pi * 0.8**3, rel=0.08)
     assert clip == ("lies in a finding: a mass does not match",) and clear == [(), ()]
@@ -80,44 +84,44 @@ def test_one_place_is_told_once_and_keeps_both_regions():
 
 
 def flags_at(dose, *places):
-    histograms = dose_volume_histograms(dose, [sphere(SCAN_GRID, place, 3) for place in places])
+    histograms = measure_histograms(dose, [sphere(SCAN_GRID, place, 3) for place in places])
     return [re.findall("lies in a finding: ([^;]*)", each.row()["flags"]) for each in histograms]
 
 
 def test_a_dose_takes_its_findings_through_every_registration_and_sum():
     mass, there = [FINDING.message], PLACE + SHIFT
-    onward = carry_dose(dose_of(2), PASSAGE, side="fixed")
+    onward = warp_dose(dose_of(2), REGISTRATION, side="fixed")
     assert flags_at(onward, there, PLACE) == [mass, []]
-    assert flags_at(carry_dose(dose_of(2), PASSAGE, side="moving"), there, PLACE) == [[], mass]
+    assert flags_at(warp_dose(dose_of(2), REGISTRATION, side="moving"), there, PLACE) == [[], mass]
 
     step = np.array([0, 15.0, 0])
-    second = rigid_passage(C, B, rigid_matrix((0, 0, 0), -step), findings=(finding_at((0, -20, 0), 6, "skin"),))
-    assert flags_at(carry_dose(onward, second, side="moving"), there + step, there, (0, -20, 0)) == [mass, [], ["skin"]]
+    second = rigid_registration(C, B, rigid_matrix((0, 0, 0), -step), findings=(finding_at((0, -20, 0), 6, "skin"),))
+    assert flags_at(warp_dose(onward, second, side="moving"), there + step, there, (0, -20, 0)) == [mass, [], ["skin"]]
 
-    parts = [Contribution(dose_of(2), PASSAGE.reversed()), Contribution(dose_of(3))]
-    assert flags_at(accumulate(parts, quantity="physical"), PLACE, there) == [mass, []]
+    parts = [Contribution(dose_of(2), REGISTRATION.reversed()), Contribution(dose_of(3))]
+    assert flags_at(sum_contributions(parts, quantity="physical"), PLACE, there) == [mass, []]
     unused = [replace(parts[0], planned=5, delivered=0), parts[1]]
-    assert flags_at(accumulate(unused, quantity="physical"), PLACE) == [[]]
+    assert flags_at(sum_contributions(unused, quantity="physical"), PLACE) == [[]]
 
 
 @pytest.mark.parametrize(("volume", "flag"), [(1.14, ""), (1.17, "+17 %"), (0.86, ""), (0.84, "-16 %")])
 def test_a_target_is_flagged_beyond_15_percent_and_an_organ_never(volume, flag):
-    passage, expected = scaled(volume ** (1 / 3)), (f"volume changes by {flag}",) * bool(flag)
+    spatial, expected = scaled(volume ** (1 / 3)), (f"volume changes by {flag}",) * bool(flag)
     targets = [sphere(SCAN_GRID, 0, 6, name) for name in ("GTV", "Label 1", "RUL nodule")]
     targets.append(sphere(SCAN_GRID, 0, 42, "Primary", kind="GTV"))
     organs = [sphere(SCAN_GRID, 0, 6, name) for name in ("Lung_L", "RML", "Esophagus", "Lungs-GTV", "PTV")]
     organs += [sphere(SCAN_GRID, 0, 42, "Label 2"), sphere(SCAN_GRID, 0, 6, "Thymus", kind="ORGAN")]
-    carried = propagate_contours(targets + organs, passage, SCAN_GRID)
+    carried = propagate_structures(targets + organs, spatial, SCAN_GRID)
     assert [each.flags for each in carried] == [expected] * len(targets) + [()] * len(organs)
     assert_allclose([each.row()["mean_jacobian"] for each in carried], volume, atol=1e-4)
-    assert propagate_contours(organs[:1], passage, SCAN_GRID, targets=organs[:1])[0].flags == expected
+    assert propagate_structures(organs[:1], spatial, SCAN_GRID, targets=organs[:1])[0].flags == expected
 
 
 def test_rounding_to_voxels_is_no_change_of_volume():
     coarse, nodule = SCAN_GRID.resized((4, 4, 6)), sphere(SCAN_GRID, 0, 3.5, "Label 1")
     shifts = np.random.default_rng(0).uniform(-3, 3, (12, 3))
-    passages = (rigid_passage(A, B, rigid_matrix((0, 0, 0), shift)) for shift in shifts)
-    carried = [propagate_contours([nodule], passage, coarse)[0] for passage in passages]
+    spatials = (rigid_registration(A, B, rigid_matrix((0, 0, 0), shift)) for shift in shifts)
+    carried = [propagate_structures([nodule], spatial, coarse)[0] for spatial in spatials]
     assert max(abs(each.volume_change_percent) for each in carried) > 15
     assert [each.flags for each in carried] == [()] * len(shifts)
 
@@ -128,9 +132,9 @@ def test_the_shift_from_bone_leaves_out_the_frames_of_reference(side):
     breath = np.zeros((3, *grid.shape), np.float32)
     forward = Transform(rigid, breath + np.float32([4, 0, -3]).reshape(3, 1, 1, 1), grid)
     backward = Transform(np.linalg.inv(rigid), breath - np.float32([0, 4, -3]).reshape(3, 1, 1, 1), grid.moved(rigid))
-    passage = Passage(A, scan("b", SCAN_GRID.moved(rigid)), forward, backward).starting_at(side)
+    spatial = SpatialRegistration(A, scan("b", SCAN_GRID.moved(rigid)), forward, backward).starting_at(side)
     point = Marker(Label("Clip"), np.array([[0 if side == "fixed" else 300, 0, 0]]))
-    row = propagate_contours([point], passage, passage.destination.grid)[0].row()
+    row = propagate_structures([point], spatial, spatial.destination.grid)[0].row()
     assert row["shift_mm"] == pytest.approx(300, abs=5) and row["shift_from_bone_mm"] == pytest.approx(5)
     expected = (0, 4, -3) if side == "fixed" else (-4, 0, 3)
     assert_allclose([row[f"shift_from_bone_{axis}_mm"] for axis in "xyz"], expected, atol=1e-5)

@@ -10,10 +10,10 @@ from scipy import ndimage
 from LungDIRLib.fields.inversion import invert
 from LungDIRLib.geometry import Grid, Label, Structure, Transform, Volume, rigid_matrix
 from LungDIRLib.geometry.outlines import fill_rings, trace_rings
-from LungDIRLib.radiotherapy import shapes
-from LungDIRLib.radiotherapy.agreement import agreement
-from LungDIRLib.radiotherapy.layers import abutting, label_values, merge_labels, split_labels, stack_labels
-from LungDIRLib.radiotherapy.shapes import moved
+from LungDIRLib.radiotherapy.contours import interpolation as shapes
+from LungDIRLib.radiotherapy.contours.agreement import agreement
+from LungDIRLib.radiotherapy.contours.interpolation import moved
+from LungDIRLib.radiotherapy.contours.labelmaps import abutting, label_values, merge_labels, split_labels, stack_labels
 
 GRID = Grid.create((90, 90, 30), spacing=(1, 1, 3), origin=(-45, -45, -45))
 
@@ -80,7 +80,7 @@ def test_a_structure_too_large_to_move_at_once_gives_the_same(monkeypatch):
     )
     whole = shifted(parts, (0.3, 1, 1))
     monkeypatch.setattr(shapes, "CHUNK_PIXELS", 10)  # so that some slabs hold nothing
-    assert_allclose(shifted(parts, (0.3, 1, 1)).share_on(GRID), whole.share_on(GRID), atol=1)
+    assert_allclose(shifted(parts, (0.3, 1, 1)).occupancy_on(GRID), whole.occupancy_on(GRID), atol=1)
 
 
 def test_one_voxel_is_moved(monkeypatch):
@@ -92,7 +92,7 @@ def test_one_voxel_is_moved(monkeypatch):
 def test_thick_slices_leave_no_staircase_on_thin_ones():
     fine = GRID.resized(1)
     result = shifted(sphere(GRID, (0, 0, 0), 25), 0, fine)
-    areas = result.share_on(fine).sum((0, 1)) / 255
+    areas = result.occupancy_on(fine).sum((0, 1)) / 255
     heights = fine.to_patient(np.c_[np.zeros((90, 2)), np.arange(90)])[:, 2]
     middle = np.abs(heights) < 21
     assert_allclose(np.sqrt(areas[middle] / np.pi), np.sqrt(25**2 - heights[middle] ** 2), atol=0.4)

@@ -2,21 +2,22 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from doses import rigid_registration
 from helpers import voxel_points
 from rt import dice
 
 from LungDIRLib import InputError
 from LungDIRLib.fields.sampling import warp
-from LungDIRLib.geometry import Label, Structure, Volume
+from LungDIRLib.geometry import ImageInfo, Label, Structure, Volume, reader_of
 from LungDIRLib.io.images import read_volume
-from LungDIRLib.radiotherapy.passage import Passage
-from LungDIRLib.radiotherapy.propagation import propagate_contours
-from LungDIRLib.radiotherapy.ventilation import estimate_ventilation
+from LungDIRLib.radiotherapy.contours.propagation import propagate_structures
+from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration
 from LungDIRLib.registration.pipeline import register_volumes
+from LungDIRLib.workflows.ventilation import estimate_ventilation
 
 
 def test_the_maps_follow_the_phantoms_known_expansion(registration, scans, phantom):
-    found = estimate_ventilation(*scans, Passage.of(registration))
+    found = estimate_ventilation(SpatialRegistration.of(registration))
     points, lungs = voxel_points(scans[0].grid), found.mask.array > 0
     inner = points[lungs][::7]
     columns = [
@@ -32,38 +33,36 @@ def test_the_maps_follow_the_phantoms_known_expansion(registration, scans, phant
 
 def test_the_hu_map_follows_density(registration, scans):
     """The inhale scan is made from the exhale one, with the air of its lungs' lower half thinned by a fifth."""
-    exhale, passage = scans[0], Passage.of(registration)
+    exhale, spatial = scans[0], SpatialRegistration.of(registration)
     lower = (voxel_points(exhale.grid)[..., 2] < 0) & (exhale.array < -250)
     thinned = replace(exhale, array=np.where(lower, (exhale.array + 1000) / 1.25 - 1000, exhale.array))
-    inhale = warp(thinned, passage.backward, exhale.grid, registration.device, fill=-1000)
-    found = estimate_ventilation(exhale, inhale, passage)
+    inhale = warp(thinned, spatial.backward, exhale.grid, registration.device, fill=-1000)
+    found = estimate_ventilation(replace(spatial, destination=ImageInfo.of(inhale), read=reader_of(exhale, inhale)))
     parts = [found.by_hu.array[(found.mask.array > 0) & side] for side in (lower, ~lower)]
     assert (
         np.median(parts[0]) - np.median(parts[1]) == pytest.approx(0.25, abs=0.03) and abs(np.median(parts[1])) < 0.05
     )
 
 
-def test_no_breath_and_failed_results_are_refused(registration, scans):
-    passage = Passage.of(registration)
+def test_no_breath_and_failed_results_are_refused(registration):
+    spatial = SpatialRegistration.of(registration)
     with pytest.raises(InputError, match="no breath to measure"):
-        estimate_ventilation(scans[0], scans[0], Passage.identity(passage.source, passage.source))
-    with pytest.raises(InputError, match="--allow-failed"):
-        estimate_ventilation(*scans, replace(passage, failures=("bad",)))
+        estimate_ventilation(rigid_registration(spatial.source, spatial.source, read=spatial.read))
+    with pytest.raises(InputError, match="allow_failed=True"):
+        estimate_ventilation(replace(spatial, failures=("bad",)))
 
 
 @pytest.mark.parametrize("order", [("fixed", "moving"), ("moving", "fixed")])
 def test_real_anatomy_in_either_order(data, order):
     folder = data / "cases/breathing-small"
     scans, masks = ([read_volume(folder / f"{side}{part}.nii.gz") for side in order] for part in ("", "_lungs"))
-    passage = Passage.of(register_volumes(*scans, device="cpu"))
-    found = estimate_ventilation(*scans, passage)
+    spatial = SpatialRegistration.of(register_volumes(*scans, device="cpu"))
+    found = estimate_ventilation(spatial)
     exhale: Volume = masks[order.index("fixed")]
     change = abs(np.diff([np.count_nonzero(mask.array) * mask.grid.voxel_ml for mask in masks])[0])
-    assert (
-        found.by_jacobian.grid.same_as(exhale.grid) and found.exhale_side == ("fixed", "moving")[order.index("fixed")]
-    )
+    assert found.by_jacobian.grid.same_as(exhale.grid) and found.side == ("fixed", "moving")[order.index("fixed")]
     assert found.by_jacobian.array.sum() * exhale.grid.voxel_ml == pytest.approx(change, rel=0.05)
-    [lungs] = propagate_contours(
-        [Structure.from_mask(Label("lungs"), masks[0].array, masks[0].grid)], passage, masks[1].grid
+    [lungs] = propagate_structures(
+        [Structure.from_mask(Label("lungs"), masks[0].array, masks[0].grid)], spatial, masks[1].grid
     )
     assert dice(lungs.result.mask_on(masks[1].grid), masks[1].array > 0) >= 0.98

@@ -12,10 +12,10 @@ from LungDIRLib.fields.inversion import invert
 from LungDIRLib.fields.jacobian import determinant
 from LungDIRLib.geometry import Transform, apply_matrix, rigid_matrix
 from LungDIRLib.io.itk import transform_to_itk
-from LungDIRLib.io.results import summarise, write_result
-from LungDIRLib.io.stored import open_result
+from LungDIRLib.io.results import open_result, write_result
 from LungDIRLib.registration.pipeline import register_volumes
 from LungDIRLib.registration.refinement import one_to_one
+from LungDIRLib.report.summary import summarise
 
 TOP_MM = 0
 
@@ -81,6 +81,6 @@ def test_a_stored_transform_that_was_not_faded_is_faded_on_opening(partial, far,
     assert deformation_mm(open_result(tmp_path).forward, far).max() == pytest.approx(27**0.5, abs=0.01)
     del summary["rigid_outside_field_of_view"]
     (tmp_path / "summary.json").write_text(json.dumps(summary))
-    passage = open_result(tmp_path)
-    assert max(deformation_mm(way, far).max() for way in (passage.forward, passage.backward)) < 0.01
-    assert np.allclose(passage.forward.map_points([-70, 20, -40]), [-67, 23, -37], atol=0.01)
+    spatial = open_result(tmp_path)
+    assert max(deformation_mm(way, far).max() for way in (spatial.forward, spatial.backward)) < 0.01
+    assert np.allclose(spatial.forward.map_points([-70, 20, -40]), [-67, 23, -37], atol=0.01)

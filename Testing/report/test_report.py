@@ -10,9 +10,9 @@ from helpers import distances, voxel_points
 from rt import sphere
 
 import LungDIRLib
-from LungDIRLib.api import Result
+from LungDIRLib import Result
 from LungDIRLib.cli.main import main
-from LungDIRLib.geometry import Scan, Transform, Volume, rigid_matrix
+from LungDIRLib.geometry import ImageInfo, Transform, Volume, rigid_matrix
 from LungDIRLib.io.dicom.ct import write_ct
 from LungDIRLib.io.dicom.derived import identified
 from LungDIRLib.io.dicom.export import in_dicom
@@ -20,10 +20,11 @@ from LungDIRLib.io.dicom.registration import write_registration
 from LungDIRLib.io.images import write_volume
 from LungDIRLib.io.itk import transform_to_itk
 from LungDIRLib.quality.landmarks import LandmarkPairs, landmark_errors
-from LungDIRLib.radiotherapy.passage import Passage
+from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration
 from LungDIRLib.registration.adoption import adopt
 from LungDIRLib.report.options import ReportOptions, Tolerances
 from LungDIRLib.simulation.faults import with_bump
+from LungDIRLib.workflows.register import RegistrationRun
 
 NAME = '<script>alert("GTV")</script> & ü'
 PATIENT = {"PatientName": "Probe^Phantom", "PatientID": "ID-4711", "SeriesInstanceUID": "2.25.4711"}
@@ -44,7 +45,7 @@ class Page(HTMLParser):
 
 
 @pytest.fixture(scope="module")
-def result(registration, phantom):
+def run(registration, phantom):
     named = replace(registration.fixed, name="/scans/Probe/exhale.nrrd", dicom=PATIENT)
     points = phantom.landmarks(5)["vessel"]
     pairs = LandmarkPairs((NAME, *"bcde"), points, phantom.exhale_to_inhale(points), "label")
@@ -54,18 +55,19 @@ def result(registration, phantom):
         (sphere(grid, tumour, 12, NAME), sphere(grid, (60, 0, 40), 10, "Missed"), sphere(grid, tumour, 0, "Empty")),
         (sphere(grid, phantom.tumour_centre_mm, 12, NAME), sphere(grid, (60, 0, 60), 10, "missed")),
     )
-    return Result(replace(registration, fixed=named), tre, {"fixed_mask": "/scans/Probe/m.nrrd"}, ()).reviewed(options)
+    settings = {"fixed_mask": "/scans/Probe/m.nrrd", "patient": "the IDs agree"}
+    return RegistrationRun(replace(registration, fixed=named), tre, settings).reviewed(options)
 
 
-def test_the_page_is_whole_and_users_names_stay_text(result):
-    page = Page(result.report.html)
+def test_the_page_is_whole_and_users_names_stay_text(run):
+    page = Page(run.report.html)
     assert len(page.links) == 15 and all(link.startswith("data:image/") for link in page.links)
     assert not page.tags & {"script", "link"} and page.text.count(NAME) == 4
     assert all(word in page.text for word in ("TG-132", "Signature", "SHA-256", "Probe^Phantom", "ID-4711"))
 
 
-def test_the_page_and_the_summary_hold_the_same_figures(result, tmp_path):
-    result.save(tmp_path)
+def test_the_page_and_the_summary_hold_the_same_figures(run, tmp_path):
+    (result := Result(run)).save(tmp_path)
     summary = json.loads((tmp_path / "summary.json").read_text())
     report, text = summary["report"], Page((tmp_path / "report.html").read_text(encoding="utf-8")).text
     for test in report["tests"]:
@@ -78,14 +80,14 @@ def test_the_page_and_the_summary_hold_the_same_figures(result, tmp_path):
     assert 3 * summary["figures"]["round_trip_mm"] < report["inverse_consistency"]["mean_mm"] < 1
     error = sitk.ReadImage(tmp_path / "error.nrrd")
     assert error.GetSize() == result.warped.GetSize() and error.GetOrigin() == result.warped.GetOrigin()
-    at = error.EvaluateAtPhysicalPoint(result.tre.pairs.fixed[0].tolist())
+    at = error.EvaluateAtPhysicalPoint(run.tre.pairs.fixed[0].tolist())
     assert at == pytest.approx(report["landmarks"][0]["expected_mm"], abs=0.1)
-    replace(result, error_map=None, report=None).save(tmp_path)
+    Result(replace(run, error_map=None, report=None)).save(tmp_path)
     assert not (tmp_path / "report.html").exists() and not (tmp_path / "error.nrrd").exists()
 
 
-def test_identifiers_can_be_left_out_and_tolerances_are_settings(result):
-    strict = result.reviewed(ReportOptions(tolerances=Tolerances(landmark_mm=0.01), anonymous=True)).report
+def test_identifiers_can_be_left_out_and_tolerances_are_settings(run):
+    strict = run.reviewed(ReportOptions(tolerances=Tolerances(landmark_mm=0.01), anonymous=True)).report
     assert not re.search("Probe|4711|phantom-inhale", Page(strict.html).text)
     assert [test["name"][:8] for test in strict.summary["report"]["tests"] if not test["passed"]] == ["Landmark"]
 
@@ -93,7 +95,7 @@ def test_identifiers_can_be_left_out_and_tolerances_are_settings(result):
 def test_no_file_of_an_anonymous_report_names_the_patient_or_an_input(registration, scans, tmp_path):
     (inputs := tmp_path / "Probe-inputs").mkdir()
     for side, scan in zip(("fixed", "moving"), scans, strict=True):
-        named = identified(replace(Scan.of(scan), dicom={"PatientName": "Probe^Phantom", "PatientID": "ID-4711"}))
+        named = identified(replace(ImageInfo.of(scan), dicom={"PatientName": "Probe^Phantom", "PatientID": "ID-4711"}))
         write_ct(inputs / side, scan, named, "Probe", scanner={})
     sitk.WriteTransform(transform_to_itk(registration.fixed_to_moving), inputs / "Probe.h5")
     ball = distances(voxel_points(scans[1].grid), (-70, 10, 30)) < 12
@@ -118,7 +120,7 @@ def test_no_file_of_an_anonymous_report_names_the_patient_or_an_input(registrati
 def test_a_fault_and_a_fold_in_another_systems_reg_show_at_their_places(registration, scans, scan_files, tmp_path):
     fault, fold = np.array([-70, 10, 30]), np.array([70, 20, 20])
     spoilt = with_bump(with_bump(registration.fixed_to_moving, fault, (3, 0, 4), 10), fold, (14, 0, 0), 5)
-    write_registration(tmp_path / "REG.dcm", spoilt, *in_dicom(Passage.of(registration)))
+    write_registration(tmp_path / "REG.dcm", spoilt, *in_dicom(SpatialRegistration.of(registration)))
     labels = sum(n * (distances(voxel_points(scans[0].grid), place) < 12) for n, place in ((1, fault), (2, fold)))
     write_volume(tmp_path / "labels.nrrd", Volume(labels.astype(np.uint8), scans[0].grid))
     options = "-o", tmp_path / "out", "--fixed-contours", tmp_path / "labels.nrrd"

@@ -27,14 +27,14 @@ from standins.nodes import (
 from standins.views import SliceView
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import Label, Marker, Scan, Structure, Volume, rigid_matrix
+from LungDIRLib.geometry import ImageInfo, Label, Marker, Structure, Volume, rigid_matrix
 from LungDIRLib.io.contours import contour_grid, open_contours, write_contours
 from LungDIRLib.io.images import read_volume
-from LungDIRLib.scene.products import record_of
-from LungDIRLib.scene.reading import own_transform
-from LungDIRLib.scene.results import ResultNodes
-from LungDIRLib.scene.review import show_over
-from LungDIRLib.scene.writing import transform_node
+from LungDIRLib.slicer.mrml.provenance import provenance_of
+from LungDIRLib.slicer.mrml.reading import own_transform
+from LungDIRLib.slicer.mrml.results import ResultNodes
+from LungDIRLib.slicer.mrml.review import show_over
+from LungDIRLib.slicer.mrml.writing import transform_node
 
 CENTRE = np.array([-70.0, 20, 0])
 NAME = "Läsion 肺: a=b"
@@ -54,7 +54,7 @@ def tag(node, name, key):
 
 def rtstruct(folder, scan, *more):
     drawn = sphere(contour_grid(".dcm", scan), CENTRE + scan.grid.bounds[0] - [-168, -128, -150], 14, kind="GTV")
-    write_contours(folder / "drawn.dcm", [drawn, *more], scan, "drawn", {})
+    write_contours(folder / "drawn.dcm", [drawn, *more], scan, "drawn")
     return folder / "drawn.dcm"
 
 
@@ -63,7 +63,7 @@ def test_slicer_opens_our_segmentation_files_and_we_open_slicers(seed, scene, tm
     grid = random_grid(seed)
     masks = dict(zip((NAME, "outer"), (distances(voxel_points(grid), 0) < r for r in (9, 15)), strict=True))
     drawn = [Structure.from_mask(Label(name, 1, (10, 200, 30), "GTV"), mask, grid) for name, mask in masks.items()]
-    write_contours(tmp_path / "ours.seg.nrrd", drawn, Scan("", grid), "", {})
+    write_contours(tmp_path / "ours.seg.nrrd", drawn, ImageInfo("", grid))
     node = read_by_slicer(scene, "vtkMRMLSegmentationNode", tmp_path / "ours.seg.nrrd")
     reference = add(scene, Volume(np.zeros(grid.shape, np.int16), grid))
     for name, mask in masks.items():
@@ -72,7 +72,7 @@ def test_slicer_opens_our_segmentation_files_and_we_open_slicers(seed, scene, tm
 
     node.GetStorageNode().SetFileName(str(tmp_path / "theirs.seg.nrrd"))
     assert node.GetStorageNode().WriteData(node)
-    read = open_contours(tmp_path / "theirs.seg.nrrd").on(Scan("", grid)).structures
+    read = open_contours(tmp_path / "theirs.seg.nrrd").on(ImageInfo("", grid)).structures
     assert [(each.name, each.label.colour, each.label.kind) for each in read] == [
         (n, (10, 200, 30), "GTV") for n in masks
     ]
@@ -99,7 +99,9 @@ def test_overlapping_segments_go_there_and_back_with_their_names_colours_and_typ
     segment.SetName(NAME)
     segment.SetColor(0.2, 0.4, 0.6)
     segment.SetTag("RTROIInterpretedType", "GTV")
-    with pytest.raises(InputError, match=r"does not say which image it is on.*: fixed for planning"):
+    with pytest.raises(
+        InputError, match=r"does not say which image it is on.*the fixed scan planning \(side='fixed'\)"
+    ):
         logic.propagate(shifted, drawn)  # its reference geometry is the fixed scan's, and that is no proof
 
     truth = segmentation(scene, moving, PTV=masks["PTV"])
@@ -175,7 +177,7 @@ def test_failed_and_stale_results_are_refused_and_an_override_is_recorded(logic,
         logic.exportDicom(moving, tmp_path / "out", contours=drawn)
     assert set(scene.GetNodes()) == before and not (tmp_path / "out").exists()
     carried = logic.propagate(result, drawn, side="fixed", allowFailed=True)
-    assert carried.contours.GetName().startswith("FAILED") and "override" in record_of(carried.contours)
+    assert carried.contours.GetName().startswith("FAILED") and provenance_of(carried.contours).failed
     written = logic.exportDicom(moving, tmp_path, contours=carried.contours).folder
     assert pydicom.dcmread(written / "RTSTRUCT.dcm").StructureSetLabel.startswith("FAILED")
 
@@ -208,7 +210,7 @@ def test_dicom_in_to_dicom_out(logic, scene, known, series, database, tmp_path):
     with pytest.raises(InputError, match="it refers to today, and not to planning"):
         logic.propagate(result, file, side="fixed")
     carried = logic.propagate(result, file)
-    assert "confirmed" in carried.record["patient_of_scans"] and carried.record["to"] == "planning"
+    assert "confirmed" in carried.record["patient"] and carried.record["to"] == "planning"
     with pytest.raises(InputError, match="made for planning"):
         logic.exportDicom(moving, tmp_path / "out", contours=carried.contours)
 
@@ -216,7 +218,10 @@ def test_dicom_in_to_dicom_out(logic, scene, known, series, database, tmp_path):
     assert sorted(path.name for path in exported.folder.iterdir()) == ["RTSTRUCT.dcm", "export.json"]
     header, opened = pydicom.dcmread(exported.folder / "RTSTRUCT.dcm"), open_contours(exported.folder / "RTSTRUCT.dcm")
     assert (header.PatientID, header.StudyInstanceUID) == ("A-1", planning.dicom["StudyInstanceUID"])
-    assert opened.citation.cites(planning) and opened.citation.frame == planning.dicom["FrameOfReferenceUID"]
+    assert (
+        opened.image_reference.refers_to(planning)
+        and opened.image_reference.frame == planning.dicom["FrameOfReferenceUID"]
+    )
     gtv, point = opened.on(planning).items
     assert distances(centroid(gtv), CENTRE) < 1 and gtv.label.kind == "GTV"
     assert point.label.kind == "ISOCENTER"
@@ -249,9 +254,9 @@ def test_a_scan_that_is_no_longer_its_series_is_exported_with_its_contours(
     else:
         database.instances.clear()
     exported = logic.exportDicom(ct, tmp_path, contours=drawn)
-    written, opened = Scan.of(read_volume(exported.folder / "CT")), open_contours(exported.folder / "RTSTRUCT.dcm")
-    assert "counts as a new series" in exported.notes[0] and opened.citation.cites(written)
-    assert not opened.citation.fits_frame_of(planning) and (
+    written, opened = ImageInfo.of(read_volume(exported.folder / "CT")), open_contours(exported.folder / "RTSTRUCT.dcm")
+    assert "counts as a new series" in exported.notes[0] and opened.image_reference.refers_to(written)
+    assert not opened.image_reference.fits_frame_of(planning) and (
         change == "files gone" or written.dicom["PatientID"] == "A-1"
     )
     assert distances(centroid(opened.on(written).structures[0]), CENTRE + np.array([0, 0, lift])) < 1

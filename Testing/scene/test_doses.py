@@ -9,16 +9,14 @@ from numpy.testing import assert_allclose
 from standins.fixtures import SHIFT
 from standins.nodes import add, add_transform, centre_of, column, put_under, save_and_reopen, segmentation, shown_at
 
-from LungDIRLib import InputError
-from LungDIRLib.geometry import Scan, rigid_matrix
+from LungDIRLib import InputError, dvh
+from LungDIRLib.geometry import ImageInfo, rigid_matrix
 from LungDIRLib.io.contours import open_contours
-from LungDIRLib.io.doses import read_dose, write_dose
+from LungDIRLib.io.doses import open_dose, write_dose
 from LungDIRLib.io.images import read_volume
-from LungDIRLib.jobs.dvh import dvh
-from LungDIRLib.radiotherapy.dose import COVERED, Dose
-from LungDIRLib.scene.accumulation import DoseEntry
-from LungDIRLib.scene.doses import coverage_of
-from LungDIRLib.scene.reading import local_volume
+from LungDIRLib.radiotherapy.dose.dose import COVERED, Dose, DoseEntry
+from LungDIRLib.slicer.mrml.doses import coverage_of
+from LungDIRLib.slicer.mrml.reading import local_volume
 
 
 def gy_at(node, point):
@@ -111,15 +109,19 @@ def test_an_rtdose_says_its_side_and_is_exported_on_the_other_series(logic, scen
     write_dose(tmp_path / "plan.dcm", dose_of(ramp, summation="BEAM"), series[0][1])
 
     # As SlicerRT leaves it: scaled voxels, and the series' UID on its item.
-    imported, hierarchy = add(scene, read_dose(tmp_path / "plan.dcm").volume), scene.GetSubjectHierarchyNode()
+    imported, hierarchy = add(scene, open_dose(tmp_path / "plan.dcm").volume), scene.GetSubjectHierarchyNode()
     hierarchy.SetItemUID(hierarchy.CreateItem(hierarchy.GetSceneItemID(), imported), "DICOM", "1.2.3")
     database.series["1.2.3"] = [str(tmp_path / "plan.dcm")]
     for plan in (logic.loadDose(tmp_path / "plan.dcm"), imported):
         written = logic.exportDicom(moving, tmp_path / "out", dose=logic.warpDose(result, plan)).folder
-        dose = read_dose(written / "RTDOSE.dcm")
+        dose = open_dose(written / "RTDOSE.dcm")
         point = dose.grid.to_patient(dose.grid.to_index(SHIFT).round())
         assert value_at(dose, point) == pytest.approx(ramp(point - SHIFT), abs=0.01) and dose.summation == "BEAM"
-        assert dose.citation.cites(series[1][1]) and dose.citation.patient_id == "B-2" and not (written / "CT").exists()
+        assert (
+            dose.image_reference.refers_to(series[1][1])
+            and dose.image_reference.patient_id == "B-2"
+            and not (written / "CT").exists()
+        )
         with pytest.raises(InputError, match="it refers to planning, and not to today"):
             logic.exportDicom(moving, tmp_path / "out", dose=plan)
 
@@ -138,7 +140,7 @@ def test_the_adaptive_ct_is_exported_in_the_cone_beams_frame(logic, scene, known
     ct, frame = (read_volume(written / name) for name in ("CT", "frame-CT"))
     assert ct.dicom["FrameOfReferenceUID"] == frame.dicom["FrameOfReferenceUID"] and frame.grid.shape[2] == 43
     assert ct.grid.same_as(shifted_scans[1].grid) and np.array_equal(ct.array, shifted_scans[0].array)
-    names = [each.name for each in open_contours(written / "RTSTRUCT.dcm").on(Scan.of(ct)).items]
+    names = [each.name for each in open_contours(written / "RTSTRUCT.dcm").on(ImageInfo.of(ct)).items]
     assert names == ["Not seen by CBCT", "GTV"]
     slicer.util.updateVolumeFromArray(planning, replace(shifted_scans[0]).array.T + 1)
     with pytest.raises(InputError, match="Adaptive CT is stale"):
@@ -152,6 +154,8 @@ def test_a_real_plan_is_measured_and_exported_on_its_own_series(logic, scene, da
     assert [row["mean_gy"] for row in rows] == pytest.approx([row["mean_gy"] for row in expected], rel=1e-4)
     exported = logic.exportDicom(ct, tmp_path, contours=lung1["RTSTRUCT"], dose=plan)
     assert not exported.notes and not (exported.folder / "CT").exists()
-    ours, theirs = (open_contours(path).citation for path in (exported.folder / "RTSTRUCT.dcm", lung1["RTSTRUCT"]))
+    ours, theirs = (
+        open_contours(path).image_reference for path in (exported.folder / "RTSTRUCT.dcm", lung1["RTSTRUCT"])
+    )
     assert (ours.patient_id, ours.frame) == (theirs.patient_id, theirs.frame)
     assert ours.instances <= set(database.instances) and ours.instances

@@ -1,6 +1,8 @@
 """Findings on Slicer's nodes, and in the panel."""
 
 import json
+import pickle
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -9,21 +11,52 @@ import slicer
 from doses import dose_of
 from helpers import bump_transform, distances, voxel_points
 from rt import finding_at
+from standins.application import CHECKOUT
 from standins.fixtures import SHIFT
 from standins.nodes import add, add_transform, put_under, save_and_reopen, segmentation, shown_at
 
 from LungDIRLib.geometry import rigid_matrix
-from LungDIRLib.io.doses import read_dose
-from LungDIRLib.scene import four_d
-from LungDIRLib.scene.accumulation import DoseEntry
-from LungDIRLib.scene.cycles import CycleNodes
-from LungDIRLib.scene.doses import coverage_of
-from LungDIRLib.scene.reading import local_volume
-from LungDIRLib.scene.results import ResultNodes
+from LungDIRLib.io.doses import open_dose
+from LungDIRLib.radiotherapy.dose.dose import DoseEntry
+from LungDIRLib.slicer.mrml.cycles import CycleNodes
+from LungDIRLib.slicer.mrml.doses import coverage_of
+from LungDIRLib.slicer.mrml.reading import local_volume
+from LungDIRLib.slicer.mrml.results import ResultNodes
+from LungDIRLib.slicer.worker import packages
+from LungDIRLib.slicer.worker.client import Worker
 
 PLACE = np.array([0.0, 0, -10])
 FINDING = finding_at(PLACE, 8, "a <b>mass</b> does not match")
 PLACES = {"fixed": PLACE, "moving": PLACE + SHIFT}
+
+
+DOUBTING = """
+import pickle, runpy, sys
+from dataclasses import replace
+from LungDIRLib.registration.series import SeriesRegistrar
+
+finding, register = pickle.load(open(sys.argv[1], "rb")), SeriesRegistrar.register
+
+def doubting(self, phase, progress):
+    done = register(self, phase, progress)
+    return replace(done, verdict=replace(done.verdict, findings=(finding,) * phase.name.endswith("b")))
+
+SeriesRegistrar.register, sys.argv = doubting, sys.argv[2:]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+def doubting_worker(folder):
+    """Its registration of phase b has the finding."""
+    (folder / "finding").write_bytes(pickle.dumps(FINDING))
+    return Worker(
+        [
+            sys.executable,
+            "-c",
+            f"import sys; sys.path.insert(0, {str(CHECKOUT)!r})\n{DOUBTING}",
+            str(folder / "finding"),
+        ]
+    )
 
 
 def balls(scene, ct, **centres):
@@ -56,7 +89,7 @@ def test_a_doses_findings_move_with_it(logic, scene, shifted, tmp_path):
     fixed = shifted.scans["fixed"]
     warped = logic.warpDose(shifted, add(scene, dose_of(2).volume), side="moving")
     logic.exportDicom(fixed, tmp_path, dose=warped)
-    assert read_dose(next(tmp_path.rglob("RTDOSE.dcm"))).findings[0].summary() == FINDING.summary()
+    assert open_dose(next(tmp_path.rglob("RTDOSE.dcm"))).findings[0].summary() == FINDING.summary()
     bent = bump_transform(local_volume(fixed).grid.resized(8), 3, size_mm=25)
     for transform in (bent, rigid_matrix((0, 0, 0), (0, 25, 0))):
         put_under(add_transform(scene, transform), warped, coverage_of(warped))
@@ -94,22 +127,17 @@ def test_the_error_map_adds_findings_which_the_panel_and_the_report_list(window,
     assert logic.report(result, tmp_path).summary["findings"] == [each.summary() for each in result.findings]
 
 
-def test_a_phases_finding_flags_the_itv_and_the_4d_dose(window, scene, coarse, tmp_path, monkeypatch):
-    logic, receive = window.widget.logic, four_d._PhaseNodes.add
-
-    def doubting(self, name, outcome):
-        transform, regions, verdict, carried = outcome
-        if name == "b":
-            verdict, carried = replace(verdict, findings=(FINDING,)), [carried[0].flagged("doubted"), *carried[1:]]
-        receive(self, name, (transform, regions, verdict, carried))
-
-    monkeypatch.setattr(four_d._PhaseNodes, "add", doubting)
+def test_a_phases_finding_flags_the_itv_and_the_4d_dose(window, scene, coarse, tmp_path, monkeypatch, request):
+    logic, worker = window.widget.logic, doubting_worker(tmp_path)
+    monkeypatch.setattr(packages, "shared_worker", lambda: worker)
+    request.addfinalizer(worker.stop)
     nodes = [add(scene, replace(coarse.phase(share), name=name)) for name, share in (("a", 0), ("b", 0.15))]
     logic.register4D(nodes, contours=balls(scene, nodes[0], GTV=PLACE, GTV2=(0, 30, 20)), reference="a")
     save_and_reopen(scene, tmp_path)
     sequences = slicer.util.getNodesByClass("vtkMRMLSequenceNode")
     (cycle,) = (CycleNodes(node) for node in sequences if node.GetAttribute("LungDIR.Role") == "cycle")
-    assert cycle.itv.GetDescription() == "ITV GTV: b: doubted" and cycle.flag_table.GetCellText(0, 1) == "b: doubted"
+    assert cycle.itv.GetDescription() == f"ITV GTV: {cycle.flag_table.GetCellText(0, 1)}"
+    assert cycle.itv.GetDescription().startswith("ITV GTV: b: 100 %") and FINDING.message in cycle.itv.GetDescription()
     total = logic.accumulate(
         [DoseEntry(add(scene, dose_of(2).volume), cycle)], contours=slicer.util.getNode("contours")
     )

@@ -19,16 +19,16 @@ from standins.nodes import (
 )
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import Label, Scan, Structure, rigid_matrix
+from LungDIRLib.geometry import ImageInfo, Label, Structure, rigid_matrix
 from LungDIRLib.io.contours import contour_grid, open_contours, write_contours
 from LungDIRLib.io.dicom.ct import write_ct
 from LungDIRLib.io.dicom.derived import identified
 from LungDIRLib.io.images import read_volume
-from LungDIRLib.radiotherapy.shapes import resampled
-from LungDIRLib.scene.accumulation import DoseEntry
-from LungDIRLib.scene.cycles import CycleNodes
-from LungDIRLib.scene.sequences import frames_of, proxy_of
-from LungDIRLib.scene.writing import volume_node
+from LungDIRLib.radiotherapy.contours.interpolation import resampled
+from LungDIRLib.radiotherapy.dose.dose import DoseEntry
+from LungDIRLib.slicer.mrml.cycles import CycleNodes
+from LungDIRLib.slicer.mrml.sequences import frames_of, proxy_of
+from LungDIRLib.slicer.mrml.writing import volume_node
 
 # Lopsided about the reference, so that fields which ran the wrong way would put everything elsewhere.
 EXHALED = {"0%": 0.0, "20%": 0.25, "50%": 1.0}
@@ -132,7 +132,7 @@ def test_slicers_own_sequence_keeps_its_browser_and_its_parent(logic, scene, pha
     drawn = segmentation(scene, proxy_of(sequence), GTV=tumours["0%"])
     put_under(add_transform(scene, rigid_matrix((0, 0, 0), (0, 0, -40))), proxy_of(sequence), drawn)
 
-    cycle = logic.register4D(sequence, contours=drawn, reference="1", method="rigid")
+    cycle = logic.register4D(sequence, contours=drawn, reference="1", method="mjcnn")
     assert cycle.browser is browser and cycle.phases is sequence and browser.GetSelectedItemNumber() == 1
     put_under(proxy_of(cycle.transforms), drawn)  # for looking only
     browser.SetSelectedItemNumber(0)
@@ -144,12 +144,12 @@ def test_slicers_own_sequence_keeps_its_browser_and_its_parent(logic, scene, pha
 
 def test_a_dicom_folder_goes_out_on_its_own_series(logic, scene, phases, tumours, centres, tmp_path):
     (folder := tmp_path / "4D").mkdir()
-    first = identified(replace(Scan.of(phases["50%"]), dicom={"PatientID": "A-1"}))
-    scans = {"50%": first, "0%": identified(Scan.of(phases["0%"]), [first], first)}
+    first = identified(replace(ImageInfo.of(phases["50%"]), dicom={"PatientID": "A-1"}))
+    scans = {"50%": first, "0%": identified(ImageInfo.of(phases["0%"]), [first], first)}
     for number, (name, scan) in enumerate(scans.items()):
         write_ct(folder / str(number), phases[name], scan, f"Chest {name}", scanner={})
     gtv = Structure.from_mask(Label("GTV"), tumours["50%"], first.grid)
-    write_contours(tmp_path / "drawn.dcm", [resampled(gtv, contour_grid(".dcm", first))], first, "drawn", {})
+    write_contours(tmp_path / "drawn.dcm", [resampled(gtv, contour_grid(".dcm", first))], first, "drawn")
 
     loaded = logic.loadPhases(folder)
     assert list(frames_of(loaded)) == ["0%", "50%"]
@@ -166,24 +166,27 @@ def test_a_dicom_folder_goes_out_on_its_own_series(logic, scene, phases, tumours
     for name, place in zip(cycle.names, sorted(exported.folder.glob("phase-*")), strict=True):
         (file,) = place.iterdir()
         opened = open_contours(file)
-        assert opened.citation.cites(scans[name])
+        assert opened.image_reference.refers_to(scans[name])
         assert distances(centroid(opened.on(scans[name]).structures[0]), centres[name]) < 1.5
 
     for number, name in enumerate(cycle.names):  # what the browser shows
         cycle.browser.SetSelectedItemNumber(number)
         written = logic.exportDicom(proxy_of(cycle.phases), tmp_path, contours=proxy_of(cycle.contours)).folder
-        assert open_contours(written / "RTSTRUCT.dcm").citation.cites(scans[name])
+        assert open_contours(written / "RTSTRUCT.dcm").image_reference.refers_to(scans[name])
     cycle.browser.SetSelectedItemNumber(0)
     with pytest.raises(InputError, match="it was made for 0%"):
         logic.exportDicom(cycle.reference, tmp_path, contours=proxy_of(cycle.contours))
 
     written = logic.exportDicom(cycle.average, tmp_path, contours=cycle.itv).folder
-    average = Scan.of(read_volume(written / "CT"))
+    average = ImageInfo.of(read_volume(written / "CT"))
     assert (
         average.dicom["FrameOfReferenceUID"] == first.dicom["FrameOfReferenceUID"]
         and not (written / "frame-CT").exists()
     )
-    assert open_contours(written / "RTSTRUCT.dcm").citation.cites(average) and average.dicom["PatientID"] == "A-1"
+    assert (
+        open_contours(written / "RTSTRUCT.dcm").image_reference.refers_to(average)
+        and average.dicom["PatientID"] == "A-1"
+    )
     with pytest.raises(InputError, match="not for Mid-position CT"):
         logic.exportDicom(cycle.mid_position, tmp_path, contours=cycle.itv)
 
@@ -193,7 +196,7 @@ def test_a_failed_phase_gets_no_contours_and_there_is_no_itv(logic, scene, phase
     nodes[1].SetName("other")
     drawn = segmentation(scene, nodes[0], GTV=tumours["0%"])
     slicer.util.arrayFromVolume(nodes[1])[:, :, :42] = np.maximum(slicer.util.arrayFromVolume(nodes[1])[:, :, :42], 0)
-    cycle = logic.register4D(nodes, contours=drawn, reference="0%", method="rigid")
+    cycle = logic.register4D(nodes, contours=drawn, reference="0%", method="mjcnn")
     assert cycle.failed == ["other"] and cycle.itv is None and cycle.mid_position is None and cycle.average
     assert cycle.transforms.GetName().startswith("FAILED")
     assert [frame.GetSegmentation().GetNumberOfSegments() for frame in frames_of(cycle.contours).values()] == [1, 0]
@@ -201,7 +204,7 @@ def test_a_failed_phase_gets_no_contours_and_there_is_no_itv(logic, scene, phase
         logic.rebuildItv(cycle)
 
     before = set(scene.GetNodes()), scene.GetSubjectHierarchyNode().GetNumberOfItems()
-    monkeypatch.setattr("LungDIRLib.scene.four_d._add_motion", lambda *_: 1 / 0)
+    monkeypatch.setattr("LungDIRLib.slicer.jobs.four_d._add_motion", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        logic.register4D(cycle.phases, contours=drawn, reference="0%", method="rigid", allowFailed=True)
+        logic.register4D(cycle.phases, contours=drawn, reference="0%", method="mjcnn", allowFailed=True)
     assert (set(scene.GetNodes()), scene.GetSubjectHierarchyNode().GetNumberOfItems()) == before

@@ -12,7 +12,7 @@ from LungDIRLib import InputError
 from LungDIRLib.geometry import Transform, apply_matrix, rigid_matrix
 from LungDIRLib.io.itk import transform_to_itk
 from LungDIRLib.io.landmarks import read_landmarks
-from LungDIRLib.scene.writing import transform_node
+from LungDIRLib.slicer.mrml.writing import transform_node
 
 
 def test_two_volume_nodes_give_a_transform_a_jacobian_and_a_table(logic, scene, phantom, scans, tmp_path):
@@ -132,7 +132,7 @@ def test_a_failure_while_adding_nodes_takes_them_out_again(logic, scene, scans, 
     fixed, moving = (add(scene, scan) for scan in scans)
     hierarchy = scene.GetSubjectHierarchyNode()
     before = set(scene.GetNodes()), hierarchy.GetNumberOfItems()
-    monkeypatch.setattr("LungDIRLib.scene.registration.show_as_jacobian", lambda *_: 1 / 0)
+    monkeypatch.setattr("LungDIRLib.slicer.jobs.register.show_as_jacobian", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         logic.register(fixed, moving, method="rigid")
     assert (set(scene.GetNodes()), hierarchy.GetNumberOfItems()) == before

@@ -22,10 +22,10 @@ from standins.nodes import (
 
 from LungDIRLib.geometry import Grid, apply_matrix, rigid_matrix
 from LungDIRLib.registration.pipeline import register_volumes
-from LungDIRLib.scene.placement import Placement
-from LungDIRLib.scene.reading import local_mask, placed_mask
-from LungDIRLib.scene.results import ResultNodes
-from LungDIRLib.scene.steps import finish
+from LungDIRLib.slicer.mrml.placement import Placement
+from LungDIRLib.slicer.mrml.reading import local_mask, placed_mask
+from LungDIRLib.slicer.mrml.results import ResultNodes
+from LungDIRLib.slicer.steps import finish
 
 TURN, LIFT = rigid_matrix((0.1, -0.05, 0.2), (40, 0, -90)), rigid_matrix((0, 0.1, 0), (5, 0, 300))
 ROOM = Grid.filling(np.full(3, -260.0), np.full(3, 260.0), 8)

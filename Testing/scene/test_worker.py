@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from doses import dose_of, rigid_passage, scan
+from doses import dose_of, rigid_registration, scan
 
-from LungDIRLib.errors import ConsentError
-from LungDIRLib.worker.client import Worker, WorkerError
-from LungDIRLib.worker.messages import Finished, Request, Stage, send
+from LungDIRLib import InputError
+from LungDIRLib.slicer.worker.client import Worker, WorkerError
+from LungDIRLib.slicer.worker.messages import Call, Callback, Finished, Request, send
 
 LAUNCHER = """
 import subprocess, sys
@@ -24,7 +24,9 @@ child.wait()
 
 
 def registering(scans):
-    return Request("registration.register", {"fixed": scans[0], "moving": scans[1], "outputs": ()})
+    return Request(
+        "workflows.register.register", {"fixed": scans[0], "moving": scans[1], "progress": Callback(None, False)}
+    )
 
 
 def is_running(pid):
@@ -41,7 +43,7 @@ def test_stopping_ends_a_busy_worker_behind_a_launcher_and_leaves_no_file(scans,
     monkeypatch.chdir(scratch)
     worker = Worker([sys.executable, "-c", LAUNCHER, str(tmp_path / "pid")])
     worker.submit(registering(scans))
-    while not isinstance(worker.receive(), Stage):
+    while not isinstance(worker.receive(), Call):
         pass
     pid = int((tmp_path / "pid").read_text())
     assert is_running(pid) and pid != worker.pid
@@ -78,13 +80,15 @@ def test_messages_keep_their_values_and_name_no_version_of_numpy():
         np.testing.assert_array_equal(sent, received)
 
 
-def test_a_refusal_that_may_be_overruled_names_its_consent():
-    worker, failed = Worker([sys.executable]), rigid_passage(scan("a"), scan("b"), failures=("it folds",))
-    worker.submit(Request("dose.carry", {"dose": dose_of(1), "passage": failed, "side": "fixed"}))
+def test_a_refusal_that_may_be_overridden_names_its_option():
+    worker, failed = Worker([sys.executable]), rigid_registration(scan("a"), scan("b"), failures=("it folds",))
+    worker.submit(
+        Request("workflows.propagate.warp_dose", {"dose": dose_of(1), "registration": failed, "side": "fixed"})
+    )
     try:
-        with pytest.raises(ConsentError, match=r"^The registration from a to b failed") as refusal:
+        with pytest.raises(InputError, match=r"^The registration from a to b failed") as refusal:
             while not isinstance(worker.receive(), Finished):
                 pass
     finally:
         worker.stop()
-    assert refusal.value.consent == pickle.loads(pickle.dumps(refusal.value)).consent == "allow_failed"
+    assert refusal.value.options == [("allow_failed", True)]

@@ -9,7 +9,7 @@ pytest.importorskip("PySide6.QtWidgets", exc_type=ImportError, reason="Qt needs 
 
 import slicer
 
-from LungDIRLib.geometry import Scan, rigid_matrix
+from LungDIRLib.geometry import ImageInfo, rigid_matrix
 from LungDIRLib.io.dicom.ct import write_ct
 from LungDIRLib.io.dicom.derived import identified
 from LungDIRLib.simulation.phantom import Phantom
@@ -97,11 +97,13 @@ def database(monkeypatch):
 
 @pytest.fixture(scope="session")
 def series(shifted_scans, tmp_path_factory):
-    """`shifted_scans` as DICOM, with differing patient IDs: each one's folder and `Scan`."""
+    """`shifted_scans` as DICOM, with differing patient IDs: each one's folder and `ImageInfo`."""
     root, made = tmp_path_factory.mktemp("series"), []
     for volume, patient_id in zip(shifted_scans, ("A-1", "B-2"), strict=True):
         scan = identified(
-            Scan(volume.name, volume.grid, digest=patient_id, dicom={"PatientID": patient_id, "PatientName": "Phantom"})
+            ImageInfo(
+                volume.name, volume.grid, digest=patient_id, dicom={"PatientID": patient_id, "PatientName": "Phantom"}
+            )
         )
         write_ct(root / volume.name, volume, scan, volume.name, scanner={"KVP": "120"})
         made.append((root / volume.name, scan))

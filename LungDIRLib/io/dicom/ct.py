@@ -6,21 +6,23 @@ import numpy as np
 from pydicom.uid import CTImageStorage, generate_uid
 
 from ...errors import InputError
-from ...geometry import Header, Scan, Volume
+from ...geometry import Header, ImageInfo, Volume
 from . import attributes
 from .derived import copy_attributes, decimals, item, new_object, save
 
 
-def derived_scan(volume: Volume, on: Scan) -> Scan:
+def derived_scan(volume: Volume, on: ImageInfo) -> ImageInfo:
     """The identity of a new series that shares the patient, study and frame of reference of `on`."""
     dropped = ("SliceIndices", "FrameNumbers", "SOPClassUID")
     dicom = {key: value for key, value in on.dicom.items() if key not in dropped}
     dicom["SeriesInstanceUID"] = generate_uid(None)
     dicom["SOPInstanceUIDs"] = [generate_uid(None) for _ in range(volume.grid.shape[2])]
-    return Scan(volume.name, volume.grid, dicom)
+    return ImageInfo(volume.name, volume.grid, dicom)
 
 
-def write_ct(folder: Path, volume: Volume, scan: Scan, description: str, *, scanner: Header, how: str = "") -> None:
+def write_ct(
+    folder: Path, volume: Volume, scan: ImageInfo, description: str, *, scanner: Header, how: str = ""
+) -> None:
     """`volume` as the series `scan`, which is `identified` or a `derived_scan`.
 
     `scanner` is the header of the CT that the values came from, and `how` says what was done to them.

@@ -16,11 +16,13 @@ from pydicom.uid import CTImageStorage, ImplicitVRLittleEndian, generate_uid
 from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR
 
 from ... import __version__
-from ...errors import InputError
-from ...geometry import Grid, Header, Scan
+from ...errors import InputError, Option
+from ...geometry import Grid, Header, ImageInfo
+from ...provenance import Provenance
 from . import attributes
 
 _UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
+_PRIVATE = 0x0009, "LungDIR"
 
 
 def item(**values: Any) -> Dataset:
@@ -46,7 +48,7 @@ def copy_attributes(header: Header, keywords: Iterable[str], dataset: Dataset) -
         dataset.add(DataElement(keyword, dictionary_VR(keyword), header.get(keyword) or None, validation_mode=IGNORE))
 
 
-def new_object(sop_class: str, modality: str, scan: Scan, description: str) -> Dataset:
+def new_object(sop_class: str, modality: str, scan: ImageInfo, description: str) -> Dataset:
     """The first instance of a new series. `scan` must be `identified`."""
     now = datetime.now()
     dataset = item(
@@ -69,7 +71,22 @@ def new_object(sop_class: str, modality: str, scan: Scan, description: str) -> D
     return dataset
 
 
-def slice_references(scan: Scan) -> list[Dataset]:
+def store_provenance(dataset: Dataset, provenance: Provenance) -> None:
+    """Keep the safety state in a private attribute. The object's descriptions say the same to people."""
+    if text := provenance.dumps():
+        dataset.private_block(*_PRIVATE, create=True).add_new(1, "UT", text)
+
+
+def stored_provenance(dataset: Dataset, sentences: Iterable[str]) -> Provenance:
+    """Read the safety state. `sentences` are those of its description, for an object without the private attribute."""
+    try:
+        value = dataset.private_block(*_PRIVATE)[1].value
+    except KeyError:
+        return Provenance.from_release_0_2(sentences)
+    return Provenance.loads(value.decode() if isinstance(value, bytes) else value, str(dataset.filename))
+
+
+def slice_references(scan: ImageInfo) -> list[Dataset]:
     sop_class = scan.dicom.get("SOPClassUID", CTImageStorage)
     references = [
         item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=uid) for uid in scan.dicom["SOPInstanceUIDs"]
@@ -88,19 +105,20 @@ def save(dataset: Dataset, path: Path) -> None:
     dataset.save_as(path, enforce_file_format=True)
 
 
-def is_dicom_scan(scan: Scan) -> bool:
+def is_dicom_scan(scan: ImageInfo) -> bool:
     return all(map(scan.dicom.get, (*_UIDS, "SOPInstanceUIDs")))
 
 
-def identified(scan: Scan, relatives: Sequence[Scan] = (), frame_of: Scan | None = None) -> Scan:
+def identified(scan: ImageInfo, relatives: Sequence[ImageInfo] = (), frame_of: ImageInfo | None = None) -> ImageInfo:
     """A DICOM scan as it is. Any other as it will be exported, in axial slices, with its relatives' patient.
 
     The UIDs follow from the voxels, so that objects exported at different times refer to one and the same CT.
     """
     if not scan.digest:
         raise InputError(
-            f"{scan.name}: the result does not record this scan's patient. Say where the scan is (--fixed-image, "
-            "--moving-image)."
+            f"{scan.name}: the result does not record this scan's patient. Say where the scan is",
+            *map(Option, ("fixed_image", "moving_image")),
+            ".",
         )
     if is_dicom_scan(scan):
         return scan
@@ -127,7 +145,7 @@ def identified(scan: Scan, relatives: Sequence[Scan] = (), frame_of: Scan | None
     return replace(scan, grid=grid, dicom=dicom)
 
 
-def axial_grid(scan: Scan) -> Grid:
+def axial_grid(scan: ImageInfo) -> Grid:
     """The same voxels, ordered as DICOM slices that are as nearly axial as they can be."""
     grid = scan.grid.reoriented()
     if abs(grid.direction[:, 0] @ grid.direction[:, 1]) > 1e-3:
@@ -135,6 +153,6 @@ def axial_grid(scan: Scan) -> Grid:
     return grid
 
 
-def slice_indices(scan: Scan) -> np.ndarray:
+def slice_indices(scan: ImageInfo) -> np.ndarray:
     """Where on the grid's third axis each of the scan's own slices lies. Uneven slices lie between whole numbers."""
     return np.array(scan.dicom.get("SliceIndices", range(scan.grid.shape[2])), float)

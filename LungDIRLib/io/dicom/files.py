@@ -45,3 +45,13 @@ def text(header: Dataset, keyword: str) -> str:
     if isinstance(value, pydicom.multival.MultiValue):
         return "\\".join(map(str, value))
     return "" if value is None else str(value).strip()
+
+
+def only_file(path: Path, modality: str) -> Path:
+    """Find the one file of a modality in a folder. A path that is no folder stands for itself."""
+    if not path.is_dir():
+        return path
+    found = [str(each.filename) for each in headers_in(path, ["Modality"]) if text(each, "Modality") == modality]
+    if len(found) != 1:
+        raise InputError(f"{path}: the folder holds {len(found)} {modality} files. Give one file. {', '.join(found)}")
+    return Path(found[0])

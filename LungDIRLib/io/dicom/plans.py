@@ -7,8 +7,8 @@ from pathlib import Path
 from pydicom import Dataset
 
 from ...errors import InputError
-from ...identity import Citation
-from ...radiotherapy.dose import Part
+from ...identity import ImageReference
+from ...radiotherapy.dose.dose import Part
 from . import is_dicom
 from .files import read_header, text, understanding
 from .structures import read_structure_set
@@ -46,14 +46,14 @@ def _beams(group: Dataset, summation: str) -> list[Part]:
     return found
 
 
-def follow(dose: Dataset, path: Path) -> tuple[Citation, int | None]:
+def follow(dose: Dataset, path: Path) -> tuple[ImageReference, int | None]:
     """Its scan and its planned fractions, as far as it and the files beside it say."""
-    citation = Citation(str(path), text(dose, "PatientID"), text(dose, "FrameOfReferenceUID"))
-    citation = replace(citation, instances=frozenset(_referenced(dose, "ReferencedImageSequence")))
+    image_reference = ImageReference(str(path), text(dose, "PatientID"), text(dose, "FrameOfReferenceUID"))
+    image_reference = replace(image_reference, instances=frozenset(_referenced(dose, "ReferencedImageSequence")))
     beside = _neighbours(path)
     plans = _referenced(dose, "ReferencedRTPlanSequence")
     if len(plans) != 1 or plans[0] not in beside or is_composed(dose):
-        return citation, None
+        return image_reference, None
     plan = read_header(beside[plans[0]])
     with understanding(plan.filename):
         groups = {part[1] for part in parts_of(dose) if len(part) > 1}
@@ -64,11 +64,11 @@ def follow(dose: Dataset, path: Path) -> tuple[Citation, int | None]:
         ]
         sets = [beside[uid] for uid in _referenced(plan, "ReferencedStructureSetSequence") if uid in beside]
     # A dose that has been moved still names its plan, and no longer lies on that plan's scan.
-    if sets and not citation.instances and text(dose, "SpatialTransformOfDose") in ("", "NONE"):
-        drawn = read_structure_set(sets[0]).citation
-        if drawn.frame == citation.frame:
-            citation = replace(citation, series=drawn.series, instances=drawn.instances)
-    return citation, counts[0] or None if len(counts) == 1 else None  # several groups have no one fraction size
+    if sets and not image_reference.instances and text(dose, "SpatialTransformOfDose") in ("", "NONE"):
+        drawn = read_structure_set(sets[0]).image_reference
+        if drawn.frame == image_reference.frame:
+            image_reference = replace(image_reference, series=drawn.series, instances=drawn.instances)
+    return image_reference, counts[0] or None if len(counts) == 1 else None  # several groups have no one fraction size
 
 
 def is_composed(dose: Dataset) -> bool:

@@ -13,14 +13,16 @@ from pydicom import Dataset
 from pydicom.uid import DeformableSpatialRegistrationStorage, SpatialRegistrationStorage
 
 from ...errors import InputError
-from ...geometry import Array, Grid, Scan, Transform, apply_matrix
-from ...identity import Citation
+from ...geometry import Array, Grid, ImageInfo, Transform, apply_matrix
+from ...identity import ImageReference
 from ..affine import affine_transform
 from .derived import decimals, identified, item, new_object, save, short, slice_references
 from .files import class_of, read_header, text, understanding
 
 
-def write_registration(path: Path, fixed_to_moving: Transform, fixed: Scan, moving: Scan, comment: str = "") -> None:
+def write_registration(
+    path: Path, fixed_to_moving: Transform, fixed: ImageInfo, moving: ImageInfo, comment: str = ""
+) -> None:
     """The fixed image is the registered one. Both scans must be `identified`."""
     dataset = new_object(DeformableSpatialRegistrationStorage, "REG", fixed, "LungDIR deformable registration")
     dataset.update(
@@ -50,7 +52,7 @@ def write_registration(path: Path, fixed_to_moving: Transform, fixed: Scan, movi
     save(dataset, path)
 
 
-def _registration_item(scan: Scan) -> Dataset:
+def _registration_item(scan: ImageInfo) -> Dataset:
     method = item(CodeValue="125024", CodingSchemeDesignator="DCM", CodeMeaning="Image Content-based Alignment")
     return item(
         SourceFrameOfReferenceUID=scan.dicom["FrameOfReferenceUID"],
@@ -82,7 +84,7 @@ def _grid_item(transform: Transform, image: Grid) -> Dataset:
     )
 
 
-def read_registration(path: Path, fixed: Scan, moving: Scan) -> Transform:
+def read_registration(path: Path, fixed: ImageInfo, moving: ImageInfo) -> Transform:
     """From fixed to moving, whichever way it was stored. For scans that are not DICOM, fixed is the registered one."""
     dataset = read_header(path)
     for relatives in ((fixed, moving), (moving, fixed)):  # it may be our own export of these very scans
@@ -100,27 +102,27 @@ def read_registration(path: Path, fixed: Scan, moving: Scan) -> Transform:
     raise InputError(f"{path}: this DICOM file is no spatial registration.")
 
 
-def _citation(entry: Dataset) -> Citation:
+def _image_reference(entry: Dataset) -> ImageReference:
     frame = text(entry, "FrameOfReferenceUID") or text(entry, "SourceFrameOfReferenceUID")
     instances = frozenset(str(image.ReferencedSOPInstanceUID) for image in entry.get("ReferencedImageSequence", []))
-    return Citation("", frame=frame, instances=instances)
+    return ImageReference("", frame=frame, instances=instances)
 
 
-def _entries_for(dataset: Dataset, entries: list[Dataset], fixed: Scan, moving: Scan) -> list[Dataset | None]:
+def _entries_for(dataset: Dataset, entries: list[Dataset], fixed: ImageInfo, moving: ImageInfo) -> list[Dataset | None]:
     """The item for each scan; None where the scan is in the registered frame and has no item."""
     places: list[Dataset | None] = list(entries)
-    own = Citation("", frame=text(dataset, "FrameOfReferenceUID"))
-    citations = list(map(_citation, entries))
-    if not any(c.frame == own.frame and _is_identity(e) for c, e in zip(citations, entries, strict=True)):
-        places, citations = [None, *places], [own, *citations]
+    own = ImageReference("", frame=text(dataset, "FrameOfReferenceUID"))
+    references = list(map(_image_reference, entries))
+    if not any(c.frame == own.frame and _is_identity(e) for c, e in zip(references, entries, strict=True)):
+        places, references = [None, *places], [own, *references]
 
-    def fit(citation: Citation, scan: Scan) -> float:
-        if not citation.fits_frame_of(scan):
+    def fit(image_reference: ImageReference, scan: ImageInfo) -> float:
+        if not image_reference.fits_frame_of(scan):
             return -np.inf
-        return 2 * citation.cites(scan) + (citation.frame == scan.dicom.get("FrameOfReferenceUID"))
+        return 2 * image_reference.refers_to(scan) + (image_reference.frame == scan.dicom.get("FrameOfReferenceUID"))
 
     scores = {
-        (a, b): fit(citations[a], fixed) + fit(citations[b], moving)
+        (a, b): fit(references[a], fixed) + fit(references[b], moving)
         for a in range(len(places))
         for b in range(len(places))
         if a != b
@@ -131,7 +133,7 @@ def _entries_for(dataset: Dataset, entries: list[Dataset], fixed: Scan, moving: 
             f"{dataset.filename}: it does not join the frames of reference of {fixed.name} and {moving.name}."
         )
     if not fixed.dicom and not moving.dicom:
-        best = [(a, b) for a, b in best if _is_identity(places[a]) and citations[a].frame == own.frame][
+        best = [(a, b) for a, b in best if _is_identity(places[a]) and references[a].frame == own.frame][
             : len(places) - 1
         ]
     if len(best) != 1:
@@ -163,12 +165,12 @@ def _post_and_pre(entry: Dataset) -> list[Array]:
     return [_product(entry.get(f"{when}DeformationMatrixRegistrationSequence", [])) for when in ("Post", "Pre")]
 
 
-def _rigid(dataset: Dataset, fixed: Scan, moving: Scan) -> Transform:
+def _rigid(dataset: Dataset, fixed: ImageInfo, moving: ImageInfo) -> Transform:
     here, there = map(_into_registered, _entries_for(dataset, list(dataset.RegistrationSequence), fixed, moving))
     return affine_transform(np.linalg.inv(there) @ here, fixed.grid, str(dataset.filename))
 
 
-def _deformable(dataset: Dataset, fixed: Scan, moving: Scan) -> Transform:
+def _deformable(dataset: Dataset, fixed: ImageInfo, moving: ImageInfo) -> Transform:
     here, there = _entries_for(dataset, list(dataset.DeformableRegistrationSequence), fixed, moving)
     if _is_identity(here):
         return _deformation(there, fixed.grid, str(dataset.filename))

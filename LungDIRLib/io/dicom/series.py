@@ -11,7 +11,7 @@ from pydicom import Dataset
 from pydicom.uid import CTImageStorage
 
 from ...errors import InputError
-from ...geometry import Array, Grid, Scan, Volume
+from ...geometry import Array, Grid, ImageInfo, Volume
 from ...inputs import require_plausible_grid
 from . import CHOICE, attributes, labels
 from .files import class_of, headers_in, text, understanding
@@ -49,7 +49,7 @@ class Series:
     def __str__(self) -> str:
         return f"{self.choice}: {text(self.headers[0], 'SeriesDescription')!r} ({len(self.headers)} slices)"
 
-    def scan(self) -> Scan:
+    def scan(self) -> ImageInfo:
         return self._placed()[0]
 
     def read(self) -> Volume:
@@ -58,7 +58,7 @@ class Series:
         slices = _interpolated(hounsfield_slices(headers), heights, even_heights)
         return Volume(slices.T, scan.grid, scan.name, scan.dicom, scan.path)
 
-    def _placed(self) -> tuple[Scan, list[Dataset], Array, Array]:
+    def _placed(self) -> tuple[ImageInfo, list[Dataset], Array, Array]:
         first = self.headers[0]
         for keyword in list(_GEOMETRY)[1:]:
             if np.ptp(np.array([header.get(keyword) for header in self.headers], float), axis=0).max() > 1e-3:
@@ -87,7 +87,7 @@ class Series:
             dicom["FrameNumbers"] = [int(header.get(FRAME_NUMBER, 1)) for header in headers]
         dicom["SliceIndices"] = (heights / even_heights[1]).round(5).tolist()
         path = Series(self.folder.absolute(), headers, self.choice).name
-        return Scan(self.name, grid, dicom, path), headers, heights, even_heights
+        return ImageInfo(self.name, grid, dicom, path), headers, heights, even_heights
 
 
 def find_series(folder: Path) -> list[Series]:
@@ -189,7 +189,7 @@ def _interpolated(slices: list[Array], heights: Array, even_heights: Array) -> A
         if abs(heights[nearest] - height) < _SAME_PLACE_MM:
             plane[:] = slices[nearest]
         else:
-            below, share = divmod(np.interp(height, heights, range(len(heights))), 1)
-            mixed = (1 - share) * slices[int(below)] + share * slices[int(below) + 1]
+            below, fraction = divmod(np.interp(height, heights, range(len(heights))), 1)
+            mixed = (1 - fraction) * slices[int(below)] + fraction * slices[int(below) + 1]
             plane[:] = mixed if stack.dtype.kind == "f" else mixed.round()
     return stack

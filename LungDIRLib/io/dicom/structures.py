@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -10,19 +10,21 @@ from pydicom import Dataset
 from pydicom.uid import RTStructureSetStorage
 
 from ...errors import InputError
-from ...geometry import Array, Contoured, Grid, Label, Marker, Scan, Structure, apply_matrix
+from ...geometry import Array, Contoured, Grid, ImageInfo, Label, Marker, Structure, apply_matrix
 from ...geometry.outlines import fill_rings, trace_rings
-from ...identity import Citation
+from ...identity import ImageReference
 from ...inputs import MOST_VOXELS
-from ...radiotherapy.contours import Contours, fine_slices
-from ...radiotherapy.layers import default_colour
+from ...provenance import Provenance
+from ...radiotherapy.contours.labelmaps import default_colour
+from ...radiotherapy.contours.structures import Contours, fine_slices
 from .contour_data import on_slice, read_contours, set_contours
-from .derived import item, new_object, save, short, slice_indices, slice_references
+from .derived import item, new_object, save, short, slice_indices, slice_references, store_provenance, stored_provenance
 from .files import class_of, read_header, text, understanding
 
 _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # retired, and still what planning systems write and expect
 _CODE_TAG, _CODE_PARTS = "RTROIIdentificationCode", ("CodingSchemeDesignator", "CodeValue", "CodeMeaning")
+_DESCRIPTION = "Made by LungDIR. Review before use."
 _ON_SLICE = 0.2  # of the spacing; files round their coordinates
 
 
@@ -30,18 +32,19 @@ _ON_SLICE = 0.2  # of the spacing; files round their coordinates
 class StructureSet:
     """As stored: for each ROI, its contours with their geometric types. Only a scan gives them a thickness."""
 
-    citation: Citation
-    rois: list[tuple[Label, list[tuple[str, Array]]]]
+    image_reference: ImageReference
+    rois: list[tuple[Label, list[tuple[str, Array]]]] = field(repr=False)
+    provenance: Provenance
 
-    def on(self, scan: Scan) -> Contours:
+    def on(self, scan: ImageInfo) -> Contours:
         rings = [points for _, contours in self.rois for kind, points in contours if kind in _CLOSED]
-        grid, heights = _slices_of(rings, scan, self.citation.name)
+        grid, heights = _slices_of(rings, scan, self.image_reference.name)
         items: list[Contoured] = []
         for label, contours in self.rois:
             closed = [points for kind, points in contours if kind in _CLOSED]
             others = [Marker(label, points, kind) for kind, points in contours if kind not in _CLOSED]
             items += [_filled(label, closed, grid, heights)] * bool(closed or not others) + others
-        return Contours(tuple(items), self.citation)
+        return Contours(tuple(items), self.image_reference, self.provenance)
 
 
 def read_structure_set(path: Path) -> StructureSet:
@@ -55,7 +58,8 @@ def read_structure_set(path: Path) -> StructureSet:
         for roi in dataset.StructureSetROISequence:
             shape, note = (found.get(int(roi.ROINumber), Dataset()) for found in (shapes, notes))
             rois.append((_label(roi, shape, note), list(read_contours(shape))))
-        return StructureSet(_citation(dataset, str(path)), rois)
+        sentences = (part.strip(". ") for part in text(dataset, "StructureSetDescription").split(_DESCRIPTION))
+        return StructureSet(_image_reference(dataset, str(path)), rois, stored_provenance(dataset, sentences))
 
 
 def _label(roi: Dataset, shape: Dataset, note: Dataset) -> Label:
@@ -66,7 +70,7 @@ def _label(roi: Dataset, shape: Dataset, note: Dataset) -> Label:
     return Label(text(roi, "ROIName") or f"ROI {number}", number, colour, text(note, "RTROIInterpretedType"), tags)
 
 
-def _citation(dataset: Dataset, name: str) -> Citation:
+def _image_reference(dataset: Dataset, name: str) -> ImageReference:
     frames = {text(roi, "ReferencedFrameOfReferenceUID") for roi in dataset.StructureSetROISequence} - {""}
     if len(frames) > 1:
         raise InputError(f"{name}: its structures lie in {len(frames)} frames of reference. Export each scan's apart.")
@@ -86,10 +90,10 @@ def _citation(dataset: Dataset, name: str) -> Citation:
         for holders in (contours, series)
     ]
     series_uids = frozenset(text(each, "SeriesInstanceUID") for each in series)
-    return Citation(name, text(dataset, "PatientID"), "".join(frames), series_uids, instances[0] or instances[1])
+    return ImageReference(name, text(dataset, "PatientID"), "".join(frames), series_uids, instances[0] or instances[1])
 
 
-def _slices_of(rings: list[Array], scan: Scan, name: str) -> tuple[Grid, Array | None]:
+def _slices_of(rings: list[Array], scan: ImageInfo, name: str) -> tuple[Grid, Array | None]:
     """A grid whose slices the rings lie in, and the places in it of the scan's own slices if those are uneven."""
     own = slice_indices(scan)
     if np.abs(own - np.arange(len(own))).max() > 0.01 and _in_slices(rings, scan.grid, own):
@@ -146,15 +150,19 @@ def _filled(label: Label, contours: list[Array], grid: Grid, own: Array | None) 
     shape = (np.r_[np.ceil(points[:, :2].max(0)) + 2, max(slices)] + 1 - low).astype(int)
     if np.prod(shape, dtype=float) > MOST_VOXELS:
         raise InputError(f"{label.name}: this structure is far larger than any patient.")
-    share = fill_rings([ring[:, :2] - low[:2] for ring in rings], np.array(slices) - int(low[2]), shape)
+    occupancy = fill_rings([ring[:, :2] - low[:2] for ring in rings], np.array(slices) - int(low[2]), shape)
     return Structure(
-        label, share, Grid.create(shape, spacing=grid.spacing, origin=grid.to_patient(low), direction=grid.direction)
+        label,
+        occupancy,
+        Grid.create(shape, spacing=grid.spacing, origin=grid.to_patient(low), direction=grid.direction),
     )
 
 
-def write_structure_set(path: Path, items: Sequence[Contoured], scan: Scan, title: str, description: str) -> None:
+def write_structure_set(path: Path, items: Sequence[Contoured], scan: ImageInfo, title: str, made: Provenance) -> None:
     """Unapproved, on the slices of `scan`, which is `identified`. Structures must lie on its `fine_slices`."""
+    title, description = made.marked(title), f"{made.override}. " * made.failed + f"{_DESCRIPTION} {made.patient or ''}"
     dataset = new_object(RTStructureSetStorage, "RTSTRUCT", scan, title)
+    store_provenance(dataset, made)
     images, frame = slice_references(scan), scan.dicom["FrameOfReferenceUID"]
     series = item(SeriesInstanceUID=scan.dicom["SeriesInstanceUID"], ContourImageSequence=images)
     study = item(ReferencedSOPClassUID=_STUDY_CLASS, RTReferencedSeriesSequence=[series])
@@ -202,7 +210,7 @@ def write_structure_set(path: Path, items: Sequence[Contoured], scan: Scan, titl
     save(dataset, path)
 
 
-def _contours_of(part: Contoured, scan: Scan, places: list[bytes]) -> Iterator[tuple[bytes, str, Array]]:
+def _contours_of(part: Contoured, scan: ImageInfo, places: list[bytes]) -> Iterator[tuple[bytes, str, Array]]:
     if isinstance(part, Marker):
         yield b"", "POINT" if part.geometry == "POINT" else "OPEN_NONPLANAR", part.points
         return
@@ -212,5 +220,5 @@ def _contours_of(part: Contoured, scan: Scan, places: list[bytes]) -> Iterator[t
     for height, place in zip(slice_indices(scan), places, strict=True):
         if 0 <= (plane := round(height) - round(into[2, 3])) < part.grid.shape[2]:
             corner = fine.to_patient([*into[:2, 3], height])
-            for ring in trace_rings(part.share[:, :, plane]):
+            for ring in trace_rings(part.occupancy[:, :, plane]):
                 yield place, "CLOSED_PLANAR", ring @ in_plane + corner

@@ -1,0 +1,208 @@
+"""Measuring and summing doses: in memory, or into a folder."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ..errors import InputError, Option
+from ..geometry import ImageInfo
+from ..io import PathLike
+from ..io.dicom.derived import identified, is_dicom_scan
+from ..io.dicom.export import export_if_not_dicom
+from ..io.dose_lists import read_entries
+from ..io.doses import coverage_path, describe_dose, write_dose
+from ..io.outputs import Output
+from ..io.plots import DVH_FILES, write_histograms
+from ..io.results import open_result, phase_names
+from ..progress import Progress, part_of, silent
+from ..provenance import Overrides
+from ..radiotherapy.dose.courses import AUTO, AlphaBetaLike
+from ..radiotherapy.dose.dose import DoseEntry
+from ..radiotherapy.spatial_registration import SpatialRegistration
+from ..workflows import dose as workflow
+from ..workflows.outputs import Accumulation, Dvh
+from .result import Result
+from .values import ContoursLike, DoseLike, ImageLike, as_volume, describe_input, read_contours, read_dose
+
+Doses: TypeAlias = PathLike | Sequence[DoseEntry | DoseLike | Mapping[str, Any]]
+_VOLUME, _RTDOSE = "dose.nrrd", "RTDOSE.dcm"
+
+
+def dose_volume_histograms(
+    dose: DoseLike,
+    contours: ContoursLike,
+    *,
+    structures: Sequence[str] = (),
+    metrics: Sequence[str] = (),
+    scan: ImageLike | None = None,
+    same_patient: bool = False,
+    progress: Progress = silent,
+) -> Dvh:
+    """Measure a dose within each structure, in memory.
+
+    Args:
+        dose: A path, a `sitk.Image` in Gy, or a `Dose`.
+        contours: On the same scan: a path, a label map as a `sitk.Image`, or `Contours`.
+        structures: Further sums and differences, such as "Lung L + Lung R - GTV".
+        metrics: Further figures, such as "D90%", "D2cc", "V30Gy" or "V30Gy:cc".
+        scan: The CT that both lie on, if their references are wrong.
+        same_patient: Confirm that differing patient IDs are one person.
+        progress: Gets each stage's name and the fraction done. Raise in it to cancel.
+
+    Returns:
+        The `table` with a row for each structure, and the `histograms`.
+
+    Example:
+        >>> LungDIRLib.dose_volume_histograms("RD.dcm", "RS.dcm").table[0]["D95%_gy"]  # doctest: +SKIP
+    """
+    options: dict[str, Any] = {
+        "scan": _scan(scan),
+        "overrides": Overrides(same_patient=same_patient),
+        "progress": progress,
+    }
+    return workflow.dvh(read_dose(dose), read_contours(contours), structures=structures, metrics=metrics, **options)
+
+
+def dvh(dose: DoseLike, contours: ContoursLike, output: PathLike, **options: Any) -> dict[str, Any]:
+    """Write dose-volume histograms into the folder `output`, as `lungdir dvh` does, and return the record there.
+
+    The other arguments are those of `dose_volume_histograms`.
+
+    Example:
+        >>> LungDIRLib.dvh("RD.dcm", "RS.dcm", "dvh", metrics=["V30Gy"])["dvh"]  # doctest: +SKIP
+    """
+    folder = Output.at(Path(output) / "dvh.json", "lungdir-dvh", [dose, contours], DVH_FILES)
+    measured = dose_volume_histograms(loaded := read_dose(dose), contours, **options)
+    record = {"input": describe_input(dose), "contours": describe_input(contours), **measured.provenance.record()}
+    with folder.writing(content := record | {"dose": describe_dose(loaded), "dvh": measured.table}) as unfinished:
+        write_histograms(unfinished, measured.histograms, measured.metrics)
+    return content
+
+
+def sum_doses(
+    doses: Doses,
+    *,
+    contours: ContoursLike | None = None,
+    quantity: str = AUTO,
+    alpha_beta: AlphaBetaLike | None = None,
+    energy: bool = False,
+    structures: Sequence[str] = (),
+    metrics: Sequence[str] = (),
+    scan: ImageLike | None = None,
+    allow_failed: bool = False,
+    same_patient: bool = False,
+    progress: Progress = silent,
+) -> Accumulation:
+    """Sum doses over phases, fractions and courses, in memory.
+
+    Args:
+        doses: The path of a table; or a list, each a `DoseEntry`, a dictionary of its fields, or just a dose.
+        contours: On the scan of the sum, for its histograms and for `alpha_beta`.
+        quantity: "physical", "EQD2" or "BED". "auto" is EQD2 for courses that differ in fractionation.
+        alpha_beta: In Gy: a number, or a mapping such as `{"GTV": 10, "": 3}`. It asks for a conversion.
+        energy: Transfer energy and mass between phases.
+        structures, metrics: As for `dose_volume_histograms`.
+        scan: The CT of the sum, if no result leads to it.
+        allow_failed, same_patient, progress: As for `propagate`.
+
+    Returns:
+        The summed `dose`, the `table` of what went into it, and its `dvh`.
+
+    Example:
+        >>> old = LungDIRLib.DoseEntry("old/RD.dcm", result, fractions=30, delivered=25)  # doctest: +SKIP
+        >>> LungDIRLib.sum_doses(["new/RD.dcm", old], alpha_beta=3).dose  # doctest: +SKIP
+    """
+    progress("Reading", 0)
+    return workflow.accumulate(
+        _loaded(_entries(doses)),
+        contours=None if contours is None else read_contours(contours),
+        scan=_scan(scan),
+        quantity=quantity,
+        alpha_beta=alpha_beta,
+        energy=energy,
+        structures=structures,
+        metrics=metrics,
+        overrides=Overrides(allow_failed, same_patient),
+        progress=part_of(progress, 0.1, 0.9),
+    )
+
+
+def accumulate(doses: Doses, output: PathLike | None = None, *, dicom: bool = False, **options: Any) -> dict[str, Any]:
+    """Sum doses as `lungdir accumulate` does, and return the content of summary.json.
+
+    Args:
+        doses, options: As for `sum_doses`.
+        output: The folder for the sum and its histograms. Without one, nothing is written.
+        dicom: Write an RTDOSE, even if nothing came as DICOM.
+
+    Example:
+        >>> LungDIRLib.accumulate("doses.csv", "sum", contours="RS.dcm", alpha_beta=3)["dvh"]  # doctest: +SKIP
+    """
+    entries, names = _entries(doses), [_VOLUME, coverage_path(Path(_VOLUME)).name]
+    inputs = [doses, *options.values(), *(entry.dose for entry in entries)]
+    names += DVH_FILES * (options.get("contours") is not None)
+    folder = output and Output.at(Path(output) / "summary.json", "lungdir-accumulation", inputs, names)
+    total = sum_doses(entries := _loaded(entries), **options)
+    dose, measured = total.dose, total.dvh
+    summary = {**measured.provenance.record(), "dose": describe_dose(dose), "table": total.table, "dvh": measured.table}
+    if folder:
+        with folder.writing(summary) as unfinished:
+            write_dose(unfinished / _VOLUME, dose, dose.own_scan())
+            _write_rtdose(unfinished, total, entries, dicom, options.get("scan"))
+            if measured.histograms:
+                write_histograms(unfinished, measured.histograms, measured.metrics)
+    return summary
+
+
+def _scan(scan: ImageLike | None) -> ImageInfo | None:
+    return None if scan is None else ImageInfo.of(as_volume(scan, "the scan"))
+
+
+def _entries(doses: Doses) -> list[DoseEntry]:
+    if isinstance(doses, str | os.PathLike):
+        return read_entries(Path(doses))
+    given = (DoseEntry(**each) if isinstance(each, Mapping) else each for each in doses)
+    return [each if isinstance(each, DoseEntry) else DoseEntry(each) for each in given]
+
+
+def _loaded(entries: Sequence[DoseEntry]) -> list[DoseEntry]:
+    """With their doses and results as the workflow takes them. Each file is read once."""
+
+    @cache
+    def opened(folder: Path) -> SpatialRegistration | dict[str, SpatialRegistration]:
+        return {name: open_result(folder / "phases" / name) for name in phase_names(folder)} or open_result(folder)
+
+    def result_of(result: Any) -> Any:
+        if isinstance(result, str | os.PathLike):
+            return opened(Path(result).resolve())
+        return result.spatial_registration if isinstance(result, Result) else result
+
+    read_once = cache(read_dose)
+    doses = ((read_once if isinstance(each.dose, str | os.PathLike) else read_dose)(each.dose) for each in entries)
+    return [replace(each, dose=dose, result=result_of(each.result)) for each, dose in zip(entries, doses, strict=True)]
+
+
+def _write_rtdose(
+    folder: Path, total: Accumulation, entries: Sequence[DoseEntry], asked: bool, stated: ImageLike | None
+) -> None:
+    """Where the scan or a dose came as DICOM, or if asked."""
+    headers = [each.dose.volume.dicom for each in entries if each.dose.volume.dicom.get("StudyInstanceUID")]
+    if (scan := total.scan) is None:
+        if headers:
+            write_dose(folder / _RTDOSE, total.dose, replace(total.dose.own_scan(), dicom=headers[0]))
+        elif asked:
+            raise InputError("An RTDOSE needs the scan that these dose volumes lie on", Option("scan"), ".")
+    elif asked or headers or is_dicom_scan(scan):
+        results = sorted(filter(None, (each.result for each in entries)), key=lambda each: isinstance(each, dict))
+        first = next((next(iter(each.values())) if isinstance(each, dict) else each for each in results), None)
+        series = identified(scan, first.scans if first else ())
+        write_dose(folder / _RTDOSE, total.dose, series)
+        export_if_not_dicom(
+            folder / "CT",
+            scan,
+            series,
+            first.read if stated is None and first else lambda _: as_volume(stated, "the scan"),
+        )

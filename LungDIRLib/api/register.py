@@ -1,0 +1,165 @@
+"""Registering two scans, and reviewing any transform between them."""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import ArrayLike
+
+from ..errors import InputError
+from ..geometry import Transform, Volume
+from ..inputs import without_offset
+from ..io import PathLike
+from ..io.images import read_transform_between
+from ..io.itk import transform_from_itk
+from ..io.outputs import Output
+from ..io.results import write_review, write_tre
+from ..progress import Progress, silent
+from ..provenance import Overrides
+from ..quality.landmarks import pair_landmarks
+from ..radiotherapy.spatial_registration import SIDES
+from ..report.options import Report
+from ..workflows import register as workflow
+from .result import Result, ResultLike, load
+from .values import ContoursLike, ImageLike, as_landmarks, as_volume, describe_input, read_contours
+
+
+def register(
+    fixed: ImageLike,
+    moving: ImageLike,
+    *,
+    method: str = "auto",
+    device: str = "auto",
+    initial: sitk.Transform | PathLike | None = None,
+    weights: PathLike | None = None,
+    error_map: bool = False,
+    report: bool = False,
+    fixed_mask: ImageLike | None = None,
+    moving_mask: ImageLike | None = None,
+    fixed_landmarks: ArrayLike | PathLike | None = None,
+    moving_landmarks: ArrayLike | PathLike | None = None,
+    fixed_contours: ContoursLike | None = None,
+    moving_contours: ContoursLike | None = None,
+    hu_offset: int = 0,
+    fixed_hu_offset: int | None = None,
+    moving_hu_offset: int | None = None,
+    tolerances: Mapping[str, float] | None = None,
+    anonymous: bool = False,
+    same_patient: bool = False,
+    progress: Progress | None = None,
+) -> Result:
+    """Register two chest CTs. Bad input raises `InputError`; a bad result does not, so look at `result.verdict`.
+
+    Args:
+        fixed, moving: Each a `sitk.Image`, an image file or a DICOM folder. The moving one is warped to the fixed.
+        method: "auto", "mjcnn", "gdl-fire" or "rigid".
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        initial: A transform from fixed to moving, in place of the automatic pre-alignment; "none" trusts the headers.
+        weights: A file from `lungdir train`, in place of the bundled weights.
+        error_map: Also map the expected error.
+        report: Also make the QA report, and the error map.
+        fixed_mask, moving_mask: Lung masks, in place of the automatic ones.
+        fixed_landmarks, moving_landmarks: Files, or arrays (n, 3) in LPS millimetres. They only measure the error.
+        fixed_contours, moving_contours: Structures for the report to measure.
+        hu_offset: 1000 or 1024, for scans that are stored as Hounsfield units plus that.
+        fixed_hu_offset, moving_hu_offset: The same for one scan.
+        tolerances: The report's limits by name, such as `{"landmark_mm": 2}`.
+        anonymous: Leave patient identifiers and file names out of the report's page.
+        same_patient: Confirm that DICOM scans with differing patient IDs show one person.
+        progress: Gets each stage's name and the fraction done. Raise in it to cancel.
+
+    Example:
+        >>> result = LungDIRLib.register("exhale.nrrd", "inhale.nrrd")  # doctest: +SKIP
+    """
+    given = locals().copy()
+    scans, options = _read(given)
+    options["listed"] |= {"initial": describe_input(initial), "weights": describe_input(weights)}
+    start = Transform.from_matrix(np.eye(4)) if initial == "none" else None
+    start = start or (None if initial is None else _transform(initial, *scans))
+    options |= {"initial": start, "weights": None if weights is None else Path(weights)}
+    return Result(
+        workflow.register(*scans, method=method, error_map=error_map, report=report, **options), given.values()
+    )
+
+
+def review(
+    fixed: ImageLike,
+    moving: ImageLike,
+    transform: sitk.Transform | ResultLike,
+    output: PathLike | None = None,
+    **options: Any,
+) -> Report:
+    """Make the error map and the QA report for a finished transform, from any system, as `lungdir report` does.
+
+    Args:
+        fixed, moving: The two scans.
+        transform: From fixed to moving: a `sitk.Transform`, an ITK file, a DICOM REG, a result or its folder.
+        output: A folder to write them in. With `anonymous`, none of its files names the patient.
+        options: Those of `register` from `fixed_mask` on, and `device`.
+
+    Returns:
+        The report: its `html`, `summary` and `error_map`.
+
+    Example:
+        >>> LungDIRLib.review("exhale.nrrd", "inhale.nrrd", "REG.dcm").summary["verdict"]  # doctest: +SKIP
+    """
+    if own := options.keys() & {"method", "initial", "weights", "error_map", "report"}:
+        raise TypeError(f"review() got an unexpected keyword argument {own.pop()!r}")
+    (bound := inspect.signature(register).bind(fixed, moving, **options)).apply_defaults()
+    inputs, files = [transform, *bound.arguments.values()], ("error.nrrd", "report.html", "tre.csv")
+    folder = output and Output.at(Path(output) / "summary.json", "lungdir-report", inputs, files)
+    scans, options = _read(bound.arguments)
+    if isinstance(transform, Result) or (not isinstance(transform, sitk.Transform) and Path(transform).is_dir()):
+        result = load(transform)
+        made, settings = result.spatial_registration, result.summary["settings"]
+        for scan, registered in zip(scans, made.scans, strict=True):
+            if not registered.describes(scan):
+                raise InputError(
+                    f"{scan.name}: this is not the scan that the result has in its place, {registered.name}."
+                )
+        options["listed"] |= {name: settings.get(name) for name in ("initial", "weights")}
+        options |= {
+            "transform": made.forward,
+            "method": made.method,
+            "findings": made.findings,
+            "patient": made.patient,
+        }
+    else:
+        options["transform"] = _transform(transform, *scans)
+    options["listed"]["transform"] = describe_input(transform)
+    report = workflow.review(*scans, **options)
+    if folder:
+        with folder.writing(report.summary) as unfinished:
+            write_review(unfinished, scans[0], report.error_map, report.html)
+            if report.tre is not None:
+                write_tre(unfinished / "tre.csv", report.tre)
+    return report
+
+
+def _read(given: Mapping[str, Any]) -> tuple[tuple[Volume, Volume], dict[str, Any]]:
+    """Load what `register` and `review` both take: the scans, and the workflows' keywords."""
+    options = {key: given[key] for key in ("device", "tolerances", "anonymous")}
+    options |= {"overrides": Overrides(same_patient=given["same_patient"]), "progress": given["progress"] or silent}
+    options["progress"]("Reading", 0)
+    scans, lists, listed = [], [], dict[str, Any]()
+    for side in SIDES:
+        mask, points, own = (given[f"{side}_{key}"] for key in ("mask", "landmarks", "hu_offset"))
+        offset = given["hu_offset"] if own is None else own
+        scans.append(without_offset(as_volume(given[side], f"the {side} image"), offset))
+        lists.append(None if points is None else as_landmarks(points, f"the {side} landmarks"))
+        options[f"{side}_mask"] = None if mask is None else as_volume(mask, f"the {side} mask")
+        listed |= {f"{side}_mask": describe_input(mask), f"{side}_hu_offset": offset or None}
+    contours = [
+        None if given[f"{side}_contours"] is None else read_contours(given[f"{side}_contours"]) for side in SIDES
+    ]
+    options |= {"landmarks": pair_landmarks(lists[0], lists[1], scans), "contours": contours, "listed": listed}
+    return (scans[0], scans[1]), options
+
+
+def _transform(given: sitk.Transform | PathLike, fixed: Volume, moving: Volume) -> Transform:
+    if isinstance(given, sitk.Transform):
+        return transform_from_itk(given, fixed.grid, "the transform")
+    return read_transform_between(Path(given), fixed, moving)

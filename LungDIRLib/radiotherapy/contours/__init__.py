@@ -1,0 +1,1 @@
+"""Structures: their propagation, interpolation, comparison and label maps."""

@@ -1,0 +1,1 @@
+"""Dose: its warping, accumulation and histograms."""

@@ -1,0 +1,180 @@
+"""Summing doses over phases, fractions and courses."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import combinations
+
+import numpy as np
+
+from ...errors import InputError, Option
+from ...geometry import Array, Grid, ImageInfo, Structure, Volume
+from ...geometry.structure import INSIDE
+from ...identity import ImageReference, require_one_patient, resolve_image
+from ...progress import Progress, silent
+from ...provenance import Overrides, Provenance
+from ...quality.findings import merged
+from ..contours.expressions import combined
+from ..contours.interpolation import resampled
+from .courses import (
+    AUTO,
+    STATIC,
+    AlphaBeta,
+    Contribution,
+    Delivery,
+    Sum,
+    choose_quantity,
+    courses_of,
+    deliveries,
+    is_reused,
+    linear_quadratic,
+)
+from .dose import COVERED, PARTIAL, PHYSICAL, UNKNOWN, Dose
+from .warping import dose_grid, dose_on, notes_on, require_on_source
+
+
+def sum_contributions(
+    contributions: Sequence[Contribution],
+    *,
+    quantity: str = AUTO,
+    alpha_beta: AlphaBeta | None = None,
+    structures: Sequence[Structure] = (),
+    contours: ImageReference | None = None,
+    scan: ImageInfo | None = None,
+    overrides: Overrides = Overrides(),
+    progress: Progress = silent,
+) -> Sum:
+    """Sum on the scan where the registrations end, which `structures` lie on too. Without any, `scan` names it.
+
+    `contours` is what the structures say of their scan. By default, courses that differ in fractionation are summed
+    as EQD2, and all else as it is.
+    """
+    found = deliveries(contributions)
+    quantity, notes = choose_quantity(found, quantity, alpha_beta is not None)
+    ratios = alpha_beta or AlphaBeta()
+    tissues = [(combined(name, structures), value) for name, value in ratios.by_structure.items()]
+    if scan is None:
+        _require_on_scan_of_sum(contributions)
+    scan = scan_of_sum(contributions, scan)
+    provenance, more = _authorized(contributions, scan, contours, overrides)
+    grid = dose_grid([(each.dose.grid, each.registration) for each in contributions])
+    total, squares, coverage = _summed(found, grid, progress)
+    values, first = total, contributions[0].dose
+    if quantity != PHYSICAL:
+        values = linear_quadratic(total, squares, _alpha_beta_map(ratios.default, tissues, grid), quantity)
+        notes.append(f"{quantity}, {ratios}")
+    doses = [each.dose for each in contributions]
+    plans = frozenset().union(*(dose.plans for dose in doses))
+    one_course = quantity == PHYSICAL and len(courses_of(found)) == 1 and all(d[0].given for d in found)
+    delivered, planned = sum(delivery[0].given or 0 for delivery in found), found[0][0].fractions
+    if one_course and delivered != planned:
+        notes.append(f"{delivered}{f' of {planned}' if planned else ''} fractions")
+    if beams := {part for dose in doses for part in dose.parts if len(part) > 2}:
+        notes.append(f"made of {len(beams)} beam doses, which may not be all of the plan's")
+    plan_classes = {key: value for dose in doses for key, value in dose.volume.dicom.get("PlanClasses", {}).items()}
+    dose = Dose(
+        Volume(values, grid, "the sum", {**first.volume.dicom, "PlanClasses": plan_classes}),
+        replace(ImageReference.of_scan(scan) if scan else first.image_reference, name="the sum"),
+        quantity=first.quantity if quantity == PHYSICAL else quantity,
+        summation="MULTI_PLAN" if len(plans) > 1 else "PLAN",
+        parts=frozenset((plan,) for plan in plans),
+        fractions=delivered if one_course and delivered else None,
+        origins=frozenset().union(*(dose.identities for dose in doses)),
+        coverage=coverage,
+        findings=reduce(
+            merged, (each.dose.findings_after(each.registration) for each in contributions if each.factor), ()
+        ),
+        notes=tuple(dict.fromkeys([*notes, *more])),
+        provenance=provenance,
+    )
+    table = tuple(each.row() for delivery in found for each in delivery)
+    return Sum(dose, table) if quantity == PHYSICAL else Sum(dose, table, ratios, (total, squares))
+
+
+def scan_of_sum(contributions: Sequence[Contribution], stated: ImageInfo | None = None) -> ImageInfo | None:
+    ends = [*filter(None, [stated]), *(each.registration.destination for each in contributions if each.registration)]
+    for other in ends[1:]:
+        if not ends[0].same_as(other):
+            raise InputError(
+                f"One dose goes to {ends[0].name} and another to {other.name}. All must be warped to the same scan."
+            )
+    return ends[0] if ends else None
+
+
+def _require_on_scan_of_sum(contributions: Sequence[Contribution]) -> None:
+    """A dose without a registration may not name another scan, unless the user says where it lies."""
+    scan = scan_of_sum(contributions)
+    if scan is None or not scan.dicom.get("SOPInstanceUIDs"):
+        return
+    for each in contributions:
+        if each.registration is None and each.dose.image_reference.refers_elsewhere(scan):
+            message = f"{each.dose.name}: it refers to another scan than {scan.name}. Give its registration"
+            raise InputError(
+                message, Option("result"), ", or, if it does lie there, name that scan", Option("scan"), "."
+            )
+
+
+def _authorized(
+    contributions: Sequence[Contribution], scan: ImageInfo | None, contours: ImageReference | None, overrides: Overrides
+) -> tuple[Provenance, list[str]]:
+    """The sum's provenance, and its notes."""
+    notes: list[str] = []
+    earlier = [each.dose.provenance for each in contributions]
+    sources = [each.registration.source for each in contributions if each.registration]
+    for each in contributions:
+        dose, registration, reference = each.dose, each.registration, each.dose.image_reference
+        notes += dose.notes
+        if is_reused(each, contributions):
+            reference = replace(reference, series=frozenset(), instances=frozenset())
+            notes.append(STATIC)
+        if each.planned and dose.fractions and each.planned != dose.fractions:
+            notes.append(f"{dose.name} counts as {each.planned} fractions, and its plan says {dose.fractions}")
+        if scan is not None:
+            resolve_image(reference, [registration.source if registration else scan, scan, *sources])
+        if registration is not None:
+            require_on_source(dose, registration, each.source_ct is not None)
+            earlier.append(registration.authorize(overrides, reference))
+            notes += notes_on(registration, each.source_ct is not None)
+    references = [replace(each.dose.image_reference, name=each.dose.name) for each in contributions]
+    references += filter(None, [contours])
+    for first, second in combinations(references if scan is None else [], 2):
+        if first.conflicts_with(second):
+            message = f"{first.name} and {second.name} lie on different scans. Give their registration"
+            advice = ". If their references are wrong, name the one scan that they lie on"
+            raise InputError(message, Option("result"), advice, Option("scan"), ".")
+    if scan is not None and contours is not None:
+        resolve_image(contours, [scan, *sources])
+        if contours.refers_elsewhere(scan):
+            notes.append("the contours refer to another series, and are taken to lie on the scan of the sum")
+    patient = require_one_patient([*references, *filter(None, [scan, *sources])], overrides)
+    methods = ", ".join(sorted({each.registration.method for each in contributions if each.registration}))
+    return Provenance("", patient, "", scan.name if scan else "", methods, len(contributions)).including(
+        *earlier
+    ), notes
+
+
+def _summed(found: Sequence[Delivery], grid: Grid, progress: Progress) -> tuple[Array, Array, Array]:
+    """The sums of n d and of n d squared, and the coverage."""
+    total, squares = (np.zeros(grid.shape, np.float32, order="F") for _ in range(2))
+    worst, best = (np.full(grid.shape, level, np.uint8, order="F") for level in (COVERED, UNKNOWN))
+    done, count = 0, sum(map(len, found))
+    for delivery in found:
+        together = np.zeros_like(total)
+        for each in delivery:
+            progress("Summing doses", done / count)
+            done += 1
+            if each.factor:
+                values, coverage = dose_on(each.dose, each.registration, grid, each.source_ct)
+                together += np.float32(each.factor) * values
+                worst, best = np.minimum(worst, coverage), np.maximum(best, coverage)
+        total += together
+        squares += together**2 / (delivery[0].given or 1)
+    return total, squares, np.where(best > UNKNOWN, np.maximum(worst, PARTIAL), best)
+
+
+def _alpha_beta_map(default: float, tissues: Sequence[tuple[Structure, float]], grid: Grid) -> Array:
+    ratios = Volume(np.full(grid.shape, default, np.float32, order="F"), grid)
+    for structure, value in sorted(tissues, key=lambda tissue: -tissue[0].volume_ml):
+        occupancy, place = resampled(structure, grid.slicewise()).within(ratios)
+        place[occupancy >= INSIDE] = value
+    return ratios.array

@@ -1,0 +1,354 @@
+"""The rules of a sum of doses: what may be added, how much of each, and as which quantity."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+
+from ...errors import InputError, Option
+from ...geometry import Array, Volume
+from ..contours.structures import Row
+from ..spatial_registration import SpatialRegistration
+from .dose import BED, EQD2, PHYSICAL, Dose
+
+AUTO = "auto"
+QUANTITIES = (AUTO, PHYSICAL, EQD2, BED)
+STATIC = "no recalculation, no interplay"
+AlphaBetaLike = float | str | Sequence[float | str] | Mapping[str, float]
+
+_ALL_FRACTIONS = ("PLAN", "MULTI_PLAN", "PLAN_OVERVIEW", "FRACTION", "BEAM", "BRACHY")
+_ONE_FRACTION = ("FRACTION_SESSION", "BEAM_SESSION", "BRACHY_SESSION", "CONTROL_POINT", "RECORD")
+_WEIGHT_TOLERANCE = 0.005
+_ALIKE_FRACTION_SIZES = 1.2  # the maximum of one plan differs less than this between days
+
+
+@dataclass(frozen=True, eq=False)
+class Contribution:
+    """One dose in a sum."""
+
+    dose: Dose
+    registration: SpatialRegistration | None = None
+    """From the scan that the dose lies on (see `Dose.each`) to that of the sum. None if it lies there already."""
+    planned: int | None = None
+    """The number of fractions. None is what the dose says."""
+    delivered: int | None = None
+    """How many of them this dose stands for. None is all."""
+    weight: float | None = None
+    """For a phase of a 4D CT, its fraction of the breath."""
+    course: str = ""
+    session: str = ""
+    """Doses with the same course and session were given together, in the same fractions: phases, or beams."""
+    source_ct: Volume | None = None
+    """The voxels of the scan that the dose lies on, to transfer energy and mass."""
+
+    @property
+    def of_one_fraction(self) -> bool:
+        return self.dose.summation in _ONE_FRACTION
+
+    @property
+    def fractions(self) -> int | None:
+        return self.dose.fractions if self.planned is None else self.planned
+
+    @property
+    def given(self) -> int | None:
+        if self.delivered is not None:
+            return self.delivered
+        return 1 if self.dose.summation == "RECORD" else None if self.of_one_fraction else self.fractions
+
+    @property
+    def factor(self) -> float:
+        """What the dose is multiplied by in a plain sum."""
+        times = 1 if self.given is None else self.given / (1 if self.of_one_fraction else self.fractions or 1)
+        return times * (1 if self.weight is None else self.weight)
+
+    @property
+    def fraction_of_plan(self) -> float | None:
+        if not self.of_one_fraction:
+            return self.factor
+        return self.factor / self.fractions if self.fractions else None
+
+    def row(self) -> Row:
+        return {
+            "dose": self.dose.name,
+            "from": self.registration.source.name if self.registration else None,
+            "summation_type": self.dose.summation,
+            "fractions": self.fractions,
+            "delivered": self.given,
+            "weight": self.weight,
+            "factor": float(self.factor),
+            "course": self.course,
+        }
+
+
+@dataclass(frozen=True)
+class AlphaBeta:
+    """In Gy. Where named structures overlap, the smallest counts."""
+
+    default: float = 3.0
+    by_structure: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for value in (self.default, *self.by_structure.values()):
+            if not 0 < value < math.inf:
+                raise InputError(f"alpha/beta: {value:g} is not a positive number of Gy.")
+
+    @classmethod
+    def of(cls, given: AlphaBetaLike) -> AlphaBeta:
+        """Take a number; a mapping from structures, with "" for the rest; or texts such as "GTV=10" and "3"."""
+        if isinstance(given, Mapping):
+            given = [f"{name}={value}" for name, value in given.items()]
+        values: dict[str, float] = {}
+        for text in map(str, [given] if isinstance(given, str) or not isinstance(given, Sequence) else given):
+            name, _, number = (part.strip() for part in text.rpartition("="))
+            if name in values:
+                raise InputError(f"alpha/beta: it is given twice for {name or 'the rest'}.")
+            try:
+                values[name] = float(number)
+            except ValueError:
+                raise InputError(f"alpha/beta: write {text!r} like GTV=10, or like 3.") from None
+        return cls(values.pop("", cls.default), values)
+
+    def __str__(self) -> str:
+        named = "".join(f"{value:g} Gy in {name}, " for name, value in self.by_structure.items())
+        return f"alpha/beta {named}{self.default:g} Gy {'elsewhere' if named else 'throughout'}"
+
+
+@dataclass(frozen=True, eq=False)
+class Sum:
+    dose: Dose
+    table: tuple[Row, ...]
+    """What went into it."""
+    alpha_beta: AlphaBeta | None = None
+    terms: tuple[Array, Array] | None = None
+    """If it was converted: the sums of n d and of n d squared, from which it follows for any alpha/beta."""
+
+    def for_tissue(self, alpha_beta: float) -> Dose:
+        """With one alpha/beta throughout."""
+        assert self.terms is not None
+        values = linear_quadratic(*self.terms, alpha_beta, self.dose.quantity)
+        return replace(self.dose, volume=replace(self.dose.volume, array=values))
+
+
+def linear_quadratic(total: Array, squares: Array, alpha_beta: Array | float, quantity: str) -> Array:
+    bed = total + squares / alpha_beta
+    return bed if quantity == BED else bed / (1 + 2 / alpha_beta)
+
+
+Delivery = Sequence[Contribution]
+"""Doses that were given together. They add within each fraction, and so before any conversion."""
+
+
+def over_phases(
+    doses: Sequence[Dose],
+    registrations: Sequence[SpatialRegistration],
+    weights: Sequence[float] | None = None,
+    **common: object,
+) -> list[Contribution]:
+    """Take a dose for each phase, or one static dose for all. Registrations run from the reference to a phase.
+
+    Phases last equally long unless `weights` says otherwise. `common` are further fields of `Contribution`.
+    """
+    count = len(registrations)
+    if len(doses) not in (1, count):
+        raise InputError(f"There are {count} phases and {len(doses)} doses. Give one for each, or one for all.")
+    if weights is not None and len(weights) != count:
+        raise InputError(f"There are {count} phases and {len(weights)} weights.")
+    phases = zip([*doses] * (count // len(doses)), registrations, weights or [1 / count] * count, strict=True)
+    return [Contribution(dose, each.starting_at("moving"), weight=weight, **common) for dose, each, weight in phases]  # type: ignore[arg-type]
+
+
+def is_reused(contribution: Contribution, among: Sequence[Contribution]) -> bool:
+    """Whether its dose also stands for that on another scan."""
+    return sum(bool(contribution.dose.identities & other.dose.identities) for other in among) > 1
+
+
+def deliveries(contributions: Sequence[Contribution]) -> list[Delivery]:
+    """Refuses what cannot be summed. Weights come back with a sum of exactly 1."""
+    groups: dict[Hashable, list[Contribution]] = defaultdict(list)
+    for number, each in enumerate(contributions):
+        _require_countable(each)
+        first = contributions[0].dose
+        if each.dose.quantity != first.quantity:
+            raise InputError(
+                f"{first.name} is {first.quantity} dose and {each.dose.name} is {each.dose.quantity} dose, and these "
+                "cannot be added. Sum the physical doses that they were made from."
+            )
+        groups[_occasion(each) or number].append(each)
+    _require_no_dose_twice(contributions)
+    found: list[Delivery] = [_balanced(group) for group in groups.values()]
+    _require_no_more_than_planned([each for group in found for each in group])
+    return found
+
+
+def _occasion(each: Contribution) -> Hashable:
+    if each.session or each.weight is not None:
+        return each.course, each.session
+    if groups := frozenset(part[:2] for part in each.dose.parts if len(part) > 2):
+        return (
+            each.course,
+            groups,
+            each.registration and (each.registration.source.digest or each.registration.source.name),
+        )
+    return None
+
+
+def _require_countable(each: Contribution) -> None:
+    dose = each.dose
+    dose.require_gray()
+    if dose.summation not in _ALL_FRACTIONS + _ONE_FRACTION:
+        raise InputError(
+            f"{dose.name}: its Dose Summation Type, {dose.summation!r}, does not say what it is the dose of."
+        )
+    for what, count, least in (("planned", each.fractions, 1), ("delivered", each.delivered, 0)):
+        if count is not None and not (least <= count <= 1000 and count == int(count)):
+            raise InputError(f"{dose.name}: {count:g} is no number of {what} fractions.")
+    if each.of_one_fraction and each.given is None:
+        raise InputError(
+            f"{dose.name}: it is the dose of one fraction ({dose.summation}). ",
+            "Say how many were given",
+            Option("delivered"),
+            ".",
+        )
+    if not each.of_one_fraction and each.delivered is not None and each.fractions is None:
+        raise InputError(
+            f"{dose.name}: it is the dose of all fractions. Say how many were planned", Option("fractions"), "."
+        )
+    if each.delivered and each.fractions and each.delivered > each.fractions:
+        raise InputError(f"{dose.name}: {each.delivered} fractions were delivered, and only {each.fractions} planned.")
+    if each.weight is not None and not 0 <= each.weight <= 1:
+        raise InputError(f"{dose.name}: a phase's weight lies between 0 and 1, and {each.weight:g} does not.")
+    if each.weight is not None and dose.quantity in (EQD2, BED):
+        raise InputError(f"{dose.name}: it is {dose.quantity}, and phases must be summed before that conversion.")
+
+
+def _require_no_dose_twice(contributions: Sequence[Contribution]) -> None:
+    for first, second in combinations(contributions, 2):
+        names = f"{first.dose.name} and {second.dose.name}"
+        if first.dose.identities & second.dose.identities and _on_one_scan(first, second):
+            raise InputError(
+                f"{names} hold the same dose, which would count twice. ",
+                "To repeat one, say how many fractions were delivered",
+                Option("delivered"),
+                ".",
+            )
+        if first.dose.parts != second.dose.parts and _overlap(first.dose, second.dose):
+            raise InputError(
+                f"{names} are the {first.dose.summation} and the {second.dose.summation} dose of one plan, so one "
+                "holds part of the other. Give the plan's dose or its beams', and not both."
+            )
+
+
+def _on_one_scan(first: Contribution, second: Contribution) -> bool:
+    if first.registration and second.registration:
+        return first.registration.source.same_as(second.registration.source)
+    registration = first.registration or second.registration
+    return registration is None or registration.source.same_as(registration.destination)
+
+
+def _overlap(first: Dose, second: Dose) -> bool:
+    return any(a[: len(b)] == b[: len(a)] for a in first.parts for b in second.parts)
+
+
+def _balanced(group: Sequence[Contribution]) -> Delivery:
+    names = ", ".join(dict.fromkeys(each.dose.name for each in group))
+    if len({(each.fractions, each.given, each.weight is None) for each in group}) > 1:
+        raise InputError(
+            f"{names}: these were given together, so they need the same fractions, and each a weight or none. If they "
+            "were not, name their sessions."
+        )
+    if group[0].weight is None:
+        if any(_overlap(first.dose, second.dose) for first, second in combinations(group, 2)):
+            raise InputError(f"{names}: these hold one beam or plan twice. If they are of several days, name sessions.")
+        return group
+    beams = [frozenset(part[2:] for part in each.dose.parts) - {()} for each in group]
+    totals = {
+        beam: sum(each.weight or 0 for each, its in zip(group, beams, strict=True) if its == beam) for beam in beams
+    }
+    for total in totals.values():
+        if abs(total - 1) > _WEIGHT_TOLERANCE:
+            raise InputError(f"{names}: the weights of the phases sum to {total:.4g}, and must sum to 1.")
+    return [replace(each, weight=(each.weight or 0) / totals[beam]) for each, beam in zip(group, beams, strict=True)]
+
+
+def _require_no_more_than_planned(contributions: Sequence[Contribution]) -> None:
+    """A plan may come once for each day or phase, as long as those do not add up to more than all of it."""
+    for each in contributions:
+        twins = [other for other in contributions if other is each or each.dose.identities & other.dose.identities]
+        rivals = [other for other in contributions if other in twins or _overlap(each.dose, other.dose)]
+        shares = [other.fraction_of_plan for other in rivals]
+        if None in shares:  # single fractions out of an unknown number
+            shares = [1 if other.weight is None else other.weight for other in twins]
+        if (total := sum(filter(None, shares))) > 1 + 1e-6:
+            raise InputError(
+                f"{', '.join(dict.fromkeys(other.dose.name for other in rivals))}: the same dose or plan would count "
+                f"{total:.3g} times. Say how many of its fractions each stands for",
+                *map(Option, ("fractions", "delivered")),
+                ".",
+            )
+
+
+def courses_of(found: Sequence[Delivery]) -> list[list[Delivery]]:
+    """Deliveries are of one course if they are named so, or else if they share a plan or a dose."""
+    courses: list[tuple[set[Hashable], list[Delivery]]] = []
+    for delivery in found:
+        marks: set[Hashable] = {("named", delivery[0].course)} if delivery[0].course else set()
+        marks = marks or {
+            mark for each in delivery for mark in (*each.dose.identities, *(p[:2] for p in each.dose.parts))
+        }
+        joined = [course for course in courses if course[0] & marks]
+        courses = [course for course in courses if not course[0] & marks]
+        courses.append((marks.union(*(old for old, _ in joined)), [*(d for _, old in joined for d in old), delivery]))
+    return [members for _, members in courses]
+
+
+def choose_quantity(found: Sequence[Delivery], asked: str, has_alpha_beta: bool) -> tuple[str, list[str]]:
+    """PHYSICAL for a plain sum, or EQD2 or BED to convert; and what must be said of that."""
+    asked = next((each for each in QUANTITIES if each.casefold() == asked.casefold()), asked)
+    if asked not in QUANTITIES:
+        raise InputError(f"Unknown kind of sum {asked!r}: use {', '.join(QUANTITIES)}.")
+    first = found[0][0].dose
+    if first.quantity in (EQD2, BED) and asked in (AUTO, first.quantity) and not has_alpha_beta:
+        return PHYSICAL, []
+    if asked == PHYSICAL and has_alpha_beta:
+        raise InputError(
+            "alpha/beta has no part in a plain sum. Leave it out, or ask for EQD2 or BED", Option("quantity"), "."
+        )
+    alike = len(courses_of(found)) == 1 and len({d[0].fractions for d in found} - {None}) <= 1
+    alike = alike or _fractionated_alike(found)
+    if asked == PHYSICAL or (asked == AUTO and alike and not has_alpha_beta):
+        return PHYSICAL, [] if alike else ["plain sum, as asked for, of courses whose fractionation may differ"]
+    if first.quantity != PHYSICAL:
+        raise InputError(
+            f"{first.name}: it is {first.quantity} dose already, and is not converted again. To add such doses as "
+            "they are, ask for a plain sum",
+            Option("quantity", PHYSICAL),
+            ".",
+        )
+    for each in (delivery[0] for delivery in found):
+        if each.given is None:
+            raise InputError(
+                f"{each.dose.name}: its number of fractions is not known, and is needed to compare or convert courses. "
+                "Give it",
+                Option("fractions"),
+                ", or ask for a plain sum",
+                Option("quantity", PHYSICAL),
+                ".",
+            )
+    if asked == AUTO and not alike:
+        return EQD2, ["converted to EQD2, since the courses differ in fractionation"]
+    return EQD2 if asked == AUTO else asked, []
+
+
+def _fractionated_alike(found: Sequence[Delivery]) -> bool:
+    """The same number of fractions, of about the same size."""
+    if any(delivery[0].given is None for delivery in found) or len({d[0].fractions for d in found} - {None}) > 1:
+        return False
+    sizes = [
+        sum(float(each.dose.volume.array.max()) * each.factor for each in delivery) / given
+        for delivery in found
+        if (given := delivery[0].given)
+    ]
+    return not sizes or max(sizes) <= _ALIKE_FRACTION_SIZES * min(sizes)

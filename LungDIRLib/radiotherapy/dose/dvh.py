@@ -1,0 +1,82 @@
+"""Measuring a dose within structures."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from ...geometry import Structure
+from ...geometry.grid import slabs, subdivided
+from ...geometry.structure import FULL
+from ...progress import Progress, silent
+from ...quality.findings import finding_flags
+from ..contours.expressions import combined, terms_of
+from .courses import Sum
+from .dose import COVERED, UNKNOWN, Dose
+from .histograms import Histogram
+from .warping import DoseSampler
+
+_ENOUGH_SAMPLES = 200_000
+_FINEST_MM = 0.5
+
+
+def measure_histograms(
+    dose: Dose | Sum, structures: Sequence[Structure], chosen: Sequence[str] | None = None, progress: Progress = silent
+) -> list[Histogram]:
+    """Of all structures, or of those `chosen` by name or as sums and differences. They lie on the dose's scan.
+
+    In a converted sum, a structure with an alpha/beta of its own is measured with that throughout.
+    """
+    total = dose if isinstance(dose, Sum) else Sum(dose, ())
+    total.dose.require_gray()
+    named = total.alpha_beta.by_structure if total.alpha_beta else {}
+    ratios = {
+        term: value
+        for name, value in named.items()
+        for terms in [terms_of(name, structures)]
+        for term in ([tuple(terms)] + [(each,) for each in terms if all(sign == "+" for sign, _ in terms)])
+    }
+    wanted = [([("+", each)], each) for each in structures] if chosen is None else []
+    wanted += [(terms_of(name, structures), combined(name, structures)) for name in chosen or ()]
+    samplers: dict[float | None, DoseSampler] = {}
+    histograms = []
+    for number, (terms, structure) in enumerate(wanted):
+        progress("Measuring the dose", number / len(wanted))
+        own = {ratios.get((term,)) for term in terms if term[0] == "+"}
+        ratio = ratios.get(tuple(terms), own.pop() if len(own) == 1 else None)
+        if ratio not in samplers:
+            samplers[ratio] = DoseSampler(total.dose if ratio is None else total.for_tissue(ratio))
+        flags = tuple(finding_flags(total.dose.findings, structure))
+        histogram = replace(_histogram(samplers[ratio], structure), finding_flags=flags)
+        if total.alpha_beta and not named:
+            ratio = total.alpha_beta.default
+        histograms.append(
+            replace(histogram, unit_label=total.dose.unit_label, alpha_beta=ratio, notes=total.dose.remarks)
+        )
+    return histograms
+
+
+@torch.no_grad()
+def _histogram(sampler: DoseSampler, structure: Structure) -> Histogram:
+    highest = max(float(sampler.values.max()), 1e-3)
+    step = 10.0 ** (int(np.floor(np.log10(highest))) - 4)
+    bins, levels = torch.zeros(int(highest / step) + 3).double(), torch.zeros(COVERED + 1).double()
+    # A small structure's voxels are split, since the dose may change much across one of them.
+    sample_mm = max(_FINEST_MM, (1000 * structure.volume_ml / _ENOUGH_SAMPLES) ** (1 / 3))
+    parts = np.maximum(1, np.round(structure.grid.spacing / sample_mm)).astype(int)
+    for box, slab in slabs(structure.grid, 1_000_000 // int(parts.prod())):
+        occupancy, fine = structure.occupancy[box], subdivided(slab, parts).transposed()
+        for axis in np.flatnonzero(parts > 1):
+            occupancy = occupancy.repeat(parts[axis], axis)
+        weights = torch.from_numpy(np.ascontiguousarray(occupancy.T)).flatten()
+        used = weights.nonzero()[:, 0]
+        values, coverage = sampler.on(fine, used)
+        weights = weights[used].double().mul_(fine.voxel_ml / FULL)
+        levels += torch.bincount(coverage, weights, len(levels))
+        bins += torch.bincount(
+            values.div_(step).round_().clamp_(min=0).int(), weights * (coverage > UNKNOWN), len(bins)
+        )
+    volumes = np.trim_zeros(bins.numpy(), "b")
+    mean = step * float(volumes @ np.arange(len(volumes)) / volumes.sum()) if len(volumes) else None
+    return Histogram(structure.label, step, volumes[::-1].cumsum()[::-1].copy(), mean, tuple(levels.tolist()))

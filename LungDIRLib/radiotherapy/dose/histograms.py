@@ -1,0 +1,134 @@
+"""A dose-volume histogram, and the figures that are read from it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...errors import InputError
+from ...geometry import Array, Label
+from ...provenance import FAILED_FLAG
+from ..contours.structures import Row
+from .dose import PARTIAL, UNKNOWN, UNREGISTERED
+
+DEFAULT_METRICS = ("D0.03cc", "D2%", "D50%", "D95%", "D98%", "V5Gy", "V20Gy")
+_METRIC = re.compile(
+    r"D(?P<part>\d*\.?\d+)(?P<of>%|cc|ml)?|V(?P<gy>\d*\.?\d+)(?:Gy)?(?::(?P<as>%|cc|ml))?", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """D95% or D0.03cc, the least dose of the hottest part; V20Gy or V20Gy:cc, the part that has at least a dose."""
+
+    is_dose: bool
+    amount: float
+    in_ml: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Metric:
+        match = _METRIC.fullmatch(text.replace(" ", ""))
+        if match:
+            unit = match["of"] or match["as"] or "%"
+            metric = cls(bool(match["part"]), float(match["part"] or match["gy"]), unit != "%")
+            if not metric.is_dose or metric.in_ml or metric.amount <= 100:
+                return metric
+        raise InputError(f"{text}: this is no DVH figure. Write it like D95%, D0.03cc, V20Gy or V20Gy:cc.")
+
+    @property
+    def column(self) -> str:
+        if self.is_dose:
+            return f"D{self.amount:g}{'cc' if self.in_ml else '%'}_gy"
+        return f"V{self.amount:g}Gy_{'ml' if self.in_ml else 'percent'}"
+
+
+def all_metrics(asked: Sequence[str]) -> list[str]:
+    """The usual figures and those asked for, which are checked before any long work."""
+    return list({Metric.parse(text): text for text in (*DEFAULT_METRICS, *asked)}.values())
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """Of the part of a structure that has a dose. The rest is left out, and never counted as 0 Gy."""
+
+    label: Label
+    step_gy: float
+    at_least_ml: Array
+    """The volume with at least 0, 1, 2 ... steps of dose, up to the maximum."""
+    mean_gy: float | None
+    coverage_ml: tuple[float, ...]
+    """The volume at each level of coverage."""
+    unit_label: str = "Gy"
+    alpha_beta: float | None = None
+    """If one value holds for the whole structure."""
+    notes: tuple[str, ...] = ()
+    finding_flags: tuple[str, ...] = ()
+    contours_failed: bool = False
+    """Whether the structure has come through a failed registration."""
+
+    @property
+    def volume_ml(self) -> float:
+        return sum(self.coverage_ml)
+
+    def percent_up_to(self, level: int) -> float | None:
+        """The share of the structure whose coverage is no better than this."""
+        return 100 * sum(self.coverage_ml[: level + 1]) / self.volume_ml if self.volume_ml else None
+
+    def volume_with(self, gy: Array | float) -> Array:
+        """In mL."""
+        steps = np.ceil(np.asarray(gy) / self.step_gy - 1e-6).clip(0, len(self.at_least_ml)).astype(int)
+        return np.asarray(np.append(self.at_least_ml, 0)[steps])
+
+    def value(self, metric: Metric) -> float | None:
+        if self.mean_gy is None:
+            return None
+        known_ml = float(self.at_least_ml[0])
+        if not metric.is_dose:
+            return float(self.volume_with(metric.amount)) * (1 if metric.in_ml else 100 / known_ml)
+        wanted_ml = metric.amount * (1 if metric.in_ml else known_ml / 100)
+        steps = int(np.count_nonzero(self.at_least_ml >= wanted_ml * (1 - 1e-12)))
+        return (steps - 1) * self.step_gy if steps else None
+
+    def flags(self) -> list[str]:
+        meanings = {
+            UNKNOWN: "has no dose and is left out",
+            PARTIAL: "lacks some of the doses, so the figures are lower bounds",
+            UNREGISTERED: "lies outside a scan or the registered region",
+        }
+        percents = {level: 100 * self.coverage_ml[level] / (self.volume_ml or 1) for level in meanings}
+        found = [
+            f"{percent:.2g} % {meanings[level]}".replace("1e+02", "100")
+            for level, percent in percents.items()
+            if percent >= 0.01
+        ]
+        found += [f"contours from a {FAILED_FLAG}"] * self.contours_failed
+        return [*found, *self.finding_flags] if self.volume_ml else ["empty"]
+
+    def row(self, metrics: Sequence[str] = DEFAULT_METRICS) -> Row:
+        return {
+            "name": self.label.name,
+            "volume_ml": self.volume_ml,
+            "outside_percent": self.percent_up_to(UNREGISTERED),
+            "outside_dose_grid_percent": self.percent_up_to(PARTIAL),
+            "unit": self.unit_label,
+            "alpha_beta_gy": self.alpha_beta,
+            "mean_gy": self.mean_gy,
+            "min_gy": self.value(Metric(True, 100, False)),
+            "max_gy": self.value(Metric(True, 0, False)),
+            **{metric.column: self.value(metric) for metric in map(Metric.parse, metrics)},
+            "flags": "; ".join(self.flags()),
+            "notes": "; ".join(self.notes),
+        }
+
+
+def curves(histograms: Sequence[Histogram]) -> tuple[Array, list[Array | None]]:
+    """Round doses, some hundreds of them, and for each structure the percent with at least that, if it has a dose."""
+    highest = max((len(each.at_least_ml) * each.step_gy for each in histograms), default=0) or 1
+    step = 10.0 ** np.floor(np.log10(highest) - 2.3)
+    doses = step * np.arange(int(highest / step) + 2)
+    return doses, [
+        None if each.mean_gy is None else 100 * each.volume_with(doses) / each.at_least_ml[0] for each in histograms
+    ]

@@ -1,0 +1,1 @@
+"""4D CT: phases, target motion and composite images."""

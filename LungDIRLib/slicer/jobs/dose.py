@@ -1,0 +1,169 @@
+"""Loading, warping, measuring and summing doses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import slicer
+
+from ...geometry import ImageInfo
+from ...progress import Progress, part_of
+from ...radiotherapy.contours.structures import Row
+from ...radiotherapy.dose.dose import Dose, DoseEntry
+from ...radiotherapy.dose.histograms import curves
+from ...radiotherapy.four_d.phases import phase_index
+from ...radiotherapy.spatial_registration import SpatialRegistration
+from ...workflows.outputs import Accumulation, Dvh
+from ..mrml.contours import ContourSource, read_contours
+from ..mrml.cycles import CycleNodes, phases_of, placed_phase
+from ..mrml.doses import add_dose, local_dose, placed_dose
+from ..mrml.placement import Placement
+from ..mrml.plots import Curve, add_chart
+from ..mrml.provenance import Folder, known_scan, new_folder, require_one_scan
+from ..mrml.reading import placed_scan
+from ..mrml.registrations import open_cycle, open_registration, said_side
+from ..mrml.results import ResultNodes
+from ..mrml.sequences import frames_of, proxy_of
+from ..mrml.writing import table_node
+from ..steps import Steps
+from ..worker.running import in_worker, job
+
+
+@dataclass(frozen=True)
+class DvhNodes:
+    """Dose-volume histograms, as a table and a plot."""
+
+    table: slicer.vtkMRMLTableNode
+    plot: slicer.vtkMRMLPlotChartNode
+    rows: list[Row]
+
+
+@dataclass(frozen=True)
+class SumNodes:
+    """A sum of doses, the table of what went into it, and its histograms if there were contours."""
+
+    dose: slicer.vtkMRMLScalarVolumeNode
+    table: slicer.vtkMRMLTableNode
+    rows: list[Row]
+    dvh: DvhNodes | None
+
+
+@job
+def load_dose(path: Path, *, progress: Progress) -> Steps[slicer.vtkMRMLScalarVolumeNode]:
+    """Add a dose file to the scene."""
+    dose: Dose = yield from in_worker("io.doses.open_dose", path=path)
+    with new_folder(path.name, dose.provenance) as folder:
+        return add_dose(folder, dose, path.stem, None)
+
+
+@job
+def warp(
+    result: ResultNodes, node: slicer.vtkMRMLScalarVolumeNode, side: str | None, *, progress: Progress, **options: Any
+) -> Steps[slicer.vtkMRMLScalarVolumeNode]:
+    """Warp a dose to the other scan."""
+    dose, registration = yield from _read_on_side(result, (yield from open_registration(result)), node, side)
+    options |= {"dose": dose, "registration": registration, "side": registration.source_side}
+    warped = yield from in_worker("workflows.propagate.warp_dose", progress=part_of(progress, 0.2, 0.95), **options)
+    result.require_fresh()
+    with new_folder(f"{dose.name} {registration}", warped.provenance) as folder:
+        return add_dose(folder, warped, warped.name, result.scans[registration.destination_side])
+
+
+@job
+def dvh(
+    node: slicer.vtkMRMLScalarVolumeNode,
+    source: ContourSource,
+    scan: slicer.vtkMRMLScalarVolumeNode,
+    *,
+    progress: Progress,
+    **options: Any,
+) -> Steps[DvhNodes]:
+    """Measure a dose within contours, both where they are shown."""
+    dose = yield from placed_dose((yield from local_dose(node)), Placement.of(node, None))
+    require_one_scan(node, source)
+    options |= {
+        "contours": (yield from read_contours(source, node)),
+        "scan": scan and ImageInfo.of((yield from placed_scan(scan))),
+    }
+    measured = yield from in_worker("workflows.dose.dvh", dose=dose, progress=part_of(progress, 0.2, 0.95), **options)
+    with new_folder(f"DVH of {dose.name}", measured.provenance) as folder:
+        return _add_dvh(folder, measured, dose.name)
+
+
+@job
+def accumulate(
+    entries: Sequence[DoseEntry],
+    source: "ContourSource | None",
+    scan: slicer.vtkMRMLScalarVolumeNode,
+    *,
+    progress: Progress,
+    **options: Any,
+) -> Steps[SumNodes]:
+    """Sum doses. Each entry holds a volume node, and a result, a 4D result or none."""
+    opened: dict[ResultNodes | CycleNodes | None, Any] = {None: None}
+    loaded, ends = [], [scan]
+    for number, entry in enumerate(entries):
+        progress("Reading the doses", 0.3 * number / len(entries))
+        if (result := entry.result) not in opened:
+            opened[result] = (
+                yield from open_cycle(result) if isinstance(result, CycleNodes) else open_registration(result)
+            )
+        entry, end = yield from _read_entry(entry, opened[result])
+        loaded.append(entry)
+        ends.append(end)
+    on, unregistered = next(filter(None, ends), None), [each.dose for each in entries if each.result is None]
+    for data in (*unregistered, source) if on else ():
+        known_scan(data, [on], 0)
+    require_one_scan(*unregistered, source)
+    options["contours"] = (yield from read_contours(source, on or unregistered[0])) if source and entries else None
+    options |= {"entries": loaded, "scan": scan and ImageInfo.of((yield from placed_scan(scan)))}
+    total: Accumulation = yield from in_worker(
+        "workflows.dose.accumulate", progress=part_of(progress, 0.3, 0.95), **options
+    )
+    for result in filter(None, opened):
+        yield from result.require_fresh() or ()  # that of a 4D result takes steps
+    name = f"Summed dose, {total.dose.unit_label}"
+    with new_folder(name, total.dvh.provenance) as folder:
+        node = add_dose(folder, total.dose, name, on)
+        table = folder.add(table_node(total.table, "; ".join(total.dose.remarks)), f"{name}, parts")
+        return SumNodes(node, table, total.table, _add_dvh(folder, total.dvh, name) if total.dvh.histograms else None)
+
+
+def _read_on_side(
+    result: ResultNodes, registration: SpatialRegistration, node: slicer.vtkMRMLScalarVolumeNode, side: str | None
+) -> Steps[tuple[Dose, SpatialRegistration]]:
+    dose = yield from local_dose(node)
+    registration = dose.direction(registration, said_side(result, node, side))
+    return (yield from placed_dose(dose, Placement.of(node, result.scans[registration.source_side]))), registration
+
+
+def _read_entry(entry: DoseEntry, opened: Any) -> Steps[tuple[DoseEntry, slicer.vtkMRMLNode | None]]:
+    """The entry as the workflow takes it, and the scan where its registration ends."""
+    if isinstance(result := entry.result, ResultNodes):
+        dose, opened = yield from _read_on_side(result, opened, entry.dose, entry.side)
+        return replace(entry, dose=dose, result=opened, side=opened.source_side), result.scans[opened.destination_side]
+    if result:
+        frames, phases = (
+            list(frames_of(result.phases).values()),
+            phases_of(result.phases, partial(placed_phase, result.phases)),
+        )
+        known_scan(entry.dose, [frames[phase_index(phases, str(entry.phase))]] if entry.phase else frames, None)
+    dose = yield from placed_dose(
+        (yield from local_dose(entry.dose)), Placement.of(entry.dose, result and proxy_of(result.phases))
+    )
+    return replace(entry, dose=dose, result=opened), result and result.reference
+
+
+def _add_dvh(folder: Folder, measured: Dvh, name: str) -> DvhNodes:
+    histograms, rows = measured.histograms, measured.table
+    doses, percents = curves(histograms)
+    table = folder.add(table_node(rows, "Of the part of each structure that has a dose."), f"DVH of {name}")
+    lines = [
+        Curve(each.label.name, values, each.label.colour)
+        for each, values in zip(histograms, percents, strict=True)
+        if values is not None
+    ]
+    plot = add_chart(folder, f"DVH of {name}", {f"Dose, {histograms[0].unit_label}": doses}, "Volume, %", lines)
+    return DvhNodes(table, plot, rows)

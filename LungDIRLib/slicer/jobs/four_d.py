@@ -1,0 +1,253 @@
+"""The jobs of registering a 4D CT, and of rebuilding its ITV."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import slicer
+
+from ...errors import InputError
+from ...geometry import Grid, Volume
+from ...identity import ImageReference
+from ...io.records import pack_findings, packed
+from ...progress import Progress, part_of
+from ...provenance import Provenance
+from ...radiotherapy.contours.structures import Contours
+from ...radiotherapy.four_d.phases import (
+    Trajectory,
+    choose_reference,
+    phase_index,
+)
+from ...workflows.outputs import Cycle, Itvs, PhaseResult
+from ..mrml.contours import (
+    ContourSource,
+    add_contours,
+    frame_contours,
+    read_contours,
+    reference_of,
+    segmentation_node,
+)
+from ..mrml.cycles import CycleNodes, phases_of, placed_phase
+from ..mrml.display import LUNG_WINDOW_HU, show_as
+from ..mrml.fingerprints import placed_fingerprint
+from ..mrml.origins import keep_origin
+from ..mrml.placement import CARRIES, Placement
+from ..mrml.plots import Curve, add_chart
+from ..mrml.provenance import (
+    ROLE,
+    Folder,
+    add_derived_ct,
+    all_or_nothing,
+    folder_of,
+    known_scan,
+    new_folder,
+    provenance_of,
+    put_in_folder,
+    write_provenance,
+)
+from ..mrml.registrations import FADED
+from ..mrml.results import scan_extent
+from ..mrml.sequences import (
+    frames_of,
+    new_sequence,
+    placement_of,
+    play_together,
+    proxy_of,
+    sequence_of_folder,
+    sequence_of_volumes,
+)
+from ..mrml.settings import refer, write_json
+from ..mrml.writing import copy_place, table_node, transform_node, volume_node
+from ..steps import Steps
+from ..worker.running import in_worker, job
+
+_AXES = {"left": (214, 94, 0), "posterior": (0, 158, 115), "superior": (0, 114, 178)}
+
+
+@job
+def load_phases(folder: Path, *, progress: Progress) -> Steps[slicer.vtkMRMLSequenceNode]:
+    """Add the 4D CT in a DICOM folder to the scene, as a volume sequence."""
+    sequence = yield from sequence_of_folder(folder, progress)
+    with all_or_nothing():
+        play_together(sequence)
+    return sequence
+
+
+@job
+def register_4d(
+    source: Any, drawn: "ContourSource | None", reference: str | None, *, progress: Progress, **options: Any
+) -> Steps[CycleNodes]:
+    """Register a volume sequence, a list of volumes in breathing order, or the phases in a DICOM folder."""
+    sequence = yield from _as_sequence(source, part_of(progress, 0, 0.1))
+    frames, phases, inputs = frames_of(sequence), phases_of(sequence, partial(placed_phase, sequence)), {}
+    for name, frame in frames.items():
+        yield
+        inputs[name] = placed_fingerprint(frame, placement_of(sequence))  # first, so that any later edit makes it stale
+    # What contours were drawn on, and so move with.
+    nodes = source if isinstance(source, list) else list(frames.values())
+    said = known_scan(drawn, nodes, None if reference is None else phase_index(phases, str(reference)))
+    given = None if said is None else phases[said].name
+    index = choose_reference(phases, given, None if drawn is None else (yield from reference_of(drawn)))
+    contours = None if drawn is None else (yield from read_contours(drawn, nodes[index], proxy_of(sequence)))
+    has_points = contours is not None and len(contours.structures) < len(contours.items)
+    warnings, done = (
+        ["Marked points are propagated only to the mid-position CT."] * has_points,
+        _PhaseNodes(sequence, inputs, given := list(frames)[index]),
+    )
+    options |= {"phases": phases, "reference": given, "contours": contours, "progress": part_of(progress, 0.1, 0.97)}
+    cycle: Cycle = yield from in_worker("workflows.four_d.register_4d", on_phase=done.add, warnings=warnings, **options)
+    volume, images = (yield from placed_phase(sequence, given)), {}
+    for role, image in (("average", cycle.average), ("mip", cycle.maximum), ("mid_position", cycle.mid_position)):
+        yield
+        if image is not None:
+            images[role] = volume_node(image)
+    summary = cycle.summary
+    record = {key: summary[key] for key in ("reference", "targets", "amplitudes")} | {
+        "phases": done.records,
+        FADED: True,
+    }
+    record |= {"method": done.method, "warnings": list(dict.fromkeys(warnings))}
+    with new_folder(f"{sequence.GetName()}, 4D", cycle.provenance, failed=not summary["passed"]) as folder:
+        result = done.add_to_scene(folder, record, with_contours=contours is not None)
+        members = {"reference": _add_reference(folder, sequence, given, volume)}
+        members |= _add_composites(folder, cycle, images, members["reference"], volume.grid)
+        if cycle.itvs:
+            itvs = Itvs(cycle.provenance, cycle.itvs, summary["itv_phases"], summary["itvs"])
+            members["itv"] = _add_itv(folder, itvs, result, members["reference"])
+        if cycle.trajectories:
+            members |= _add_motion(folder, cycle.trajectories)
+        if flagged := summary["flagged_contours"]:
+            members["flag_table"] = folder.add(table_node(flagged, "By phase, as propagated."), "Flagged contours")
+        for role, node in members.items():
+            refer(result.transforms, role, node)
+    return result
+
+
+@job
+def rebuild_itv(cycle: CycleNodes, *, progress: Progress, **options: Any) -> Steps[slicer.vtkMRMLSegmentationNode]:
+    """Add a new ITV, from the contours that the phases have now."""
+    yield from cycle.require_fresh()
+    if cycle.contours is None or cycle.reference is None:
+        raise InputError(f"{cycle.transforms.GetName()}: it has no contour sequence, or no reference phase.")
+    options |= {"followed": cycle.record["targets"], "flags": cycle.flags(), "made": provenance_of(cycle.transforms)}
+    phases, grid = phases_of(cycle.phases, partial(frame_contours, cycle.contours)), scan_extent(cycle.reference).grid
+    itvs: Itvs = yield from in_worker("workflows.four_d.rebuild_itv", cycle=phases, grid=grid.slicewise(), **options)
+    with all_or_nothing():
+        node = _add_itv(Folder(folder_of(cycle.reference), itvs.provenance), itvs, cycle, cycle.reference)
+    if earlier := cycle.itv:  # kept, since the user may have drawn in it
+        earlier.SetName(f"Superseded {earlier.GetName()}")
+        earlier.SetDisplayVisibility(False)
+    refer(cycle.transforms, "itv", node)
+    return node
+
+
+def _as_sequence(phases: Any, progress: Progress) -> Steps[slicer.vtkMRMLSequenceNode]:
+    if isinstance(phases, Path):
+        return (yield from sequence_of_folder(phases, progress))
+    if isinstance(phases, list):
+        return (yield from sequence_of_volumes(phases))
+    if not isinstance(phases, slicer.vtkMRMLSequenceNode):
+        raise InputError("The phases must be a volume sequence, a list of volumes or a DICOM folder.")
+    return phases
+
+
+class _PhaseNodes:
+    """Gathers each phase's nodes outside the scene, as the worker sends them."""
+
+    def __init__(self, phases: slicer.vtkMRMLSequenceNode, inputs: dict[str, Any], reference: str) -> None:
+        self._phases, self._inputs, self._reference, self.method = phases, inputs, reference, ""
+        self._transforms, self._contours = new_sequence("", phases), new_sequence("", phases)
+        self.records: dict[str, dict[str, Any]] = {}
+
+    def add(self, phase: PhaseResult) -> None:
+        name, registration, contours = phase.name, phase.registration, phase.contours and phase.contours.contours
+        assert registration.regions is not None
+        node, self.method = (
+            self._transforms.SetDataNodeAtValue(transform_node(registration.forward), name),
+            registration.method,
+        )
+        landed = Placement([node]).backward(np.array(self._inputs[self._reference]["points"]))
+        self.records[name] = phase.summary() | {"input": self._inputs[name], "landed": landed.round(3).tolist()}
+        self.records[name] |= {
+            "findings": pack_findings(registration.findings),
+            "regions": packed(registration.regions),
+        }
+        # A phase that may not be used gets no segments. Without a frame, Slicer would show another phase's.
+        drawn = contours or Contours((), ImageReference(name))
+        self._contours.SetDataNodeAtValue(
+            segmentation_node(drawn.items, registration.destination.grid, drawn.provenance), name
+        )
+
+    def add_to_scene(self, folder: Folder, record: dict[str, Any], *, with_contours: bool) -> CycleNodes:
+        phases, transforms, contours = self._phases, self._transforms, self._contours
+        write_json(transforms, "Record", record)
+        transforms.SetAttribute(ROLE, "cycle")
+        failed = "FAILED " * any(phase["failures"] for phase in self.records.values())
+        played = [folder.add(transforms, f"{failed}Transforms from {phases.GetName()} to phase {self._reference}")]
+        if with_contours:
+            for name, frame in frames_of(phases).items():
+                write_provenance(frames_of(contours)[name], folder.provenance, frame)
+            played.append(folder.add(contours, f"Contours on {phases.GetName()}"))
+            refer(transforms, "contours", contours)
+        browser = play_together(phases, *played)
+        refer(transforms, "phases", phases)
+        browser.GetProxyNode(transforms).SetNodeReferenceID(CARRIES, browser.GetProxyNode(phases).GetID())
+        if with_contours:
+            browser.SetSaveChanges(contours, True)
+        for sequence in played:
+            put_in_folder(browser.GetProxyNode(sequence), folder.item)
+        return CycleNodes(transforms)
+
+
+def _add_reference(folder: Folder, phases: slicer.vtkMRMLSequenceNode, name: str, volume: Volume) -> slicer.vtkMRMLNode:
+    node, is_bent = slicer.vtkMRMLScalarVolumeNode(), placement_of(phases).matrix is None
+    copy_place(node, volume_node(volume) if is_bent else frames_of(phases)[name], volume)
+    keep_origin(node, volume)
+    show_as(
+        replace(folder, provenance=Provenance()).add(node, f"{phases.GetName()}, reference phase {name}"),
+        LUNG_WINDOW_HU,
+    )
+    return node
+
+
+def _add_composites(
+    folder: Folder, cycle: Cycle, images: dict[str, slicer.vtkMRMLNode], reference: slicer.vtkMRMLNode, grid: Grid
+) -> dict[str, slicer.vtkMRMLNode]:
+    unregistered = replace(folder, provenance=Provenance())
+    for role, title in (("average", "Average CT"), ("mip", "MIP")):
+        add_derived_ct(unregistered, images[role], title, frame=reference, values=reference, on=reference)
+    if "mid_position" not in images:
+        return images
+    centred = add_derived_ct(folder, images["mid_position"], "Mid-position CT", frame=reference, values=reference)
+    if not cycle.mid_position_contours:
+        return images
+    drawn = add_contours(folder, cycle.mid_position_contours, grid, "Mid-position contours", centred)
+    drawn.SetDisplayVisibility(False)
+    return images | {"mid_position_contours": drawn}
+
+
+def _add_itv(folder: Folder, itvs: Itvs, cycle: CycleNodes, reference: slicer.vtkMRMLNode) -> slicer.vtkMRMLNode:
+    name = "ITV of all phases" if itvs.phases == cycle.names else f"ITV of phases {', '.join(itvs.phases)}"
+    node = add_contours(folder, itvs.structures, scan_extent(reference).grid, name, reference)
+    node.SetDescription("\n".join(f"{row['name']}: {row['flags']}" for row in itvs.table if row["flags"]))
+    return node
+
+
+def _add_motion(folder: Folder, trajectories: Sequence[Trajectory]) -> dict[str, slicer.vtkMRMLNode]:
+    rows = [row for each in trajectories for row in each.rows()]
+    curves = [
+        Curve(f"{each.name}, {towards}", offsets, colour, style=1 + number % 5)
+        for number, each in enumerate(trajectories)
+        for (towards, colour), offsets in zip(_AXES.items(), (each.positions - each.positions.mean(0)).T, strict=True)
+    ]
+    amplitudes = table_node([each.amplitude() for each in trajectories], "From peak to peak, in LPS millimetres.")
+    return {
+        "trajectory_table": folder.add(table_node(rows, "From the mean position, in LPS millimetres."), "Trajectory"),
+        "amplitude_table": folder.add(amplitudes, "Amplitude"),
+        "plot": add_chart(
+            folder, "Trajectory", {"Phase": list(trajectories[0].phases)}, "From the mean position (mm)", curves
+        ),
+    }

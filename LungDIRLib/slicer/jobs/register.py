@@ -1,0 +1,141 @@
+"""Registering two volume nodes."""
+
+from pathlib import Path
+from typing import Any
+
+import slicer
+
+from ...errors import InputError
+from ...geometry import Transform, Volume
+from ...io.records import pack_findings, packed
+from ...progress import Progress
+from ...provenance import Overrides, Provenance
+from ..mrml.display import ERROR, LUNG_WINDOW_HU, SPREAD, show_as, show_as_jacobian, show_on_scale
+from ..mrml.fingerprints import fingerprints
+from ..mrml.placement import CARRIES, Placement
+from ..mrml.provenance import ROLE, new_folder, put_in_folder
+from ..mrml.reading import local_mask, local_volume, placed_mask, placed_scan, sampled_transform
+from ..mrml.registrations import FADED
+from ..mrml.results import ResultNodes
+from ..mrml.settings import ALL_OUTPUTS, Settings, write_json
+from ..mrml.writing import point_list, transform_node, volume_node
+from ..steps import Steps
+from ..worker.running import in_worker, job
+
+_NAMES = {
+    "transform": "Transform from {moving} to {fixed}",
+    "inverse": "Transform from {fixed} to {moving}",
+    "with_parents": "Parents of {moving}, then to {fixed}",
+    "warped": "{moving} warped to {fixed}",
+    "jacobian": "Jacobian, volume in {moving} over volume in {fixed}",
+    "spread": "Dropout spread on {fixed}, not an error",
+}
+Nodes = dict[str, slicer.vtkMRMLNode]
+
+
+@job
+def register(settings: Settings, *, overrides: Overrides, progress: Progress) -> Steps[ResultNodes]:
+    """Register two volumes, and add the result's nodes."""
+    require_usable(settings)
+    yield
+    record: dict[str, Any] = {"names": {side: scan.GetName() for side, scan, *_ in settings.sides()}, "warnings": []}
+    record |= {"inputs": fingerprints(settings), FADED: True}  # first, so that any later edit makes the result stale
+    nodes: Nodes = {}
+    if (parents := Placement.of(settings.moving, settings.moving)).chain:
+        nodes["with_parents"] = parents.copy()
+    yield
+    arguments = yield from scans_and_masks(settings)
+    if settings.initial:
+        start = Placement.initial(settings.initial, settings.moving)
+        arguments["initial"] = yield from sampled_transform(start, arguments["fixed"].grid, settings.initial.GetName())
+
+    def received(role: str, value: Transform | Volume) -> None:
+        nodes[role] = transform_node(value) if isinstance(value, Transform) else volume_node(value)
+
+    arguments |= {"method": settings.method, "weights": Path(settings.weights) if settings.weights else None}
+    arguments |= {"outputs": settings.outputs, "overrides": overrides, "progress": progress}
+    record |= yield from in_worker(
+        "slicer.worker.tasks.register", send=received, warnings=record["warnings"], **arguments
+    )
+    write_json(nodes["transform"], "Regions", packed(record.pop("regions")))
+    write_json(nodes["transform"], "Findings", pack_findings(record.pop("findings")))
+    record["landed"] = Placement([nodes["transform"]]).backward(record["inputs"]["fixed"]["points"]).round(3).tolist()
+    if "inverse" in nodes:
+        record["returned"] = Placement([nodes["inverse"]]).backward(record["landed"]).round(3).tolist()
+    yield
+    return _add_to_scene(settings, nodes, record)
+
+
+def scans_and_masks(settings: Settings) -> Steps[dict[str, Any]]:
+    """Read the scans and their masks, and give them with the device as the workflows' keywords."""
+    volumes: dict[str, Any] = {"device": settings.device}
+    for side, scan, mask, segments in settings.sides():
+        volumes[side] = yield from placed_scan(scan)
+        if mask:
+            yield
+            volumes[f"{side}_mask"] = yield from placed_mask(local_mask(mask, segments), Placement.of(mask, scan))
+    return volumes
+
+
+def require_usable(settings: Settings) -> None:
+    for _, scan, *_rest in settings.sides():
+        local_volume(scan)
+    if settings.fixed is settings.moving:
+        raise InputError(f"{settings.fixed.GetName()} is chosen as both the fixed and the moving volume.")
+    if unknown := set(settings.outputs) - set(ALL_OUTPUTS):
+        raise InputError(f"Unknown output {unknown.pop()!r}: use {', '.join(ALL_OUTPUTS)}.")
+
+
+def _add_to_scene(settings: Settings, nodes: Nodes, record: dict[str, Any]) -> ResultNodes:
+    scene, names, result = slicer.mrmlScene, record["names"], ResultNodes(nodes["transform"])
+    error = record.pop("error")
+    write_json(result.transform, "Record", record)
+    result.transform.SetAttribute(ROLE, "transform")  # before node selectors see it
+    with new_folder("{moving} to {fixed}".format(**names), Provenance(), failed=not result.verdict.passed) as folder:
+        scene.GetSubjectHierarchyNode().SetItemAttribute(folder.item, ROLE, "folder")
+        put_in_folder(scene.AddNode(result.transform), folder.item)
+        settings.store(result.transform)
+        for role, name in _NAMES.items():
+            if role in nodes:
+                result.adopt(role, nodes[role], name.format(**names))
+        if error:
+            add_error_map(result, *error)
+        _link_and_style(result, settings)
+        result.refresh()
+    return result
+
+
+def add_error_map(result: ResultNodes, volume: Volume, figures: dict[str, Any]) -> None:
+    """Add an error map to a result."""
+    write_json(node := volume_node(volume), "Figures", figures)
+    result.adopt("error", node, "Expected error on {fixed}".format(**result.record["names"]))
+    show_on_scale(node, ERROR, "Expected\nerror, mm")
+
+
+def _link_and_style(result: ResultNodes, settings: Settings) -> None:
+    result.transform.SetNodeReferenceID(CARRIES, settings.moving.GetID())
+    if result.inverse:
+        result.inverse.SetNodeReferenceID(CARRIES, settings.fixed.GetID())
+    if result.with_parents:
+        result.with_parents.SetAndObserveTransformNodeID(result.transform.GetID())
+    if result.warped:
+        show_as(result.warped, LUNG_WINDOW_HU)
+    if result.spread:
+        show_on_scale(result.spread, SPREAD, "Dropout\nspread, mm\nNot an error")
+    if result.jacobian:
+        show_as_jacobian(result.jacobian, settings.fixed.GetName(), settings.moving.GetName())
+
+
+def add_phantom(scene: slicer.vtkMRMLScene, spacing_mm: tuple[float, float, float]) -> Settings:
+    """Add the phantom's two scans and their landmarks, and give the settings that register inhale to exhale."""
+    from ...simulation.phantom import Phantom  # it needs scipy, which would make the panel slow to draw
+
+    nodes, phantom = [], Phantom(spacing_mm=spacing_mm)
+    for scan, landmarks in zip((phantom.exhale(), phantom.inhale()), phantom.landmark_pairs(4), strict=True):
+        volume, points = volume_node(scan), point_list(landmarks.labels, landmarks.points)
+        volume.SetName(scene.GenerateUniqueName(scan.name))
+        points.SetName(scene.GenerateUniqueName(f"{scan.name}-landmarks"))
+        show_as(scene.AddNode(volume), LUNG_WINDOW_HU)
+        scene.AddNode(points).CreateDefaultDisplayNodes()
+        nodes += [volume, points]
+    return Settings(fixed=nodes[0], fixed_landmarks=nodes[1], moving=nodes[2], moving_landmarks=nodes[3])

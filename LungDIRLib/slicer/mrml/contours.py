@@ -1,0 +1,183 @@
+"""Contours from segmentations, label maps and files, and back into nodes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import slicer
+import vtk
+
+from ...errors import InputError
+from ...geometry import Contoured, Grid, ImageInfo, Label, Marker, Structure, Volume
+from ...identity import ImageReference
+from ...io.records import KIND_TAG, PROVENANCE_TAG, provenance_of_segments, segment_label, segment_tags
+from ...provenance import Provenance
+from ...radiotherapy.contours.structures import Contours
+from ..steps import Steps
+from ..worker.running import in_worker
+from . import RAS_TO_LPS
+from .origins import node_reference
+from .placement import Placement
+from .provenance import Folder, provenance_of
+from .reading import (
+    as_label_maps,
+    landmarks_from_node,
+    local_scan,
+    local_volume,
+    oriented_volume,
+    placed_mask,
+    with_margin,
+)
+from .registrations import require_sound
+from .sequences import frames_of
+from .settings import read_json, refer, write_json
+from .writing import point_list, vtk_image
+
+ContourSource: TypeAlias = "slicer.vtkMRMLNode | Path"
+"""A segmentation, a label map, or a file such as an RTSTRUCT."""
+
+_LABEL_MAP = slicer.vtkSegmentationConverter.GetBinaryLabelmapRepresentationName()
+# Python cannot list the tags of a segment.
+_TAGS = (KIND_TAG, PROVENANCE_TAG, "RTROIIdentificationCode", slicer.vtkSegment.GetTerminologyEntryTagName())
+
+
+def reference_of(source: ContourSource) -> Steps[ImageReference]:
+    if isinstance(source, Path):
+        image_reference: ImageReference = yield from in_worker("slicer.worker.tasks.reference_of", path=source)
+        return image_reference
+    if not isinstance(source, slicer.vtkMRMLSegmentationNode | slicer.vtkMRMLLabelMapVolumeNode):
+        raise InputError("Contours are needed: a segmentation, a label map or an RTSTRUCT file.")
+    return node_reference(source)
+
+
+def read_contours(
+    source: ContourSource, scan: slicer.vtkMRMLScalarVolumeNode, shown: slicer.vtkMRMLScalarVolumeNode = None
+) -> Steps[Contours]:
+    """Drawn on `scan`, which the node `shown` stands for if it is a frame of a sequence. A file moves with its scan."""
+    shown, points = shown or scan, []
+    if isinstance(source, Path):
+        local: Contours = yield from in_worker(
+            "slicer.worker.tasks.contours_on", path=source, scan=ImageInfo.of(local_scan(scan))
+        )
+        placement = Placement.of(shown, shown)
+    else:
+        structures = yield from (segments_of if source.IsA("vtkMRMLSegmentationNode") else _labels_of)(source)
+        made = provenance_of(source).including(provenance_of_segments(structures))
+        local, placement = Contours(tuple(structures), node_reference(source), made), Placement.of(source, shown)
+        if markups := source.GetNodeReference("LungDIR.points"):
+            points = _markers_of(markups, shown)
+    if not local.items:
+        raise InputError(f"{local.image_reference.name}: it holds no contours.")
+    require_sound(placement, local.image_reference.name)
+    items = []
+    for item in local.items:
+        items.append((yield from _placed(item, placement)))
+    return replace(local, items=(*items, *points))
+
+
+def _markers_of(node: slicer.vtkMRMLMarkupsNode, scan: slicer.vtkMRMLScalarVolumeNode) -> list[Marker]:
+    """Points with one label are one marker, such as a wire."""
+    marks, known, markers = landmarks_from_node(node, scan), read_json(node, "Markers"), []
+    for name in dict.fromkeys(marks.labels):
+        kind, colour, geometry = known.get(name, ("", Label.colour, "POINT"))
+        points = marks.points[[label == name for label in marks.labels]]
+        markers.append(Marker(Label(name, colour=tuple(colour), kind=kind), points, geometry))
+    return markers
+
+
+def segments_of(node: slicer.vtkMRMLSegmentationNode) -> Steps[list[Structure]]:
+    """Where they lie without parent transforms."""
+    whole, structures = node.GetSegmentation(), []
+    identifiers = list(whole.GetSegmentIDs())
+    for number, identifier in enumerate(identifiers, 1):
+        yield
+        if list(whole.GetSegmentIDs()) != identifiers:
+            raise InputError(f"{node.GetName()}: its segments changed while they were read. Try again.")
+        holder = node if whole.GetSourceRepresentationName() == _LABEL_MAP else as_label_maps(node, [identifier])
+        segment = holder.GetSegmentation().GetSegment(identifier)
+        label = Label(segment.GetName(), number, tuple(round(255 * part) for part in segment.GetColor()))
+        tags = {key: str(text) for key in _TAGS if segment.GetTag(key, text := vtk.reference(""))}
+        image = segment.GetRepresentation(_LABEL_MAP)
+        if image is None or image.IsEmpty():
+            mask, grid = np.zeros((1, 1, 1), bool), Grid.create((1, 1, 1), spacing=1)
+        else:
+            layer = oriented_volume(image, node.GetName())
+            mask, grid = layer.array == segment.GetLabelValue(), layer.grid
+        structures.append(Structure.from_mask(segment_label(label, identifier, tags), mask.view(np.uint8), grid))
+    return structures
+
+
+def _labels_of(node: slicer.vtkMRMLLabelMapVolumeNode) -> Steps[list[Structure]]:
+    structures = (yield from in_worker("io.contours.label_map_contours", image=local_volume(node))).structures
+    colours = node.GetDisplayNode() and node.GetDisplayNode().GetColorNode()
+    return [replace(each, label=_coloured(each.label, colours)) for each in structures]
+
+
+def _coloured(label: Label, colours: slicer.vtkMRMLColorNode | None) -> Label:
+    """Only a table of the user's own has names that mean something."""
+    if colours is None or label.number >= colours.GetNumberOfColors():
+        return label
+    colours.GetColor(label.number, colour := [0.0] * 4)
+    name = colours.GetColorName(label.number) if colours.GetSaveWithScene() else ""
+    return replace(label, name=name or label.name, colour=tuple(round(255 * part) for part in colour[:3]))
+
+
+def _placed(item: Contoured, placement: Placement) -> Steps[Contoured]:
+    if not placement.chain:
+        return item
+    if isinstance(item, Marker):
+        return replace(item, points=placement.forward(item.points))
+    occupancy = yield from placed_mask(with_margin(Volume(item.occupancy, item.grid)), placement)
+    return replace(item, occupancy=occupancy.array, grid=occupancy.grid).trimmed()
+
+
+def segmentation_node(items: Sequence[Contoured], grid: Grid, made: Provenance) -> slicer.vtkMRMLSegmentationNode:
+    """Of the structures among `items`, which lie on the voxels of `grid`."""
+    node, to_ras = slicer.vtkMRMLSegmentationNode(), slicer.util.vtkMatrixFromArray(RAS_TO_LPS @ grid.affine)
+    converter, whole = slicer.vtkSegmentationConverter, node.GetSegmentation()
+    geometry = converter.SerializeImageGeometry(to_ras, [end for count in grid.shape for end in (0, count - 1)])
+    whole.SetConversionParameter(converter.GetReferenceImageGeometryParameterName(), geometry)
+    for index, structure in enumerate(item for item in items if isinstance(item, Structure)):
+        box, image, segment = (
+            grid.box_around(structure.grid.corners),
+            slicer.vtkOrientedImageData(),
+            slicer.vtkSegment(),
+        )
+        image.ShallowCopy(vtk_image(structure.mask_on(grid.cropped(box)).view(np.uint8)[None]))
+        image.SetExtent([end for span in box for end in (span.start, span.stop - 1)])
+        image.SetImageToWorldMatrix(to_ras)
+        identifier, tags = segment_tags(structure.label, index, made)
+        segment.SetName(structure.name)
+        segment.SetColor([part / 255 for part in structure.label.colour])
+        for key, text in tags.items():
+            segment.SetTag(key, text)
+        segment.AddRepresentation(_LABEL_MAP, image)
+        whole.AddSegment(segment, identifier)
+    return node
+
+
+def add_contours(
+    folder: Folder, items: Sequence[Contoured], grid: Grid, name: str, on: slicer.vtkMRMLScalarVolumeNode
+) -> slicer.vtkMRMLSegmentationNode:
+    """A segmentation, and a point list that goes with it wherever it is read."""
+    node = folder.add(segmentation_node(items, grid, folder.provenance), name, on=on)
+    node.CreateDefaultDisplayNodes()
+    if markers := [item for item in items if isinstance(item, Marker)]:
+        labels = [marker.label.name for marker in markers for _ in marker.points]
+        points = folder.add(
+            point_list(labels, np.concatenate([marker.points for marker in markers])), f"{name}, points"
+        )
+        points.CreateDefaultDisplayNodes()
+        kinds = {each.label.name: (each.label.kind, each.label.colour, each.geometry) for each in markers}
+        write_json(points, "Markers", kinds)
+        refer(node, "points", points)
+    return node
+
+
+def frame_contours(sequence: slicer.vtkMRMLSequenceNode, name: str) -> Steps[Contours]:
+    """Read the segments of one phase of a contour sequence. A phase without a frame has none."""
+    frame = frames_of(sequence).get(name)
+    structures = (yield from segments_of(frame)) if frame else []
+    return Contours(tuple(structures), ImageReference(name), provenance_of_segments(structures))

@@ -1,0 +1,109 @@
+"""Where a node lies: its chain of parent transforms, evaluated by Slicer."""
+
+import numpy as np
+import slicer
+import vtk
+from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
+
+from ...geometry import Array, Grid, apply_matrix
+from . import RAS_TO_LPS
+
+CARRIES = "LungDIR.Carries"
+"""The reference from a result's transform to the scan that it moves."""
+_REPEATS = "LungDIR.Repeats"
+
+
+def ancestry(transform: slicer.vtkMRMLTransformNode | None) -> list[slicer.vtkMRMLTransformNode]:
+    """The transform, its parent, and so on."""
+    return [] if transform is None else [transform, *ancestry(transform.GetParentTransformNode())]
+
+
+def carries(transform: slicer.vtkMRMLTransformNode, scan: slicer.vtkMRMLVolumeNode | None) -> bool:
+    return scan is not None and transform.GetNodeReference(CARRIES) is scan
+
+
+class Placement:
+    """Transform nodes applied one after the other, from LPS to LPS."""
+
+    def __init__(self, chain: list[slicer.vtkMRMLTransformNode]) -> None:
+        self.chain = chain
+        self.to_world = vtk.vtkGeneralTransform()
+        self.to_world.PostMultiply()
+        for node in chain:
+            self.to_world.Concatenate(node.GetTransformToParent())
+
+    @classmethod
+    def of(cls, node: slicer.vtkMRMLTransformableNode, scan: slicer.vtkMRMLVolumeNode | None) -> "Placement":
+        """For `scan` itself, or what was drawn on it.
+
+        Results that move `scan` are left out. Users put things under them to look, and they must not count twice.
+        """
+        return cls([parent for parent in ancestry(node.GetParentTransformNode()) if not carries(parent, scan)])
+
+    @classmethod
+    def initial(cls, transform: slicer.vtkMRMLTransformNode, moving: slicer.vtkMRMLVolumeNode) -> "Placement":
+        """An initial transform, without whatever of it has already moved the moving scan."""
+        applied = cls.of(moving, moving)._originals()
+        return cls([node for node in ancestry(transform) if cls([node])._originals().isdisjoint(applied)])
+
+    def copy(self) -> slicer.vtkMRMLTransformNode:
+        """The whole chain as one new node."""
+        node = copied_as_node(self.to_world)
+        for original in self._originals():
+            node.AddNodeReferenceID(_REPEATS, original)
+        return node
+
+    def _originals(self) -> set[str]:
+        """The IDs of the chain's nodes, and of those that they are copies of."""
+        repeated = (
+            node.GetNthNodeReferenceID(_REPEATS, n)
+            for node in self.chain
+            for n in range(node.GetNumberOfNodeReferences(_REPEATS))
+        )
+        return {*(node.GetID() for node in self.chain), *repeated}
+
+    @property
+    def matrix(self) -> Array | None:
+        """None unless it is linear."""
+        linear = vtk.vtkTransform()
+        if not slicer.vtkMRMLTransformNode.IsGeneralTransformLinear(self.to_world, linear):
+            return None
+        return np.asarray(RAS_TO_LPS @ slicer.util.arrayFromVTKMatrix(linear.GetMatrix()) @ RAS_TO_LPS)
+
+    def forward(self, points: Array) -> Array:
+        return _through(self.to_world, points)
+
+    def backward(self, points: Array) -> Array:
+        return _through(self.to_world.GetInverse(), points)
+
+    def grid(self, local: Grid) -> Grid:
+        """`local` in the world. A bent grid is replaced by an upright one around it, with voxels as large."""
+        if (matrix := self.matrix) is not None:
+            return local.moved(matrix)
+        points = self.forward(sample_points(local, 12))
+        return Grid.filling(points.min(0), points.max(0), local.spacing[np.abs(local.direction).argmax(1)])
+
+
+def copied_as_node(to_parent: vtk.vtkGeneralTransform) -> slicer.vtkMRMLTransformNode:
+    node, linear = slicer.vtkMRMLTransformNode(), vtk.vtkTransform()
+    if node.IsGeneralTransformLinear(to_parent, linear):
+        node.SetMatrixTransformToParent(linear.GetMatrix())
+    else:
+        from_parent = vtk.vtkGeneralTransform()
+        node.DeepCopyTransform(from_parent, to_parent.GetInverse())
+        node.SetAndObserveTransformFromParent(from_parent)
+    return node
+
+
+def sample_points(grid: Grid, count: int) -> Array:
+    """count**3 points from corner to corner."""
+    fractions = np.indices((count,) * 3).reshape(3, -1).T / (count - 1)
+    return grid.to_patient(fractions * grid.shape - 0.5)
+
+
+def _through(transform: vtk.vtkAbstractTransform, points: Array) -> Array:
+    source, target = vtk.vtkPoints(), vtk.vtkPoints()
+    source.SetData(numpy_to_vtk(apply_matrix(RAS_TO_LPS, points), deep=True))
+    target.SetDataTypeToDouble()
+    transform.TransformPoints(source, target)
+    return apply_matrix(RAS_TO_LPS, vtk_to_numpy(target.GetData()))

@@ -1,0 +1,235 @@
+"""A registration's nodes in the scene. All that is known of it hangs on its transform node, and is saved with that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import slicer
+
+from ...errors import InputError
+from ...geometry import Array, Volume
+from ...io.records import pack_findings, unpack_findings
+from ...quality.findings import Finding
+from ...quality.landmarks import LandmarkErrors, LandmarkPairs, landing_errors, pair_landmarks, statistics
+from ...quality.verdict import Check, Verdict
+from . import RAS_TO_LPS
+from .fingerprints import difference, fingerprints
+from .placement import CARRIES, Placement, ancestry, carries
+from .provenance import ROLE, member, put_in_folder
+from .reading import keep_linear, landmarks_from_node, local_volume, transform_parts
+from .settings import Settings, read_json, refer, write_json
+from .writing import fill_table
+
+_MEMBERS = ("inverse", "with_parents", "warped", "jacobian", "error", "spread", "tre_table", "tre_summary")
+_STALE = "STALE "
+
+
+@dataclass(frozen=True)
+class ResultNodes:
+    """Nodes that were not asked for, or have been deleted, are None."""
+
+    transform: slicer.vtkMRMLTransformNode
+    """Takes whatever lies where the moving scan lay on to the fixed scan."""
+    inverse = member("transform", "inverse")
+    with_parents = member("transform", "with_parents")
+    """For a moving scan that had parent transforms: those, and then `transform`. Put the scan under this one."""
+    warped = member("transform", "warped")
+    jacobian = member("transform", "jacobian")
+    error = member("transform", "error")
+    """The expected error in millimetres."""
+    spread = member("transform", "spread")
+    """Of "gdl-fire" alone: how far its answers scatter under dropout, in millimetres. It is not an error."""
+    tre_table = member("transform", "tre_table")
+    tre_summary = member("transform", "tre_summary")
+
+    @classmethod
+    def all_in(cls, scene: slicer.vtkMRMLScene) -> list["ResultNodes"]:
+        """Without users' clones of a transform, which come with its record."""
+        found: dict[tuple[str, str], ResultNodes] = {}
+        for node in slicer.util.getNodesByClass("vtkMRMLTransformNode", scene):
+            if node.GetAttribute(ROLE) == "transform":
+                found.setdefault((node.GetAttribute("LungDIR.Record"), node.GetNodeReferenceID(CARRIES)), cls(node))
+        return list(found.values())
+
+    @property
+    def nodes(self) -> list[slicer.vtkMRMLNode]:
+        return [self.transform, *filter(None, (getattr(self, role) for role in _MEMBERS))]
+
+    @property
+    def inputs(self) -> list[slicer.vtkMRMLNode | None]:
+        return [self.transform, *self.scans.values()]
+
+    @property
+    def scans(self) -> dict[str, slicer.vtkMRMLScalarVolumeNode]:
+        return {side: scan for side, scan, *_ in self.settings.sides()}
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.load(self.transform)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return read_json(self.transform, "Record")
+
+    @property
+    def error_figures(self) -> dict[str, Any]:
+        """Of the error map in the `lungs`, and its `alarms`; empty without one."""
+        return read_json(self.error, "Figures") if self.error else {}
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(tuple(Check(**check) for check in self.record["checks"]), self.record["scope"], self.findings)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The places where the result is in doubt, those of its error map included."""
+        return unpack_findings(read_json(self.transform, "Findings"), self.transform.GetName())
+
+    def set_findings(self, findings: Sequence[Finding]) -> None:
+        write_json(self.transform, "Findings", pack_findings(findings))
+        for node in self.nodes:
+            _write_verdict(node, self.verdict)
+
+    def fixed_to_moving(self, points: Array) -> Array:
+        """Points (n, 3) in LPS millimetres."""
+        self._keep_linear()
+        return Placement([self.transform]).backward(points)
+
+    @property
+    def stale(self) -> list[str]:
+        """Why the result no longer belongs to its inputs; empty while it does."""
+        settings, record = self.settings, self.record
+        if lost := [record["names"][side] for side, scan, *_ in settings.sides() if scan is None]:
+            return [f"{name} is no longer in the scene." for name in lost]
+        reasons = []
+        for field, now in fingerprints(settings).items():
+            if change := difference(record["inputs"][field], now):
+                reasons.append(f"{getattr(settings, field).GetName()} {change}.")
+        landed = self.fixed_to_moving(record["inputs"]["fixed"]["points"])
+        if not np.abs(landed - record["landed"]).max() < 0.01:
+            reasons.append("The transform has been edited or inverted.")
+        return reasons
+
+    @property
+    def inverse_is_intact(self) -> bool:
+        """False also for a result that was saved without the means to tell."""
+        record = self.record
+        if self.inverse is None or "returned" not in record:
+            return False
+        self._keep_linear()
+        return bool(np.abs(Placement([self.inverse]).backward(record["landed"]) - record["returned"]).max() < 0.01)
+
+    def require_fresh(self) -> None:
+        if reasons := self.stale:
+            raise InputError(f"The result is stale, so register again. {' '.join(reasons)}")
+
+    @property
+    def cautions(self) -> list[str]:
+        """What the user must know to look at the result in the right way."""
+        moving, cautions = self.settings.moving, []
+        for node, allowed in ((moving, 1), (self.warped, 0)):
+            if node and sum(carries(parent, moving) for parent in ancestry(node.GetParentTransformNode())) > allowed:
+                cautions.append(f"{node.GetName()} is shown with a registration applied twice. Take it out of one.")
+        if moving and self.with_parents and moving.GetParentTransformNode() is not self.with_parents:
+            cautions.append(
+                f"{moving.GetName()} had a parent transform. To see it registered, put it under "
+                f'"{self.with_parents.GetName()}".'
+            )
+        return cautions
+
+    def set_landmarks(self, fixed: slicer.vtkMRMLMarkupsNode | None, moving: slicer.vtkMRMLMarkupsNode | None) -> None:
+        refer(self.transform, "fixed_landmarks", fixed)
+        refer(self.transform, "moving_landmarks", moving)
+
+    def landmark_errors(self) -> LandmarkErrors | None:
+        """With the landmarks as they are now. Lists that do not pair raise `InputError`."""
+        settings = self.settings
+        if (settings.fixed_landmarks or settings.moving_landmarks) and self.stale:
+            raise InputError("Landmarks are not measured on a stale result.")
+        if (pairs := paired_landmarks(settings)) is None:
+            return None
+        rigid = slicer.util.arrayFromVTKMatrix(transform_parts(self.transform)[-1].GetMatrix())
+        return landing_errors(pairs, RAS_TO_LPS @ rigid @ RAS_TO_LPS, self.fixed_to_moving(pairs.fixed))
+
+    def refresh(self) -> None:
+        """Bring the tables and the STALE mark up to date."""
+        self._keep_linear()
+        self._fill_tables()
+        prefix, (hierarchy, folder) = _STALE if self.stale else "", self._folder()
+        for node in self.nodes:
+            node.SetName(prefix + node.GetName().removeprefix(_STALE))
+        if folder:
+            hierarchy.SetItemName(folder, prefix + hierarchy.GetItemName(folder).removeprefix(_STALE))
+
+    def adopt(self, role: str, node: slicer.vtkMRMLNode, name: str) -> None:
+        """Add a node to the scene, in this result's folder."""
+        scene, verdict = self.transform.GetScene(), self.verdict
+        node.SetName(scene.GenerateUniqueName(name if verdict.passed else f"FAILED {name}"))
+        node.SetAttribute(ROLE, role)
+        _write_verdict(node, verdict)
+        if node is not self.transform:
+            refer(self.transform, role, scene.AddNode(node))
+        hierarchy, folder = self._folder()
+        put_in_folder(node, folder or hierarchy.GetSceneItemID())
+
+    def _keep_linear(self) -> None:
+        for node in filter(None, (self.transform, self.inverse)):
+            keep_linear(node)
+
+    def _folder(self) -> tuple[slicer.vtkMRMLSubjectHierarchyNode, int]:
+        """The item is 0 once the user has moved the transform out of its folder."""
+        hierarchy = self.transform.GetScene().GetSubjectHierarchyNode()
+        item = hierarchy.GetItemByDataNode(self.transform)
+        folder = item and hierarchy.GetItemParent(item)
+        return hierarchy, folder if folder and hierarchy.GetItemAttribute(folder, ROLE) else 0
+
+    def _fill_tables(self) -> None:
+        try:
+            tre, note = self.landmark_errors(), "No landmarks are chosen."
+        except InputError as error:
+            tre, note = None, str(error)
+        if tre:
+            note = f"Landmarks paired by {tre.pairs.paired_by}. Positions and errors are LPS millimetres."
+        for role, title, columns in (("tre_table", "TRE", _rows), ("tre_summary", "TRE summary", _summary)):
+            if tre and getattr(self, role) is None:
+                name = "{title} from {fixed} to {moving}".format(title=title, **self.record["names"])
+                self.adopt(role, slicer.vtkMRMLTableNode(), name)
+            if table := getattr(self, role):
+                fill_table(table, columns(tre) if tre else {"note": [note]}, note)
+
+
+def _write_verdict(node: slicer.vtkMRMLNode, verdict: Verdict) -> None:
+    node.SetAttribute("LungDIR.Verdict", " ".join(str(verdict).splitlines()))
+
+
+def paired_landmarks(settings: Settings) -> LandmarkPairs | None:
+    fixed, moving = settings.fixed_landmarks, settings.moving_landmarks
+    if not (fixed or moving):
+        return None
+    if fixed and fixed is moving:
+        raise InputError(f"{fixed.GetName()} is chosen as both the fixed and the moving landmarks.")
+    return pair_landmarks(
+        fixed and landmarks_from_node(fixed, settings.fixed),
+        moving and landmarks_from_node(moving, settings.moving),
+        [scan_extent(settings.fixed), scan_extent(settings.moving)],
+    )
+
+
+def scan_extent(node: slicer.vtkMRMLScalarVolumeNode) -> Volume:
+    """The grid on which a scan is registered, without its voxels."""
+    return Volume(np.empty(0), Placement.of(node, node).grid(local_volume(node).grid), node.GetName())
+
+
+def _rows(tre: LandmarkErrors) -> dict[str, Any]:
+    before = {f"before_{axis}_mm": values for axis, values in zip("xyz", tre.before.T, strict=True)}
+    marks = ["outlier" if far else "" for far in tre.outliers()]
+    pairing = [tre.pairs.paired_by] * len(marks)
+    return {"label": tre.pairs.labels, **tre.columns(), **before, "note": marks, "paired_by": pairing}
+
+
+def _summary(tre: LandmarkErrors) -> dict[str, Any]:
+    stages = ["before", "after_rigid", "after"]
+    figures = [statistics(getattr(tre, stage)) for stage in stages]
+    columns = {name: np.array([row[name] for row in figures]) for name in figures[0]}
+    return {"stage": stages, **columns}

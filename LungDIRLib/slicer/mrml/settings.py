@@ -1,0 +1,75 @@
+"""What a registration is asked to do, and how that is kept on a node so that it is saved with the scene."""
+
+import json
+from dataclasses import dataclass, fields
+from typing import Any
+
+import slicer
+
+from ...errors import InputError
+
+SCENE_FORMAT_VERSION = 1
+OUTPUTS = ("inverse", "warped", "jacobian")
+"""Made unless they are switched off."""
+ALL_OUTPUTS = (*OUTPUTS, "error")
+NODE_FIELDS = ("fixed", "moving", "fixed_mask", "moving_mask", "initial", "fixed_landmarks", "moving_landmarks")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Any node may be None: not chosen yet, or deleted since."""
+
+    fixed: slicer.vtkMRMLScalarVolumeNode = None
+    moving: slicer.vtkMRMLScalarVolumeNode = None
+    fixed_mask: slicer.vtkMRMLNode = None
+    """A label map, or a segmentation of which `fixed_segments` are used."""
+    moving_mask: slicer.vtkMRMLNode = None
+    fixed_segments: tuple[str, ...] = ()
+    moving_segments: tuple[str, ...] = ()
+    initial: slicer.vtkMRMLTransformNode = None
+    fixed_landmarks: slicer.vtkMRMLMarkupsNode = None
+    moving_landmarks: slicer.vtkMRMLMarkupsNode = None
+    method: str = "auto"
+    device: str = "auto"
+    weights: str = ""
+    outputs: tuple[str, ...] = OUTPUTS
+
+    @classmethod
+    def load(cls, node: slicer.vtkMRMLNode) -> "Settings":
+        stored, known = read_json(node, "Settings"), {field.name for field in fields(cls)}
+        values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
+        values |= {name: node.GetNodeReference(f"LungDIR.{name}") for name in NODE_FIELDS}
+        return cls(**{name: value for name, value in values.items() if name in known})
+
+    def store(self, node: slicer.vtkMRMLNode) -> None:
+        with slicer.util.NodeModify(node):
+            for name in NODE_FIELDS:
+                refer(node, name, getattr(self, name))
+            write_json(node, "Settings", {name: v for name, v in vars(self).items() if name not in NODE_FIELDS})
+
+    @property
+    def inputs(self) -> list[slicer.vtkMRMLNode | None]:
+        """Those that steer a registration."""
+        return [self.fixed, self.moving, self.fixed_mask, self.moving_mask, self.initial]
+
+    def sides(self) -> list[tuple[str, slicer.vtkMRMLScalarVolumeNode, slicer.vtkMRMLNode | None, tuple[str, ...]]]:
+        """The side's name, scan, mask and segments."""
+        return [
+            ("fixed", self.fixed, self.fixed_mask, self.fixed_segments),
+            ("moving", self.moving, self.moving_mask, self.moving_segments),
+        ]
+
+
+def refer(node: slicer.vtkMRMLNode, role: str, target: slicer.vtkMRMLNode | None) -> None:
+    node.SetNodeReferenceID(f"LungDIR.{role}", target and target.GetID())
+
+
+def write_json(node: slicer.vtkMRMLNode, key: str, content: dict[str, Any]) -> None:
+    node.SetAttribute("LungDIR.FormatVersion", str(SCENE_FORMAT_VERSION))
+    node.SetAttribute(f"LungDIR.{key}", json.dumps(content))
+
+
+def read_json(node: slicer.vtkMRMLNode, key: str) -> dict[str, Any]:
+    if (version := node.GetAttribute("LungDIR.FormatVersion")) not in (None, str(SCENE_FORMAT_VERSION)):
+        raise InputError(f"{node.GetName()}: saved by a newer LungDIR, in scene format {version}. Update LungDIR.")
+    return dict(json.loads(node.GetAttribute(f"LungDIR.{key}") or "{}"))

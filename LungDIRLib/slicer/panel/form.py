@@ -1,0 +1,106 @@
+"""The panel's inputs, as `Settings`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import qt
+from slicer.i18n import tr as _
+
+from ...errors import InputError
+from ...methods import METHODS
+from ..mrml.reading import local_volume
+from ..mrml.settings import ALL_OUTPUTS, Settings
+
+_DEVICES = ("auto", "cpu", "cuda")
+
+
+class Form:
+    def __init__(self, ui: Any, edited: Callable[[], None]) -> None:
+        self._ui, self._edited, self._showing = ui, edited, False
+        self.selectors = {
+            "fixed": ui.fixedSelector,
+            "moving": ui.movingSelector,
+            "initial": ui.initialSelector,
+            "fixed_mask": ui.fixedMaskSelector,
+            "moving_mask": ui.movingMaskSelector,
+            "fixed_landmarks": ui.fixedLandmarksSelector,
+            "moving_landmarks": ui.movingLandmarksSelector,
+        }
+        self.segment_lists = {"fixed": ui.fixedSegments, "moving": ui.movingSegments}
+        self._outputs = {name: getattr(ui, f"{name}Check") for name in ALL_OUTPUTS}
+        for index, (name, meaning) in enumerate(METHODS.items()):
+            ui.methodBox.addItem(name)
+            ui.methodBox.setItemData(index, meaning, qt.Qt.ToolTipRole)
+        ui.deviceBox.addItems(list(_DEVICES))
+        for widgets, signal in (
+            (self.selectors.values(), "currentNodeChanged(vtkMRMLNode*)"),
+            (self.segment_lists.values(), "selectionChanged(QItemSelection,QItemSelection)"),
+            (self._outputs.values(), "toggled(bool)"),
+            ((ui.methodBox, ui.deviceBox), "currentIndexChanged(int)"),
+            ((ui.weightsEdit,), "currentPathChanged(QString)"),
+        ):
+            for widget in widgets:
+                widget.connect(signal, self._on_edit)
+
+    def read(self) -> Settings:
+        values: dict[str, Any] = {name: selector.currentNode() for name, selector in self.selectors.items()}
+        for side, segments in self.segment_lists.items():
+            listed = segments.segmentationNode() is values[f"{side}_mask"]
+            values[f"{side}_segments"] = tuple(segments.selectedSegmentIDs()) if listed else ()
+        return Settings(
+            method=self._ui.methodBox.currentText,
+            device=self._ui.deviceBox.currentText,
+            weights=self._ui.weightsEdit.currentPath,
+            outputs=tuple(name for name, box in self._outputs.items() if box.checked),
+            **values,
+        )
+
+    def show(self, settings: Settings) -> None:
+        self._showing = True
+        try:
+            for name, selector in self.selectors.items():
+                selector.setCurrentNode(getattr(settings, name))
+            for side, _scan, mask, chosen in settings.sides():
+                _show_segments(self.segment_lists[side], mask, chosen)
+            for box, text in ((self._ui.methodBox, settings.method), (self._ui.deviceBox, settings.device)):
+                if box.findText(text) < 0:  # set by a script, such as cuda:1
+                    box.addItem(text)
+                box.currentIndex = box.findText(text)
+            if self._ui.weightsEdit.currentPath != settings.weights:
+                self._ui.weightsEdit.currentPath = settings.weights
+            for name, box in self._outputs.items():
+                box.checked = name in settings.outputs
+        finally:
+            self._showing = False
+
+    def _on_edit(self, *_arguments: object) -> None:
+        if not self._showing:
+            self._edited()
+
+
+def _show_segments(segments: Any, mask: Any, chosen: tuple[str, ...]) -> None:
+    segmentation = mask if mask and mask.IsA("vtkMRMLSegmentationNode") else None
+    segments.visible = segmentation is not None
+    if segments.segmentationNode() is not segmentation:
+        segments.setSegmentationNode(segmentation)
+    if segmentation and tuple(segments.selectedSegmentIDs()) != chosen:
+        segments.setSelectedSegmentIDs(list(chosen))
+
+
+def obstacle(settings: Settings) -> str:
+    """Why Register cannot be pressed; empty if it can."""
+    if settings.fixed is None or settings.moving is None:
+        return _("Choose a fixed and a moving CT.")
+    if settings.fixed is settings.moving:
+        return _("The fixed and the moving CT are the same volume.")
+    for _side, scan, mask, segments in settings.sides():
+        try:
+            local_volume(scan)
+        except InputError as error:
+            return str(error)
+        if mask and mask.IsA("vtkMRMLSegmentationNode") and not segments:
+            return _("Under Options, select the lung segments of {name}.").format(name=mask.GetName())
+    if settings.weights and not Path(settings.weights).is_file():
+        return _("The weights file {path} does not exist.").format(path=settings.weights)
+    return ""

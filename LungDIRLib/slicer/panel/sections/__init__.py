@@ -1,0 +1,20 @@
+"""A collapsed section for each job, in the order in which the panel shows them."""
+
+from .contours import AdaptationSection, ContoursSection
+from .dose import AccumulationSection, DoseSection, DvhSection
+from .export import ExportSection
+from .four_d import FourDSection
+from .qa import QaSection
+from .ventilation import VentilationSection
+
+SECTIONS = (
+    ContoursSection,
+    FourDSection,
+    VentilationSection,
+    DoseSection,
+    AccumulationSection,
+    DvhSection,
+    AdaptationSection,
+    QaSection,
+    ExportSection,
+)

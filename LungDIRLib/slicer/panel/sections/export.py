@@ -1,0 +1,45 @@
+from functools import partial
+from pathlib import Path
+
+from slicer.i18n import tr as _
+
+from ...jobs.export import Exported, export_objects, export_phases, export_registration
+from ...mrml.cycles import CycleNodes
+from ...mrml.provenance import ROLE
+from .base import Section
+
+
+class ExportSection(Section):
+    NAME, NEEDS_RESULT = "Export", False
+
+    def set_up(self) -> None:
+        ui = self.ui
+        ui.cycleSelector.addAttribute("vtkMRMLSequenceNode", ROLE, "cycle")
+        self.on_click(ui.objectsButton, self._export_objects)
+        self.on_click(ui.registrationButton, self._export_registration)
+        self.on_click(ui.phasesButton, self._export_phases)
+
+    def update(self) -> None:
+        ui, folder = self.ui, self.ui.folderPathEdit.currentPath
+        self.allow(ui.objectsButton, folder, ui.ctSelector.currentNode())
+        self.allow(ui.registrationButton, folder, self.panel.shown_result)
+        self.allow(ui.phasesButton, folder, ui.cycleSelector.currentNode())
+
+    @property
+    def _folder(self) -> Path:
+        return Path(self.ui.folderPathEdit.currentPath)
+
+    def _export_objects(self) -> None:
+        ui = self.ui
+        ct, contours, dose = (each.currentNode() for each in (ui.ctSelector, ui.contoursSelector, ui.doseSelector))
+        self.control.start(partial(export_objects, ct, self._folder, contours, dose), self._on_done)
+
+    def _export_registration(self) -> None:
+        self.control.start(partial(export_registration, self.result, self._folder), self._on_done)
+
+    def _export_phases(self) -> None:
+        cycle, folder = CycleNodes(self.ui.cycleSelector.currentNode()), self._folder
+        self.control.start(partial(export_phases, cycle, folder), self._on_done, None)
+
+    def _on_done(self, done: Exported) -> None:
+        self.report("\n".join([_("Written to {path}").format(path=done.folder), *done.notes]))

@@ -1,0 +1,84 @@
+"""The worker's interpreter and packages. Nothing here imports them, and nothing replaces a package of Slicer's."""
+
+import shutil
+import sys
+from functools import cache
+from importlib.metadata import distributions
+from pathlib import Path
+
+import slicer
+
+from .client import Worker
+
+TORCH_VERSIONS = ">=2.2"
+_FOR_WRITING = ("contourpy", "matplotlib", "Jinja2")
+"""For RTSTRUCT outlines and the report."""
+
+
+class MissingPackages(RuntimeError):
+    pass
+
+
+@cache
+def shared_worker() -> Worker:
+    return Worker([shutil.which("PythonSlicer") or sys.executable], [private_folder()], [writing_folder()])
+
+
+def private_folder() -> Path:
+    """Only the worker looks here."""
+    return Path.home() / ".lungdir" / f"python{sys.version_info.major}.{sys.version_info.minor}"
+
+
+def writing_folder() -> Path:
+    """Searched last, so that the copies of numpy and the like that pip brings along never count."""
+    return private_folder() / "for-writing"
+
+
+def torch_is_missing() -> bool:
+    return _version("torch") < (2, 2)
+
+
+def missing_private_packages() -> list[str]:
+    """As pip's requirements."""
+    missing = [] if _version("safetensors") else ["safetensors"]
+    if (2, 2) <= _version("torch") < (2, 3) and _version("numpy") >= (2,):  # the last torch for Slicer on macOS
+        missing += ["numpy==1.26.4", "scipy==1.13.1"]
+    return missing
+
+
+def missing_writing_packages() -> list[str]:
+    return [name for name in _FOR_WRITING if not _version(name)]
+
+
+def packages_are_ready(*, for_writing: bool = False) -> bool:
+    return not (torch_is_missing() or missing_private_packages() or (for_writing and missing_writing_packages()))
+
+
+def require_packages(*, for_writing: bool = False) -> None:
+    if not packages_are_ready(for_writing=for_writing):
+        raise MissingPackages("Packages are missing. LungDIRLogic().installPackages() downloads them.")
+
+
+def install_packages() -> None:
+    """Downloads, so ask the user first. Without the PyTorch extension it installs that, and Slicer offers a restart."""
+    shared_worker().stop()
+    if torch_is_missing():
+        try:
+            import PyTorchUtils
+        except ModuleNotFoundError:
+            slicer.app.extensionsManagerModel().installExtensionFromServer("PyTorch")
+            raise RuntimeError("Restart Slicer once the PyTorch extension is installed, and try again.") from None
+        PyTorchUtils.PyTorchUtilsLogic().installTorch(askConfirmation=False, torchVersionRequirement=TORCH_VERSIONS)
+    if missing := missing_private_packages():
+        slicer.util.pip_install(["--target", str(private_folder()), "--upgrade", "--no-deps", *missing])
+    if missing := missing_writing_packages():
+        numpy = "numpy=={}.{}.*".format(*_version("numpy"))  # so that pip picks releases that run on the worker's
+        slicer.util.pip_install(["--target", str(writing_folder()), "--upgrade", *missing, numpy])
+
+
+def _version(package: str) -> tuple[int, ...]:
+    """Major and minor, as the worker would find it; empty if it would not."""
+    found = next(
+        iter(distributions(name=package, path=[str(private_folder()), *sys.path, str(writing_folder())])), None
+    )
+    return tuple(int(part) for part in found.version.split(".")[:2]) if found else ()

@@ -1,0 +1,228 @@
+"""The loading and storing that Slicer leaves to its worker, since that needs torch or takes long. It holds no rules."""
+
+import logging
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...errors import InputError
+from ...fields.inversion import invert
+from ...geometry import Contoured, ImageInfo, Structure, Transform, Volume
+from ...identity import ImageReference
+from ...io.contours import RTSTRUCT, contour_grid, open_contours, write_contours
+from ...io.dicom.derived import identified
+from ...io.dicom.export import export_derived_ct, export_if_not_dicom, export_registration, phase_in_dicom
+from ...io.dicom.series import find_series
+from ...io.doses import open_dose, write_dose
+from ...io.images import read_transform_between
+from ...io.phases import find_phases
+from ...progress import Progress, part_of
+from ...provenance import Overrides, Provenance
+from ...radiotherapy.contours.interpolation import resampled
+from ...radiotherapy.contours.structures import Contours
+from ...radiotherapy.dose.dose import Dose
+from ...radiotherapy.field_of_view import restrict_to_field_of_view
+from ...radiotherapy.four_d.phases import Phase
+from ...radiotherapy.spatial_registration import SpatialRegistration
+from ...registration.error_map import on_scan
+from ...workflows import register as workflow
+from ...workflows.export import objects_to_export, registration_to_export
+
+_SAME_PLACE_MM = 0.1
+
+
+def register(
+    fixed: Volume,
+    moving: Volume,
+    outputs: Collection[str],
+    send: Callable[[str, object], None],
+    progress: Progress,
+    **options: Any,
+) -> dict[str, Any]:
+    """Register, and `send` each output as soon as it is known, so that its node is built while the next is made."""
+    run = workflow.register(fixed, moving, error_map="error" in outputs, progress=part_of(progress, 0, 0.85), **options)
+    made = run.registration
+    send("transform", made.fixed_to_moving)
+    if "inverse" in outputs:
+        send("inverse", made.moving_to_fixed)
+    for role, stage, done in (("jacobian", "Computing the Jacobian", 0.85), ("warped", "Warping", 0.9)):
+        if role in outputs:
+            progress(stage, done)
+            send(role, getattr(made, role)())
+    if made.spread is not None:
+        send("spread", made.spread)
+    record = {"checks": list(map(asdict, made.verdict.checks)), "scope": made.verdict.scope, "seconds": made.seconds}
+    return record | {
+        "device": str(made.device),
+        "patient": run.settings["patient"],
+        "regions": made.regions(),
+        **_doubts(run),
+    }
+
+
+def map_error(**arguments: Any) -> dict[str, Any]:
+    """Map the error of a result that has no map yet."""
+    return _doubts(workflow.map_error(**arguments))
+
+
+def _doubts(run: workflow.RegistrationRun) -> dict[str, Any]:
+    found, grid = run.error_map, run.registration.fixed.grid
+    figures = found and {"lungs": found.figures(), "alarms": list(map(asdict, found.alarms))}
+    return {"findings": run.registration.verdict.findings, "error": found and (on_scan(found, grid), figures)}
+
+
+def complete(registration: SpatialRegistration, has_inverse: bool, is_faded: bool) -> tuple[Transform, Transform]:
+    """Give both transforms of a result whose nodes lack the inverse, or which release 0.2 saved without its fade."""
+    faded = registration if is_faded else restrict_to_field_of_view(registration)
+    return faded.forward, faded.backward if has_inverse or faded is not registration else invert(
+        faded.forward, torch.device("cpu")
+    )
+
+
+def contours_on(path: Path, scan: ImageInfo) -> Contours:
+    """Read contours from a file, and put them on their scan."""
+    return open_contours(path).on(scan)
+
+
+def reference_of(path: Path) -> ImageReference:
+    """Read what the contours in a file say of their scan."""
+    return open_contours(path).image_reference
+
+
+def load_phases(folder: Path, send: Callable[[str, Volume], None], progress: Progress) -> None:
+    """Read the phases of a DICOM folder, and send them one at a time."""
+    for number, phase in enumerate(phases := find_phases([folder])):
+        progress(f"Reading phase {phase.name}", number / len(phases))
+        send(phase.name, phase.read())
+
+
+def load_transform(path: Path, fixed: Volume, moving: Volume) -> Transform:
+    """Read a DICOM REG or an ITK file, from fixed to moving."""
+    return read_transform_between(path, *(replace(each, dicom=_as_filed(each)[1].dicom) for each in (fixed, moving)))
+
+
+def dose_as_filed(volume: Volume, files: Sequence[str]) -> Dose | None:
+    """Read what the file with these values says of them. A series may hold the doses of many beams."""
+    ours = volume.reoriented().array
+    for file in files:
+        with suppress(InputError):
+            dose = open_dose(Path(file))
+            theirs = dose.volume.reoriented().array
+            if ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-4, atol=1e-6):
+                voxels = replace(volume, array=np.asarray(volume.array, np.float32), dicom=dose.volume.dicom)
+                coverage = None if dose.coverage is None else _ordered_like(dose.coverage_mask(), volume)
+                moved = volume.grid.reoriented().affine @ np.linalg.inv(dose.grid.reoriented().affine)
+                findings = tuple(each.moved_by(moved) for each in dose.findings)
+                image_reference = replace(dose.image_reference, name=volume.name)
+                return replace(
+                    dose, volume=voxels, coverage=coverage, image_reference=image_reference, findings=findings
+                )
+    return None
+
+
+def _ordered_like(mask: Volume, volume: Volume) -> np.ndarray:
+    array = np.empty(volume.grid.shape, mask.array.dtype)
+    replace(volume, array=array).reoriented().array[...] = mask.reoriented().array
+    return array
+
+
+def _as_filed(volume: Volume) -> tuple[Volume, ImageInfo]:
+    """Its DICOM series, if that still holds these voxels in this place. Otherwise the volume, as no series."""
+    own, uids = ImageInfo.of(volume), set(volume.dicom.get("SOPInstanceUIDs", ()))
+    if not uids:
+        return volume, own
+    try:
+        found = find_series(Path(volume.path)) if volume.path else []
+        series = next((each for each in found if {header.SOPInstanceUID for header in each.headers} == uids), None)
+        filed = series and series.read()
+    except InputError:
+        filed = None
+    if filed:
+        ours, theirs = volume.reoriented(), filed.reoriented()
+        if np.abs(ours.grid.corners - theirs.grid.corners).max() < _SAME_PLACE_MM and np.array_equal(
+            ours.array, theirs.array
+        ):
+            return filed, replace(own, grid=filed.grid, dicom=filed.dicom)
+    cause = "it has been edited or moved since it was loaded" if filed else "its DICOM files were not found"
+    logging.getLogger(__name__).warning("%s counts as a new series: %s.", volume.name, cause)
+    return volume, own
+
+
+def write_registration(
+    folder: Path, registration: SpatialRegistration, overrides: Overrides, progress: Progress
+) -> dict[str, Any]:
+    """Export a registration with its warped CT, and give the record."""
+    progress("Comparing the scans with their files", 0)
+    (fixed, source), (moving, destination) = (
+        _as_filed(each.source_ct()) for each in (registration, registration.reversed())
+    )
+    registration = replace(
+        registration, source=source, destination=destination, read=lambda scan: fixed if scan is source else moving
+    )
+    progress("Writing", 0.4)
+    done = registration_to_export(registration, overrides=overrides)
+    export_registration(folder, registration, done.image, done.provenance)
+    return done.record()
+
+
+def write_objects(
+    folder: Path,
+    frame: Volume,
+    relatives: Sequence[ImageInfo],
+    others: Sequence[ImageInfo],
+    derived: tuple[Volume, ImageInfo, Provenance] | None,
+    objects: Sequence[Contours | Dose],
+    overrides: Overrides,
+    progress: Progress,
+) -> dict[str, Any]:
+    """Export on `frame`, or on a CT that was `derived` in its frame: its voxels, their source, and its provenance."""
+    checked = objects_to_export(ImageInfo.of(frame), others, objects, overrides=overrides)
+    progress("Comparing the scan with its files", 0)
+    frame, scan = _as_filed(frame)
+    series, made = identified(scan, relatives), Provenance()
+    progress("Writing", 0.3)
+    export_if_not_dicom(folder / ("CT" if derived is None else "frame-CT"), scan, series, lambda _: frame)
+    if derived is not None:
+        volume, source, made = derived
+        series = export_derived_ct(folder / "CT", volume, series, source, f"LungDIR {volume.name}", made)
+    for each in objects:
+        own = each.provenance.including(made, Provenance(patient=checked.patient))
+        if isinstance(each, Dose):
+            write_dose(folder / "RTDOSE.dcm", replace(each, provenance=own), series)
+        else:
+            write_contours(folder / "RTSTRUCT.dcm", _on_slices(each.items, series), series, "LungDIR", own)
+    return made.record() | checked.including(made).record()
+
+
+def write_phases(
+    folder: Path, phases: Sequence[Phase], reference: int, made: Provenance, progress: Progress
+) -> dict[str, Any]:
+    """Export each phase's contours. A phase's `read` gives its voxels and its contours."""
+    first = None
+    for done, index in enumerate(sorted(range(len(phases)), key=lambda index: index != reference)):
+        progress(f"Writing phase {phases[index].name}", done / len(phases))
+        volume, contours = phases[index].read()
+        volume, scan = _as_filed(volume)
+        first = first or scan
+        if contours.items:
+            (place := folder / f"phase-{index + 1:02}").mkdir()
+            series, title = phase_in_dicom(scan, first), f"LungDIR {phases[index].name}"
+            write_contours(
+                place / "contours.dcm",
+                _on_slices(contours.items, series),
+                series,
+                title,
+                made.including(contours.provenance),
+            )
+            export_if_not_dicom(place / "CT", scan, series, lambda _: volume)  # noqa: B023 (it is called at once)
+    return made.record()
+
+
+def _on_slices(items: Sequence[Contoured], scan: ImageInfo) -> list[Contoured]:
+    grid = contour_grid(RTSTRUCT, scan)
+    return [resampled(item, grid) if isinstance(item, Structure) else item for item in items]

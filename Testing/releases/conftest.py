@@ -1,0 +1,1 @@
+from standins.fixtures import *  # noqa: F403
