@@ -49,6 +49,8 @@ ICON = str(RESOURCES / "Icons" / "LungDIR.png")
 
 
 class LungDIR(ScriptedLoadableModule):
+    """Describes the module to Slicer."""
+
     def __init__(self, parent: Any) -> None:
         import qt  # here, so that the logic can be used where there is no Qt
 
@@ -66,6 +68,7 @@ class LungDIR(ScriptedLoadableModule):
 
 
 def startUp() -> None:
+    """Begin to watch results, and offer the phantom in Sample Data."""
     import SampleData
 
     from LungDIRLib.slicer.panel.monitor import monitor_of
@@ -82,11 +85,14 @@ def startUp() -> None:
 
 
 def showPhantom(source: object) -> None:
+    """Load the phantom, and show its fixed scan."""
     settings = LungDIRLogic().loadPhantom()
     slicer.util.setSliceViewerLayers(background=settings.fixed, fit=True)
 
 
 class LungDIRWidget(ScriptedLoadableModuleWidget):
+    """Holds the panel."""
+
     def setup(self) -> None:
         from LungDIRLib.slicer.panel.panel import Panel
 
@@ -356,6 +362,7 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         return _run(export.export_phases(cycle, Path(folder), progress=progress))
 
     def installPackages(self) -> None:
+        """Download what the worker needs, without asking."""
         packages.install_packages()
 
     def loadPhantom(self, spacingMm: tuple[float, float, float] = (1.5, 1.5, 2.5)) -> Settings:
@@ -366,6 +373,8 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
 
 
 class LungDIRTest(ScriptedLoadableModuleTest):
+    """The test that Reload and Test runs."""
+
     def setUp(self) -> None:
         slicer.mrmlScene.Clear()
 

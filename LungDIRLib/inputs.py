@@ -13,19 +13,20 @@ _SIDE_MM = (20, 2500)
 
 
 def require_size_within_limit(shape: tuple[int, ...], name: str) -> None:
+    """Refuse an image with too many voxels, from its header."""
     if np.prod(shape, dtype=float) > MOST_VOXELS:
         raise InputError(f"{name}: {' x '.join(map(str, shape))} voxels is more than the limit of {MOST_VOXELS:,}.")
 
 
 def require_valid_grid(grid: Grid, name: str) -> None:
-    """Needs only a header."""
+    """Refuse a grid that is too large or degenerate."""
     require_size_within_limit(grid.shape, name)
     if not np.isfinite(grid.affine).all() or grid.voxel_ml <= 1e-4 * np.prod(grid.spacing):
         raise InputError(f"{name}: the spacing, origin or direction in its header is not valid.")
 
 
 def require_plausible_grid(grid: Grid, name: str) -> None:
-    """For a scan."""
+    """Refuse a grid that cannot be a scan's: one that is 2D, or not of a patient's size."""
     if min(grid.shape) < 2:
         size = " x ".join(map(str, grid.shape))
         raise InputError(f"{name}: the image is 2D or empty ({size} voxels), and a 3D volume is needed.")
@@ -39,6 +40,7 @@ def require_plausible_grid(grid: Grid, name: str) -> None:
 
 
 def require_ct(scan: Volume) -> None:
+    """Refuse a volume whose size or values are not those of a chest CT in Hounsfield units."""
     require_plausible_grid(scan.grid, scan.name)
     lowest, highest = float(scan.array.min()), float(scan.array.max())
     if not np.isfinite([lowest, highest]).all():

@@ -11,5 +11,5 @@ def silent(stage: str, done: float) -> None:
 
 
 def part_of(progress: Progress, start: float, end: float) -> Progress:
-    """For a step that takes the whole from `start` to `end`."""
+    """Make the progress of a step that takes the whole from `start` to `end`."""
     return lambda stage, done: progress(stage, start + done * (end - start))

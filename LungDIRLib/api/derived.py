@@ -70,10 +70,8 @@ def adapt(
     folder = Output.at(Path(output) / "adaptive.json", "lungdir-adaptive-ct", inputs, ["adaptive.nrrd", "RTSTRUCT.dcm"])
     done, title = adaptive_ct(result, **options), "LungDIR adaptive CT"
     registration = result.spatial_registration.starting_at(done.side)
-    cone_beam, record = (
-        in_dicom(registration)[1],
-        done.record() | {"not_seen_ml": done.not_seen.volume_ml, "table": done.table},
-    )
+    cone_beam = in_dicom(registration)[1]
+    record = done.record() | {"not_seen_ml": done.not_seen.volume_ml, "table": done.table}
     with folder.writing(record) as unfinished:
         write_derived(unfinished / "adaptive.nrrd", done.ct, done.provenance)
         series = export_derived_ct(unfinished / "CT", done.ct, cone_beam, registration.source, title, done.provenance)

@@ -12,8 +12,7 @@ from ..geometry import ImageInfo
 from ..io import PathLike
 from ..io.dicom.derived import identified, is_dicom_scan
 from ..io.dicom.export import export_if_not_dicom
-from ..io.dose_lists import read_entries
-from ..io.doses import coverage_path, describe_dose, write_dose
+from ..io.doses import coverage_path, describe_dose, read_entries, write_dose
 from ..io.outputs import Output
 from ..io.plots import DVH_FILES, write_histograms
 from ..io.results import open_result, phase_names

@@ -14,7 +14,16 @@ from ..geometry import ImageInfo, Volume
 from ..identity import ImageReference
 from ..inputs import without_offset
 from ..io import PathLike
-from ..io.contours import LABEL_MAP, RTSTRUCT, SEGMENTATION, contour_format, contour_grid, open_contours, write_contours
+from ..io.contours import (
+    LABEL_MAP,
+    RTSTRUCT,
+    SEGMENTATION,
+    contour_format,
+    contour_grid,
+    open_contours,
+    segmentation_header,
+    write_contours,
+)
 from ..io.dicom import is_dicom
 from ..io.dicom.derived import is_dicom_scan
 from ..io.dicom.export import export_derived_ct, export_if_not_dicom, phase_in_dicom
@@ -23,7 +32,6 @@ from ..io.outputs import ITV_FORMAT, Output
 from ..io.phases import find_phases
 from ..io.plots import plot_trajectories
 from ..io.results import CYCLE_FORMAT, described_scan, phase_names, read_scan, read_summary, write_result
-from ..io.segmentations import segmentation_header
 from ..io.tables import write_table
 from ..progress import Progress, part_of, silent
 from ..provenance import Overrides, Provenance
@@ -148,10 +156,8 @@ def rebuild_itv(
     )
     if format == LABEL_MAP:
         require_no_overlap(done.structures, require_image_name(file).name)
-    record, scan = (
-        {**done.provenance.record(), "itv_phases": done.phases, "itvs": done.table},
-        _placed(format, reference, reference),
-    )
+    record = {**done.provenance.record(), "itv_phases": done.phases, "itvs": done.table}
+    scan = _placed(format, reference, reference)
     with result.writing(record) as unfinished:
         write_contours(unfinished / file.name, done.structures, scan, "LungDIR ITV", done.provenance)
         if format == RTSTRUCT != stored:

@@ -13,7 +13,15 @@ from numpy.typing import ArrayLike
 from ..errors import InputError, Option
 from ..geometry import AIR_HU, ImageInfo, Marker
 from ..io import PathLike
-from ..io.contours import LABEL_MAP, RTSTRUCT, contour_format, contour_grid, label_map_contours, write_contours
+from ..io.contours import (
+    LABEL_MAP,
+    RTSTRUCT,
+    contour_format,
+    contour_grid,
+    label_map_contours,
+    segmentation_header,
+    write_contours,
+)
 from ..io.dicom import CHOICE, is_dicom
 from ..io.dicom.export import export_derived_ct, export_if_not_dicom, in_dicom
 from ..io.dicom.files import headers_in, read_header, text
@@ -21,7 +29,6 @@ from ..io.doses import coverage_path, describe_dose, is_rtdose_name, write_dose
 from ..io.images import provenance_of_image, require_file, require_image_name, write_derived
 from ..io.landmarks import POINT_SUFFIXES, write_landmarks
 from ..io.outputs import PROPAGATION_FORMAT, Output, provenance_beside
-from ..io.segmentations import segmentation_header
 from ..io.tables import write_table
 from ..progress import Progress, part_of, silent
 from ..provenance import Overrides, Provenance
@@ -115,11 +122,9 @@ def propagate(
         >>> LungDIRLib.propagate(result, "RS.dcm", "out.dcm")["table"][0]["flags"]  # doctest: +SKIP
     """
     progress("Reading", 0)
-    opened, target, name = (
-        load(result, fixed_image=fixed_image, moving_image=moving_image),
-        Path(output),
-        describe_input(input),
-    )
+    opened = load(result, fixed_image=fixed_image, moving_image=moving_image)
+    target = Path(output)
+    name = describe_input(input)
     inputs = [input, reference, *(scan.path for scan in opened.spatial_registration.scans)]
     kind, source = (kind, input) if kind else _recognised(input)
     if kind not in _KINDS:

@@ -31,6 +31,7 @@ from ..quality.trust import ErrorMap
 from ..radiotherapy.contours.labelmaps import label_values
 from ..radiotherapy.spatial_registration import SIDES, SpatialRegistration
 from ..registration.error_map import on_scan
+from ..registration.result import Registration
 from ..report.options import Report
 from ..workflows.propagate import warp_image
 from ..workflows.register import RegistrationRun
@@ -72,6 +73,11 @@ class Result:
         """The result as the workflows take it."""
         assert isinstance(self._origin, RegistrationRun)
         return SpatialRegistration.of(self._origin.registration, PatientCheck.parse(self._origin.settings["patient"]))
+
+    @property
+    def registration(self) -> Registration | None:
+        """The solver's own result, with its working images. A result that was loaded has none."""
+        return None if isinstance(self._origin, Path) else self._origin.registration
 
     @property
     def findings(self) -> tuple[Finding, ...]:

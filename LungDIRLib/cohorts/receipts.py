@@ -22,7 +22,7 @@ _VOXELS_ELSEWHERE = re.compile(rb"^(ElementDataFile\s*=(?!\s*LOCAL\b)|data ?file
 
 
 def order_of(options: Mapping[str, Any]) -> dict[str, Any]:
-    """All that decides a result, as JSON holds it. The device does not."""
+    """Gather all that decides a result, as JSON holds it. The device does not."""
     stated = {key: value for key, value in sorted(options.items()) if key != "device" and value is not None}
     return _FORMAT | {
         "lungdir_version": __version__,
@@ -32,11 +32,12 @@ def order_of(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def write_receipt(folder: Path, order: Mapping[str, Any]) -> None:
-    """For a folder that holds the result and nothing else."""
+    """Record the order and each file's digest, in a folder that holds the result and nothing else."""
     write_json(folder / RECEIPT, {"order": order, "files": {path.name: _digest([path]) for path in folder.iterdir()}})
 
 
 def is_finished(folder: Path, order: Mapping[str, Any]) -> bool:
+    """Whether a folder holds the untouched result of this very order."""
     receipt = _receipt(folder)
     try:
         files = receipt["files"].items()
@@ -46,6 +47,7 @@ def is_finished(folder: Path, order: Mapping[str, Any]) -> bool:
 
 
 def has_receipt(folder: Path) -> bool:
+    """Whether a batch has written to this folder."""
     return bool(_receipt(folder))
 
 

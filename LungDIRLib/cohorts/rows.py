@@ -22,12 +22,16 @@ PASSED, FAILED_CHECKS, ERROR, WAITING = "passed", "failed checks", "error", "wai
 
 @dataclass(frozen=True)
 class Task:
+    """One row to register: its result folder, and the keywords of `register`."""
+
     folder: Path
     options: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a row ended, and its figures for the summary."""
+
     status: str
     message: str = ""
     figures: dict[str, Any] = field(default_factory=dict)
@@ -49,6 +53,7 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def run_row(task: Task) -> Outcome:
+    """Register a row unless it is finished. Whatever goes wrong becomes its outcome."""
     try:
         with claimed(task.folder):
             return _finish(task)
@@ -92,7 +97,7 @@ def _outcome(summary: dict[str, Any], reused: bool) -> Outcome:
 
 
 def serve() -> None:
-    """Tasks come on standard input, until it closes."""
+    """Run the tasks that come on standard input, until it closes."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a kill also removes unfinished files
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # what a library prints must not land among the answers

@@ -20,7 +20,7 @@ _MOST_NAMES = 120
 
 
 def summary_rows(pairs: Sequence[Pair], outcomes: Mapping[str, Outcome]) -> list[dict[str, Any]]:
-    """In the table's order, and all with the same columns. `outcomes` is by folder name."""
+    """Make summary.csv's rows, in the table's order and all with the same columns. `outcomes` is by folder name."""
     found = [outcomes.get(pair.folder_name, Outcome(WAITING)) for pair in pairs]
     figures = sorted(dict.fromkeys(name for each in found for name in each.figures), key=_place)
     rows = []
@@ -40,6 +40,7 @@ def _place(column: str) -> int:
 
 
 def plot_summary(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Draw the main figures of every pair."""
     from matplotlib.figure import Figure
 
     panels = [column for column in _PANELS if column in rows[0]] or ["seconds"]
@@ -83,5 +84,6 @@ def _label(row: Mapping[str, Any]) -> str:
 
 
 def tally(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Count the rows of each status, as a sentence."""
     counts = {status: sum(row["status"] == status for row in rows) for status in _STYLES}
     return ", ".join(f"{status}: {count}" for status, count in counts.items() if count).capitalize()

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..io.dicom import CHOICE
-from ..io.spreadsheets import Row, read_table
+from ..io.tables import Row, read_table
 from ..methods import METHODS
 
 _SIDES = ("fixed", "moving")
@@ -31,6 +31,8 @@ _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|(summary|batch)\.\
 
 @dataclass(frozen=True)
 class Pair:
+    """One row of the table."""
+
     name: str
     options: Mapping[str, Any]
     """Keywords of `register`. Files are absolute paths."""

@@ -32,6 +32,7 @@ class Worker:
         self._closed, self._starting = False, threading.Lock()
 
     def run(self, task: Task) -> Outcome:
+        """Run a row, and once more in a new process if the first one dies."""
         for _ in range(_ATTEMPTS):
             try:
                 return self._ask(task)
@@ -42,6 +43,7 @@ class Worker:
         return Outcome(ERROR, f"The worker died twice on this pair ({cause}). It may need more memory.")
 
     def close(self) -> None:
+        """End the process for good."""
         with self._starting:
             self._closed = True
         self._stop()
@@ -78,7 +80,7 @@ class Worker:
 
 
 def run_locally(tasks: Sequence[Task], jobs: int) -> Outcomes:
-    """The workers share the cores."""
+    """Run rows in child processes, which share the cores."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = [Worker({"OMP_NUM_THREADS": str(max(1, cores // jobs))} if jobs > 1 else {}) for _ in range(jobs)]
     idle: SimpleQueue[Worker] = SimpleQueue()
@@ -102,7 +104,7 @@ def run_locally(tasks: Sequence[Task], jobs: int) -> Outcomes:
 
 
 def run_on_cluster(tasks: Sequence[Task], client: "Client") -> Outcomes:
-    """Dask gives the rows of a worker that is lost to another."""
+    """Run rows on a Dask cluster, which gives those of a worker that is lost to another."""
     from distributed import as_completed
 
     futures = {client.submit(_run_alone, task, pure=False): task for task in tasks}
@@ -115,6 +117,7 @@ def run_on_cluster(tasks: Sequence[Task], client: "Client") -> Outcomes:
 
 
 def connect(scheduler: str) -> "Client":
+    """Connect to a Dask scheduler."""
     try:
         from distributed import Client
     except ImportError as error:

@@ -17,8 +17,8 @@ from ..fields.devices import choose_device
 from ..geometry import ImageInfo, Transform, Volume
 from ..inputs import require_ct, without_offset
 from ..io import PathLike
-from ..io.dicom.ct import write_ct
 from ..io.dicom.derived import identified
+from ..io.dicom.export import write_ct
 from ..io.dicom.registration import write_registration
 from ..io.images import read_transform_between, read_volume, write_volume
 from ..io.itk import transform_to_itk, writing
@@ -30,8 +30,7 @@ from ..registration.adoption import EXTERNAL
 from ..registration.pipeline import register_volumes
 from ..report.figures import versions
 from ..report.pages import render
-from .known import MOTIONS, PHANTOM, moved_scan
-from .scoring import Tolerances, judged, voxel_errors
+from .known import MOTIONS, PHANTOM, Tolerances, judged, moved_scan, voxel_errors
 
 FORMAT = "lungdir-commissioning"
 
@@ -156,10 +155,8 @@ def _original(ct: PathLike | None, hu_offset: int) -> Volume:
 
 def _exported(folder: Path, volume: Volume, original: Volume) -> Volume:
     """As it reads back from DICOM, so that the test covers the way that clinical scans come in."""
-    scan, name = (
-        identified(ImageInfo.of(volume), [ImageInfo.of(original)]),
-        "original" if volume is original else volume.name,
-    )
+    scan = identified(ImageInfo.of(volume), [ImageInfo.of(original)])
+    name = "original" if volume is original else volume.name
     write_ct(folder, volume, scan, f"LungDIR commissioning: {name}", scanner={}, how="a test image, not for patients")
     return replace(read_volume(folder), name=f"the {name} scan")
 

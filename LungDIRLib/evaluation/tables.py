@@ -45,7 +45,7 @@ PUBLISHED = {
 def landmark_table(
     cases: Sequence[PublicCase], methods: Sequence[str], register: Register, progress: Progress
 ) -> list[Row]:
-    """For each method, a row for each case and one for all their landmarks together."""
+    """Tabulate landmark errors: for each method, a row for each case and one for all together."""
     rows: dict[str, list[Row]] = {method: [] for method in methods}
     pooled: dict[str, list[dict[str, Array]]] = {method: [] for method in methods}
     for number, case in enumerate(cases):
@@ -92,7 +92,7 @@ def _field_figures(result: Registration) -> Row:
 def similarity_table(
     fixed: Volume, moving: Volume, target: Volume | None, methods: Sequence[str], register: Register, progress: Progress
 ) -> list[Row]:
-    """Mean (SD) over patches at the same corners for every method, and the same measures within `target`."""
+    """Tabulate similarity: mean (SD) over patches at the same corners for every method, and within `target`."""
     fixed, rows, corners = fixed.reoriented(), [], None
     for number, method in enumerate(methods):
         share = part_of(progress, number / len(methods), (number + 1) / len(methods))

@@ -14,7 +14,7 @@ Array = NDArray[Any]
 
 
 def apply_matrix(matrix: Array, points: ArrayLike) -> Array:
-    """Points (..., 3) through a 4 x 4 matrix."""
+    """Apply a 4 x 4 matrix to points (..., 3)."""
     return np.asarray(points) @ matrix[:3, :3].T + matrix[:3, 3]
 
 
@@ -48,18 +48,22 @@ class Grid:
 
     @property
     def spacing(self) -> Array:
+        """The voxel size along each axis, in millimetres."""
         return np.sqrt(np.square(self.affine[:3, :3]).sum(0))
 
     @property
     def origin(self) -> Array:
+        """The centre of the first voxel."""
         return self.affine[:3, 3]
 
     @property
     def direction(self) -> Array:
+        """The directions of the index axes, as columns."""
         return self.affine[:3, :3] / self.spacing
 
     @property
     def voxel_ml(self) -> float:
+        """The volume of one voxel."""
         return float(abs(np.linalg.det(self.affine))) / 1000
 
     @property
@@ -74,16 +78,20 @@ class Grid:
 
     @property
     def bounds(self) -> tuple[Array, Array]:
+        """The lowest and the highest corner of the axis-aligned box around it."""
         corners = self.corners
         return corners.min(0), corners.max(0)
 
     def to_patient(self, indices: ArrayLike) -> Array:
+        """Convert indices (..., 3) to LPS millimetres."""
         return apply_matrix(self.affine, indices)
 
     def to_index(self, points: ArrayLike) -> Array:
+        """Convert points (..., 3) to continuous indices."""
         return apply_matrix(np.linalg.inv(self.affine), points)
 
     def contains(self, points: ArrayLike) -> Array:
+        """Which points (..., 3) lie within its voxels."""
         indices = self.to_index(points)
         return np.asarray(((indices >= -0.5) & (indices <= np.array(self.shape) - 0.5)).all(-1))
 
@@ -96,6 +104,7 @@ class Grid:
         return self.permuted([2, 1, 0])
 
     def permuted(self, axes: list[int]) -> Grid:
+        """The grid of `array.transpose(axes)`."""
         return Grid(tuple(self.shape[axis] for axis in axes), self.affine[:, [*axes, 3]])
 
     @property
@@ -105,6 +114,7 @@ class Grid:
         return [*(axis for axis in range(3) if axis != across), across]
 
     def slicewise(self) -> Grid:
+        """The same voxels, with the slices along the last axis."""
         return self.permuted(self.slicewise_axes)
 
     def reorientation(self) -> tuple[list[int], tuple[slice, ...]]:
@@ -114,19 +124,22 @@ class Grid:
         return order, tuple(slice(None, None, -1 if along < 0 else 1) for along in direction[:, order].diagonal())
 
     def reoriented(self) -> Grid:
+        """The same voxels, with the axes as near to +L, +P and +S as they can be."""
         order, flips = self.reorientation()
         return self.permuted(order).cropped(flips)
 
     def padded(self, voxels: ArrayLike) -> Grid:
-        """With this many more voxels at both ends of each axis."""
+        """Add this many voxels at both ends of each axis."""
         margin = np.broadcast_to(voxels, 3)
         origin = self.to_patient(-margin)
         return Grid.create(self.shape + 2 * margin, spacing=self.spacing, origin=origin, direction=self.direction)
 
     def same_as(self, other: Grid) -> bool:
+        """Whether both have the same voxels in the same order, to a hundredth of a millimetre."""
         return self.shape == other.shape and bool(np.abs(self.corners - other.corners).max() < 0.01)
 
     def moved(self, matrix: Array) -> Grid:
+        """Move it by a 4 x 4 matrix."""
         return Grid(self.shape, matrix @ self.affine)
 
     def resized(self, spacing: ArrayLike) -> Grid:
@@ -150,7 +163,7 @@ class Grid:
 
 
 def slabs(grid: Grid, voxels: int = 500_000) -> Iterator[tuple[tuple[slice, ...], Grid]]:
-    """A few slices at a time, so that memory stays small."""
+    """Go through a grid a few slices at a time, so that memory stays small."""
     step = max(1, voxels // (grid.shape[0] * grid.shape[1]))
     for start in range(0, grid.shape[2], step):
         box = np.s_[:, :, start : start + step]
@@ -158,13 +171,13 @@ def slabs(grid: Grid, voxels: int = 500_000) -> Iterator[tuple[tuple[slice, ...]
 
 
 def subdivided(grid: Grid, parts: Array) -> Grid:
-    """Each voxel cut into so many parts along each axis."""
+    """Cut each voxel into so many parts along each axis."""
     within = Grid.create(grid.shape * parts, spacing=1 / parts, origin=0.5 / parts - 0.5)
     return within.moved(grid.affine)
 
 
 def covering(base: Grid, points: Array, margin: int = 0) -> Grid:
-    """The part of a lattice, continued without end, whose voxels hold these points, and `margin` voxels more."""
+    """The part of a grid, continued without end, whose voxels hold these points, and `margin` voxels more."""
     indices = base.to_index(points)
     low, high = np.floor(indices.min(0) + 0.51) - margin, np.ceil(indices.max(0) - 0.51) + margin
     shape = np.maximum(high - low + 1, 2)
@@ -172,6 +185,6 @@ def covering(base: Grid, points: Array, margin: int = 0) -> Grid:
 
 
 def axis_aligned_after(grid: Grid, rigid: Array) -> Grid:
-    """An upright lattice with the spacing of a moved grid, and its first voxel."""
+    """An axis-aligned grid with the spacing of a moved grid, and its first voxel."""
     moved = grid.moved(rigid).reoriented()
     return Grid.create(moved.shape, spacing=moved.spacing, origin=moved.origin)

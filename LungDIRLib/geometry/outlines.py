@@ -51,7 +51,7 @@ def _running_sum(places: Array, steps: Array, size: int) -> Array:
 
 
 def trace_rings(occupancy: Array) -> list[Array]:
-    """One ring for each island of a slice. Holes hang on it by a channel of no width, which every reader honours."""
+    """Trace one ring for each island of a slice. Holes hang on it by a channel of no width, as all readers allow."""
     from contourpy import contour_generator
 
     used = [np.flatnonzero(occupancy.max(axis)) for axis in (1, 0)]

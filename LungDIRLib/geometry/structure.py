@@ -53,16 +53,19 @@ class Structure:
 
     @classmethod
     def from_mask(cls, label: Label, mask: Array, grid: Grid) -> Structure:
+        """Make a structure of a mask's non-zero voxels."""
         tight = cls(label, mask, grid).trimmed()
         occupancy = (tight.occupancy != 0) * np.uint8(FULL)
         return cls(label, np.asfortranarray(occupancy.transpose(grid.slicewise_axes)), tight.grid.slicewise())
 
     @property
     def name(self) -> str:
+        """The name in its label."""
         return self.label.name
 
     @cached_property
     def volume_ml(self) -> float:
+        """Its volume, in which border pixels count in part."""
         return float(self.occupancy.sum(dtype=np.int64)) / FULL * self.grid.voxel_ml
 
     @cached_property
@@ -71,7 +74,7 @@ class Structure:
         return bool((self.occupancy - np.uint8(1)).min() >= FULL - 1)
 
     def trimmed(self) -> Structure:
-        """Without the empty margins of its grid."""
+        """Cut off the empty margins of its grid."""
         planes = self.occupancy.max(2)
         spans = [np.flatnonzero(used) for used in (planes.any(1), planes.any(0), self.occupancy.max((0, 1)))]
         box = tuple(slice(span[0], span[-1] + 1) if len(span) else slice(0, 1) for span in spans)
@@ -94,7 +97,7 @@ class Structure:
         return bool(drift.max() < 0.01 and np.abs(into[:3, :3].round()).sum() == 3)
 
     def within(self, volume: Volume) -> tuple[Array, Array]:
-        """Views of the voxels that it has in common with a volume that it `lies_on`: the shares, and the volume's."""
+        """View the voxels that it has in common with a volume that it `lies_on`: its own, and the volume's."""
         assert self.lies_on(volume.grid)
         into = (np.linalg.inv(volume.grid.affine) @ self.grid.affine).round().astype(int)
         order = np.abs(into[:3, :3]).argmax(1)
@@ -106,13 +109,14 @@ class Structure:
         return occupancy[tuple(own)], volume.array[tuple(map(slice, low, high))]
 
     def occupancy_on(self, grid: Grid) -> Array:
-        """On a grid that it `lies_on`."""
+        """Its occupancy on the whole of a grid that it `lies_on`."""
         whole = Volume(np.zeros(grid.shape, np.uint8, order="F"), grid)
         occupancy, place = self.within(whole)
         place[...] = occupancy
         return whole.array
 
     def mask_on(self, grid: Grid) -> Array:
+        """Which voxels of a grid that it `lies_on` have their centre inside it."""
         return self.occupancy_on(grid) >= INSIDE
 
 

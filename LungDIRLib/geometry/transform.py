@@ -23,13 +23,16 @@ class Transform:
 
     @classmethod
     def from_matrix(cls, rigid: Array) -> Transform:
+        """Make a transform that is a rigid matrix alone."""
         return cls(rigid, np.zeros((3, 2, 2, 2), np.float32), Grid.create((2, 2, 2), spacing=3))
 
     @property
     def is_rigid(self) -> bool:
+        """Whether it has no displacement."""
         return not self.displacement.any()
 
     def map_points(self, points: ArrayLike) -> Array:
+        """Apply it to points (..., 3)."""
         from scipy.ndimage import map_coordinates
 
         points = np.asarray(points, float)

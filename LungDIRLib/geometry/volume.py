@@ -32,6 +32,7 @@ class Volume:
         return str(self.dicom.get("PatientID", ""))
 
     def cropped(self, box: tuple[slice, ...]) -> Volume:
+        """A view of `array[box]`, with its grid."""
         return replace(self, array=self.array[box], grid=self.grid.cropped(box))
 
     def reoriented(self) -> Volume:
@@ -55,6 +56,7 @@ class ImageInfo:
 
     @classmethod
     def of(cls, volume: Volume) -> ImageInfo:
+        """Describe a volume, with a digest of its voxels."""
         sample = np.ascontiguousarray(volume.array[::5, ::5].T, "<f4")
         totals = volume.array.sum((0, 1), "<f8").round(2)  # so that an edit between the samples shows too
         digest = hashlib.sha256(sample.tobytes() + totals.tobytes()).hexdigest()[:32]

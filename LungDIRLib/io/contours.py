@@ -1,21 +1,34 @@
-"""Contours in any file: RTSTRUCT, .seg.nrrd or a label map."""
+"""Contours in any file: RTSTRUCT, Slicer's .seg.nrrd or a label map."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import count, takewhile
 from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
 
 from ..errors import InputError
 from ..geometry import Contoured, Grid, ImageInfo, Label, Structure, Volume
 from ..identity import ImageReference
 from ..provenance import Provenance
-from ..radiotherapy.contours.labelmaps import MOST_LABELS, default_colour, label_values, merge_labels, split_labels
+from ..radiotherapy.contours.labelmaps import (
+    MOST_LABELS,
+    default_colour,
+    label_values,
+    merge_labels,
+    split_labels,
+    stack_labels,
+)
 from ..radiotherapy.contours.structures import Contours, ContourSet, fine_slices, slicewise_grid
 from .dicom import is_dicom
 from .dicom.derived import axial_grid, is_dicom_scan
 from .dicom.files import only_file
 from .dicom.structures import read_structure_set, write_structure_set
-from .images import provenance_of_image, read_volume, require_file, write_derived
-from .records import provenance_of_segments
-from .segmentations import read_segmentation, segmentation_header, write_segmentation
+from .images import open_image, provenance_of_image, read_volume, require_file, write_derived
+from .itk import placed, reading, write_image
+from .records import provenance_of_segments, segment_label, segment_tags
 
 RTSTRUCT, SEGMENTATION, LABEL_MAP = ".dcm", ".seg.nrrd", ".nrrd"
 
@@ -70,3 +83,73 @@ def write_contours(
         write_segmentation(path, structures, scan.grid, made)
     else:
         write_derived(path, Volume(merge_labels(structures, scan.grid), scan.grid), made, compress=True)
+
+
+def segmentation_header(path: Path) -> dict[str, str]:
+    """Read a file's header, if it describes segments."""
+    reader = open_image(path)
+    keys = filter(str.isprintable, reader.GetMetaDataKeys())  # SimpleITK cannot take back a key that is not UTF-8
+    return {key: reader.GetMetaData(key) for key in keys} if reader.HasMetaDataKey("Segment0_ID") else {}
+
+
+def read_segmentation(path: Path, header: Mapping[str, str]) -> list[Structure]:
+    """Read each segment as a structure. `header` is what `segmentation_header` gave."""
+    with reading(path, "a segmentation"):
+        image = sitk.ReadImage(str(path))
+    if image.GetDimension() != 3:
+        raise InputError(f"{path}: the segmentation is {image.GetDimension()}D, and one 3D segmentation is needed.")
+    grid = Grid.create(
+        image.GetSize(), spacing=image.GetSpacing(), origin=image.GetOrigin(), direction=image.GetDirection()
+    )
+    layers = sitk.GetArrayViewFromImage(image).reshape(*grid.shape[::-1], -1).T
+    by_layer: dict[int, list[tuple[int, Label]]] = defaultdict(list)
+    try:
+        for index in takewhile(lambda index: f"Segment{index}_ID" in header, count()):
+            fields = {
+                key.partition("_")[2]: value for key, value in header.items() if key.startswith(f"Segment{index}_")
+            }
+            by_layer[int(fields.get("Layer", index))].append((index, _label(fields, index)))  # older files: one each
+        found: dict[int, Structure] = {}
+        for layer, segments in by_layer.items():
+            voxels = layers[layer] if layers[0].size > 1 else np.zeros(grid.shape, np.uint8)  # one voxel means no image
+            structures = split_labels(Volume(np.asfortranarray(voxels), grid), [label for _, label in segments])
+            found |= {index: each for (index, _), each in zip(segments, structures, strict=True)}
+    except (ValueError, IndexError, OverflowError) as error:
+        raise InputError(f"{path}: the description of its segments is damaged. {error}") from error
+    ordered = [found[index] for index in sorted(found)]
+    if len(by_layer) > 1:  # values repeat from layer to layer
+        return [replace(each, label=replace(each.label, number=number)) for number, each in enumerate(ordered, 1)]
+    return ordered
+
+
+def _label(fields: Mapping[str, str], index: int) -> Label:
+    colour = tuple(round(255 * float(part)) for part in fields.get("Color", "").split()) or default_colour(index + 1)
+    tags = dict(tag.partition(":")[::2] for tag in fields.get("Tags", "").split("|") if tag)
+    label = Label(fields.get("Name", fields["ID"]), int(fields.get("LabelValue", 1)), colour)
+    return segment_label(label, fields["ID"], tags)
+
+
+def write_segmentation(path: Path, structures: Sequence[Structure], grid: Grid, made: Provenance) -> None:
+    """Write structures, which must lie on `grid`, in as few layers as hold them."""
+    layers, places = stack_labels(structures, grid)
+    voxels = np.stack([layer.T for layer in layers], -1) if len(layers) > 1 else layers[0].T
+    image = placed(sitk.GetImageFromArray(voxels, isVector=len(layers) > 1), grid)
+    header = {"Segmentation_SourceRepresentation": "Binary labelmap"}
+    for index, (structure, (layer, value)) in enumerate(zip(structures, places, strict=True)):
+        label = structure.label
+        identifier, tags = segment_tags(label, index, made)
+        fields = {
+            "ID": identifier,
+            "Name": label.name,
+            "NameAutoGenerated": "0",
+            "Color": " ".join(f"{part / 255:.6g}" for part in label.colour),
+            "ColorAutoGenerated": "0",
+            "Layer": str(layer),
+            "LabelValue": str(value),
+            "Extent": " ".join(f"0 {size - 1}" for size in grid.shape),
+            "Tags": "".join(f"{key}:{text.replace('|', '/')}|" for key, text in tags.items()),
+        }
+        header |= {f"Segment{index}_{key}": text for key, text in fields.items()}
+    for key, text in header.items():
+        image.SetMetaData(key, text)
+    write_image(path, image, compress=True)

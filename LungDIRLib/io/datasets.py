@@ -48,6 +48,7 @@ class PublicCase:
 
 
 def find_cases(dataset: str, folder: Path) -> list[PublicCase]:
+    """Find a public data set's cases anywhere under a folder."""
     finders = {"dirlab": _dirlab, "popi": _popi, "learn2reg": _learn2reg}
     cases = list(finders[dataset](sorted(path for path in folder.rglob("*") if path.is_file())))
     if not cases:

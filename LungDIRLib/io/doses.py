@@ -1,4 +1,4 @@
-"""A dose in any file: RTDOSE or a volume in Gy. What those cannot hold goes into the coverage mask beside them."""
+"""Doses in any file, and lists of doses to sum. What RTDOSE or a volume cannot hold goes into a coverage mask."""
 
 import hashlib
 import json
@@ -11,23 +11,30 @@ import SimpleITK as sitk
 
 from ..errors import InputError
 from ..geometry import ImageInfo
-from ..radiotherapy.dose.dose import COVERED, Dose
+from ..radiotherapy.dose.dose import COVERED, Dose, DoseEntry
 from .dicom import is_dicom
 from .dicom.files import only_file
 from .dicom.rtdose import read_rtdose, write_rtdose
 from .images import provenance_of_image, read_volume, require_file, require_image_name, write_derived, write_volume
 from .itk import reading, volume_from_itk
 from .records import pack_dose, unpack_dose
+from .tables import Row, read_table
 
 _KEY, _VERSION = "LungDIR_dose", 1
+_COLUMNS = ("dose", "result", "from", "fractions", "delivered", "phase", "weight", "course", "session")
+_SYNONYMS = {"registration": "result"}
+_SYNONYMS |= dict.fromkeys(("planned", "planned_fractions", "fractions_planned"), "fractions")
+_SYNONYMS |= dict.fromkeys(("delivered_fractions", "fractions_delivered"), "delivered")
+_REMARKS = ("name", "date", "note", "notes", "comment", "comments")
 
 
 def coverage_path(path: Path) -> Path:
+    """Where a dose file's coverage mask lies."""
     return path.with_name(f"{path.name}.coverage.nrrd")
 
 
 def is_rtdose_name(path: Path) -> bool:
-    """Refuses a name that no dose can be written under."""
+    """Whether a name asks for RTDOSE. One that no dose can be written under is refused."""
     return path.suffix.lower() == ".dcm" or not require_image_name(path)
 
 
@@ -72,6 +79,7 @@ def write_dose(path: Path, dose: Dose, scan: ImageInfo) -> None:
 
 
 def describe_dose(dose: Dose) -> dict[str, Any]:
+    """Give a dose's entry in a JSON record."""
     voxels = np.bincount(dose.coverage_mask().array.ravel("K"), minlength=COVERED + 1)
     levels = ("unknown", "partial", "unregistered", "covered")
     return {key: getattr(dose, key) for key in ("units", "quantity", "summation", "fractions")} | {
@@ -86,3 +94,40 @@ def describe_dose(dose: Dose) -> dict[str, Any]:
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_entries(path: Path) -> list[DoseEntry]:
+    """Read a table of doses. Its paths start from its own folder."""
+    table = read_table(path, ["dose"], wanted=f"dose, and as needed {', '.join(_COLUMNS[1:])}")
+    names = {_SYNONYMS.get(column, column): column for column in table.columns}
+    if len(names) < len(table.columns):
+        raise InputError(f"{path}: two of its columns mean the same: {', '.join(table.columns)}.")
+    if unknown := [name for name in names if name not in (*_COLUMNS, *_REMARKS)]:  # a misspelt one would change the sum
+        raise InputError(f"{path}: there is no column {unknown[0]!r}. Use {', '.join(_COLUMNS)} and note.")
+    if not table.rows:
+        raise InputError(f"{path}: the table lists no dose.")
+    return [_entry(row, {name: name for name in _COLUMNS} | names) for row in table.rows]
+
+
+def _entry(row: Row, names: dict[str, str]) -> DoseEntry:
+    def count(name: str) -> int | None:
+        if not row[names[name]]:
+            return None
+        if not (number := row.number(names[name])).is_integer():
+            raise row.error(f"has {number:g} in column {names[name]}, where a whole number should be")
+        return int(number)
+
+    if not row["dose"]:
+        raise row.error("names no dose")
+    folder, result = row.path.parent, row[names["result"]]
+    return DoseEntry(
+        folder / row["dose"],
+        folder / result if result else None,
+        row["from"].lower() or None,
+        count("fractions"),
+        count("delivered"),
+        row["phase"],
+        weight=row.number("weight") if row["weight"] else None,
+        course=row["course"],
+        session=row["session"],
+    )

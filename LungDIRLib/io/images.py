@@ -23,7 +23,7 @@ _TRANSFORM_SUFFIXES = (".h5", ".hdf5", ".tfm", ".txt", ".mat")
 
 
 def read_volume(path: Path, *, is_scan: bool = True) -> Volume:
-    """Any image file that SimpleITK reads, a DICOM CT series in a folder or one file, or `FOLDER::SERIES`.
+    """Read any image file that SimpleITK reads, a DICOM CT series in a folder or one file, or `FOLDER::SERIES`.
 
     What is not a scan may be as small as a nodule.
     """
@@ -54,7 +54,7 @@ def is_series(path: Path) -> bool:
 
 
 def open_image(path: Path, what: str = "an image") -> sitk.ImageFileReader:
-    """With its header read, and known to be within the limit on size."""
+    """Read an image file's header, and refuse one that is too large."""
     require_file(path)
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
@@ -65,7 +65,7 @@ def open_image(path: Path, what: str = "an image") -> sitk.ImageFileReader:
 
 
 def require_image_name(path: Path) -> Path:
-    """Only formats that keep the geometry, in one file."""
+    """Refuse all but the formats that keep the geometry, in one file."""
     if not path.name.endswith(_IMAGE_SUFFIXES):
         raise InputError(f"{path.name}: an image is written as {', '.join(_IMAGE_SUFFIXES)}.")
     return path
@@ -101,7 +101,7 @@ def provenance_of_image(path: Path) -> Provenance:
 
 
 def read_transform_between(path: Path, fixed: Volume, moving: Volume) -> Transform:
-    """From fixed to moving. An ITK file must run that way; a DICOM REG says which way it runs."""
+    """Read a transform from fixed to moving. An ITK file must run that way; a DICOM REG says which way it runs."""
     require_file(path)
     if is_dicom(path):
         from .dicom.registration import read_registration
@@ -111,7 +111,7 @@ def read_transform_between(path: Path, fixed: Volume, moving: Volume) -> Transfo
 
 
 def read_transform(path: Path) -> sitk.Transform:
-    """An ITK transform file, or an image of displacement vectors."""
+    """Read an ITK transform file, or an image of displacement vectors."""
     require_file(path)
     with reading(path, "a transform"):
         if path.suffix.lower() in _TRANSFORM_SUFFIXES:
@@ -123,6 +123,7 @@ def read_transform(path: Path) -> sitk.Transform:
 
 
 def require_file(path: Path) -> None:
+    """Refuse a path that is no file."""
     if not path.is_file():
         raise InputError(f"{path}: there is no such file.")
 

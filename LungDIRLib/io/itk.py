@@ -10,10 +10,10 @@ import numpy as np
 import SimpleITK as sitk
 
 from ..errors import InputError
-from ..geometry import Array, Grid, Transform, Volume
-from .affine import SAMPLING_MM, affine_transform
+from ..geometry import Array, Grid, Transform, Volume, apply_matrix, best_rigid_fit
 
 _NIFTI_HEADER = 352
+SAMPLING_MM = 3
 
 
 @contextmanager
@@ -27,6 +27,7 @@ def reading(name: object, what: str) -> Iterator[None]:
 
 @contextmanager
 def writing() -> Iterator[None]:
+    """Turn ITK's failure to write into an `OSError`."""
     try:
         yield
     except RuntimeError as error:  # how ITK reports a full disk
@@ -34,7 +35,7 @@ def writing() -> Iterator[None]:
 
 
 def write_image(path: Path, image: sitk.Image, *, compress: bool = False) -> None:
-    """On a full disk ITK cuts a NIfTI file short, or the end of an NRRD, and says nothing."""
+    """Write an image, and see that it is whole: on a full disk ITK cuts NIfTI and NRRD short, and says nothing."""
     with writing():
         sitk.WriteImage(image, str(path), useCompression=compress, compressionLevel=1)
     is_nrrd, expected = path.suffix == ".nrrd", sitk.GetArrayViewFromImage(image).nbytes
@@ -48,7 +49,7 @@ def write_image(path: Path, image: sitk.Image, *, compress: bool = False) -> Non
 
 
 def ends_at(path: Path, length: int, zipped: bool) -> bool:
-    """gzip ends with the length of what it holds."""
+    """Whether a file holds this many bytes. gzip ends with the length of what it holds."""
     size = path.stat().st_size
     with path.open("rb") as file:
         file.seek(max(0, size - 4))
@@ -75,15 +76,18 @@ def grid_of(image: sitk.Image | sitk.ImageFileReader, name: str) -> Grid:
 
 
 def volume_from_itk(image: sitk.Image, name: str) -> Volume:
+    """Copy a scalar SimpleITK image into a volume."""
     grid = grid_of(image, name)
     return Volume(sitk.GetArrayFromImage(image).reshape(grid.shape[::-1]).T, grid, name)
 
 
 def volume_to_itk(volume: Volume) -> sitk.Image:
+    """Copy a volume into a SimpleITK image."""
     return placed(sitk.GetImageFromArray(volume.array.T, isVector=False), volume.grid)
 
 
 def placed(image: sitk.Image, grid: Grid) -> sitk.Image:
+    """Give an image the origin, spacing and direction of a grid."""
     image.SetOrigin(grid.origin.tolist())
     image.SetSpacing(grid.spacing.tolist())
     image.SetDirection(grid.direction.ravel().tolist())
@@ -91,6 +95,7 @@ def placed(image: sitk.Image, grid: Grid) -> sitk.Image:
 
 
 def transform_to_itk(transform: Transform) -> sitk.Transform:
+    """Convert a transform into an affine one, after a displacement field if it has any."""
     rigid = sitk.AffineTransform(transform.rigid[:3, :3].ravel().tolist(), transform.rigid[:3, 3].tolist())
     if transform.is_rigid:
         return rigid
@@ -135,3 +140,14 @@ def transform_from_itk(transform: sitk.Transform, over: Grid, name: str) -> Tran
     if not np.isfinite(displacement).all():
         raise InputError(f"{name}: the transform holds NaN or infinite values.")
     return Transform(np.eye(4), displacement, grid)
+
+
+def affine_transform(matrix: Array, over: Grid, name: str) -> Transform:
+    """A rigid matrix exactly; one that scales or shears as sampled over a grid's extent."""
+    if not np.linalg.det(matrix) > 0:
+        raise InputError(f"{name}: the transform mirrors or flattens the patient, or is not finite.")
+    if np.allclose(matrix[:3, :3].T @ matrix[:3, :3], np.eye(3), atol=1e-3):  # files round their matrices
+        return Transform.from_matrix(best_rigid_fit(over.corners, apply_matrix(matrix, over.corners)))
+    grid = Grid.filling(*over.bounds, SAMPLING_MM)
+    nodes = grid.to_patient(np.indices(grid.shape).T)
+    return Transform(np.eye(4), np.ascontiguousarray((apply_matrix(matrix, nodes) - nodes).T, np.float32), grid)

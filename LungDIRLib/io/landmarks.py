@@ -11,8 +11,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..geometry import Landmarks
-from .spreadsheets import Row, read_table, read_text
-from .tables import write_table
+from .tables import Row, read_table, read_text, write_table
 
 _SIGNS = {"LPS": (1, 1, 1), "RAS": (-1, -1, 1)}
 _HEADERS = {
@@ -30,6 +29,7 @@ _SCHEMA = (
 
 
 def read_landmarks(path: Path) -> Landmarks:
+    """Read points in the format that the file's name says, and convert them to LPS."""
     parse = {".json": _markups_json, ".fcsv": _fcsv}.get(path.suffix.lower(), _table)
     try:
         rows, system = parse(path)
@@ -78,6 +78,7 @@ def _table(path: Path) -> tuple[_Rows, str]:
 
 
 def write_landmarks(path: Path, landmarks: Landmarks) -> None:
+    """Write points in LPS, in the format that the file's name says."""
     pairs = list(zip(landmarks.labels, landmarks.points.tolist(), strict=True))
     suffix = path.suffix.lower()
     if suffix == ".csv":

@@ -16,7 +16,7 @@ _EXTENSIONS = re.compile(r"(\.[A-Za-z]\w*)+$")
 
 
 def find_phases(paths: Sequence[Path]) -> list[Phase]:
-    """In breathing order for one folder, and otherwise as given. No voxels are read."""
+    """Find the phases: in breathing order for one folder, and otherwise as given. No voxels are read."""
     if len(paths) == 1 and paths[0].exists() and is_series(paths[0]):
         return _labelled_phases(paths[0], find_series(paths[0]))
     return list(map(_phase_at, paths))

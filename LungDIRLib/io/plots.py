@@ -19,6 +19,7 @@ _MOST_PLOTS = 12
 
 
 def write_histograms(folder: Path, histograms: Sequence[Histogram], metrics: Sequence[str]) -> None:
+    """Write the table of figures, the curves and their plot."""
     write_table(folder / "dvh.csv", [each.row(metrics) for each in histograms])
     doses, percents = curves(histograms)
     columns = {f"dose, {histograms[0].unit_label}": doses}
@@ -63,6 +64,7 @@ def _plot_histograms(histograms: Sequence[Histogram]) -> Any:
 
 
 def plot_trajectories(path: Path, trajectories: Sequence[Trajectory]) -> None:
+    """Draw each target's offset from its mean position, by phase."""
     shown = trajectories[:_MOST_PLOTS]
     figure = _figure(7.5, 3 * len(shown))
     for axes, trajectory in zip(figure.subplots(len(shown), squeeze=False)[:, 0], shown, strict=True):

@@ -31,7 +31,7 @@ def packed(labels: Volume) -> dict[str, Any]:
 
 
 def unpacked(stored: Mapping[str, Any]) -> Volume | None:
-    """None where nothing was stored."""
+    """Restore what `packed` gave; None where nothing was stored."""
     return _labels(stored, np.uint8) if stored else None
 
 
@@ -41,12 +41,13 @@ def _labels(stored: Mapping[str, Any], dtype: type) -> Volume:
 
 
 def pack_findings(findings: Sequence[Finding]) -> dict[str, Any]:
+    """Give findings with their regions as JSON."""
     listed = [each.summary() | {"region": packed(each.region)} for each in findings]
     return {"format": _FORMAT, "format_version": _VERSION, "findings": listed}
 
 
 def unpack_findings(stored: Mapping[str, Any] | None, name: str) -> tuple[Finding, ...]:
-    """What was saved before there were findings has none. `name` is what messages call their owner."""
+    """Restore what `pack_findings` gave, if anything was stored. `name` is what messages call their owner."""
     if not stored:
         return ()
     try:
@@ -68,12 +69,13 @@ def unpack_findings(stored: Mapping[str, Any] | None, name: str) -> tuple[Findin
 
 
 def write_findings(folder: Path, findings: Sequence[Finding]) -> None:
+    """Write a result folder's findings, if it has any."""
     if findings:
         write_json(folder / FINDINGS_FILE, pack_findings(findings))
 
 
 def read_findings(folder: Path, summary: Mapping[str, Any]) -> tuple[Finding, ...]:
-    """Those that a result folder's summary lists. Lost regions are refused, since nothing would be flagged."""
+    """Read the findings that a result folder's summary lists. Lost regions are refused: nothing would be flagged."""
     if not summary.get("findings"):
         return ()
     try:

@@ -46,6 +46,7 @@ def require_result_room(folder: Path, inputs: Iterable[object], names: Collectio
 def write_result(
     folder: Path, registration: Registration, tre: LandmarkErrors | None, summary: Mapping[str, Any]
 ) -> None:
+    """Write a result's transforms, images and tables, and last its summary."""
     with writing():
         sitk.WriteTransform(transform_to_itk(registration.fixed_to_moving), str(folder / "transform.h5"))
         sitk.WriteTransform(transform_to_itk(registration.moving_to_fixed), str(folder / "inverse.h5"))
@@ -61,7 +62,7 @@ def write_result(
 
 
 def write_review(folder: Path, fixed: Volume, error_map: ErrorMap | None, html: str | None) -> None:
-    """error.nrrd and report.html, of those that there are."""
+    """Write error.nrrd and report.html, of those that there are."""
     if error_map is not None:
         header = {"LungDIR_content": "expected registration error, in mm"}
         write_volume(folder / "error.nrrd", on_scan(error_map, fixed.grid), header=header)
@@ -70,6 +71,7 @@ def write_review(folder: Path, fixed: Volume, error_map: ErrorMap | None, html: 
 
 
 def write_tre(path: Path, tre: LandmarkErrors) -> None:
+    """Write each landmark pair's error as a table."""
     columns = tre.columns()
     rows = zip(tre.pairs.labels, *columns.values(), strict=True)
     lines = ([as_text(label), *(f"{value:.3f}" for value in values)] for label, *values in rows)
@@ -77,6 +79,7 @@ def write_tre(path: Path, tre: LandmarkErrors) -> None:
 
 
 def read_summary(folder: Path, formats: Collection[str] = (RESULT_FORMAT,)) -> dict[str, Any]:
+    """Read a folder's summary.json, which must be of one of these formats."""
     try:
         summary: dict[str, Any] = json.loads((folder / "summary.json").read_bytes())
         if summary["format"] not in formats:
@@ -90,7 +93,7 @@ def read_summary(folder: Path, formats: Collection[str] = (RESULT_FORMAT,)) -> d
 
 
 def phase_names(folder: Path) -> list[str]:
-    """Of a result of `lungdir 4d`, in breathing order. A result of `lungdir register` has none."""
+    """List a 4D folder's phases, in breathing order. A result of `lungdir register` has none."""
     try:
         return [str(phase["name"]) for phase in read_summary(folder, _COMMANDS).get("phases", [])]
     except (KeyError, TypeError) as error:
@@ -147,6 +150,7 @@ def _completed(scan: ImageInfo, required: bool) -> ImageInfo:
 
 
 def described_scan(summary: Mapping[str, Any], side: str) -> ImageInfo:
+    """Read the description of a result's "fixed" or "moving" scan from its summary."""
     record, offset = summary[side], summary["settings"].get(f"{side}_hu_offset") or 0
     stored = record["grid"]
     grid = Grid.create(

@@ -1,28 +1,195 @@
-"""Writing tables and records."""
+"""Reading users' tables as spreadsheets save them, and writing tables and records."""
 
 import csv
 import io
 import json
-from collections.abc import Iterable, Mapping, Sequence
+import math
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..errors import InputError
+
+MAX_TEXT_BYTES = 2**25
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<group>[.,'\u2019\s])\d{3}((?P=group)\d{3})*((?!(?P=group))[.,]\d+)?")
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|mean|average|avg|sd|std|stdev|summe|gesamt|mittelwert):?")
+_STATISTIC = re.compile(r"(min|max|minimum|maximum|median|count):?")
+_Lines = list[tuple[int, list[str]]]
+
+
+@dataclass(frozen=True)
+class Row:
+    """`row["column"]` is the cell's text, and empty if the table has no such column."""
+
+    path: Path
+    line: int
+    cells: Mapping[str, str]
+    decimal_marks: frozenset[str] = frozenset()
+    """Those that the table's other numbers use."""
+
+    def __getitem__(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def number(self, column: str) -> float:
+        """Read a cell as a number, whichever decimal mark it has."""
+        text = unicodedata.normalize("NFKC", self[column]).replace("\N{MINUS SIGN}", "-")
+        grouped, plain = _GROUPED.fullmatch(text), _NUMBER.fullmatch(text)
+        if grouped and plain and self.decimal_marks - {grouped["group"]}:
+            raise self.error(
+                f"has {text!r} in column {column}, which may or may not be thousands. "
+                "Save the table without thousands separators, and with one kind of decimal mark"
+            )
+        if grouped and not plain:
+            text = text.replace(grouped["group"], "")
+        if not (grouped or plain) or not math.isfinite(value := float(text.replace(",", "."))):
+            raise self.error(f"has {self[column]!r} in column {column}, where a number should be")
+        return value
+
+    def error(self, cause: str) -> InputError:
+        """Make an error that names this line."""
+        return InputError(f"{self.path}: line {self.line} {cause}.")
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table's columns and rows."""
+
+    columns: tuple[str, ...]
+    """In lower case, with words joined by underscores: "Dose (Gy)" is `dose_gy`."""
+    rows: tuple[Row, ...]
+
+
+def read_text(path: Path) -> str:
+    """Read UTF-8, UTF-16 or Windows-1252: what Excel saves as "CSV UTF-8", "Unicode Text" and "CSV"."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read. {error.strerror or error}") from error
+    if data.startswith(_WORKBOOKS):
+        raise InputError(f"{path}: this is a workbook or an archive. Save the sheet as CSV.")
+    if len(data) > MAX_TEXT_BYTES:
+        raise InputError(f"{path}: it is larger than the limit of {MAX_TEXT_BYTES >> 20} MB for a table.")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")
+
+
+def read_table(path: Path, *headers: Collection[str], bare: Sequence[str] = (), wanted: str = "") -> Table:
+    """The rows below the first line that holds all the column names of one of `headers`.
+
+    Titles, empty rows, comments, repeated headers and rows of totals are passed over. `bare` names the columns of a
+    table that has only numbers and no header. `wanted` describes the columns, in the message for a table without them.
+    """
+    text, damage = read_text(path), ""
+    for delimiter in ";\t,| ":
+        lines, fault = _split(text, delimiter)
+        if found := _below_header(lines, headers) or _bare(lines, bare):
+            if fault:
+                raise InputError(f"{path}: {fault}.")
+            return _table(path, *found)
+        damage = damage or fault
+    wanted = wanted or " or ".join(", ".join(header) for header in headers)
+    raise InputError(f"{path}: the table needs columns named {wanted}." + (f" Also, {damage}." if damage else ""))
+
+
+def _split(text: str, delimiter: str) -> tuple[_Lines, str]:
+    """The lines that hold anything, up to the first that cannot be split; and what is wrong with that one."""
+    if delimiter == " ":
+        text = re.sub(r"[ \t]+", " ", text)
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    lines: _Lines = []
+    line = 1
+    try:
+        for raw in reader:
+            if reader.line_num > line and text.count('"') % 2:
+                return lines, f"line {line} opens a quotation that is not closed"
+            cells = [cell.strip().strip("\ufeff\u200b\x1a") for cell in raw]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                lines.append((line, cells))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        return lines, f"line {line} cannot be split into cells ({error})"
+    return lines, ""
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    return ["_".join(re.findall(r"[^\W_]+", cell.lower())) for cell in (cells[1:] if cells[0] == "#" else cells)]
+
+
+def _below_header(lines: _Lines, headers: Sequence[Collection[str]]) -> tuple[list[str], _Lines] | None:
+    for index, (_, cells) in enumerate(lines):
+        names = _names(cells)
+        if any(set(header) <= set(names) for header in headers):
+            body = [line for line in lines[index + 1 :] if line[1] != cells and not _is_comment(line[1])]
+            if cells[0] == "#" and any(len(row) > len(names) for _, row in body):
+                names.insert(0, "")  # a column of row numbers, and no comment mark
+            return names, body
+    return None
+
+
+def _bare(lines: _Lines, names: Sequence[str]) -> tuple[list[str], _Lines] | None:
+    body = [line for line in lines if not _is_comment(line[1])]
+    if body and all(len(cells) == len(names) and all(map(_NUMBER.fullmatch, cells)) for _, cells in body):
+        return list(names), body
+    return None
+
+
+def _is_comment(cells: Sequence[str]) -> bool:
+    """A row of units is one too, if it says nothing but millimetres."""
+    if cells[0] == "#" or cells[0].startswith("# ") or (len(cells) == 1 and cells[0].startswith(("#", "```"))):
+        return True
+    return all(cell.strip("[]()-").lower() in ("", "mm") for cell in cells)
+
+
+def _table(path: Path, names: list[str], body: _Lines) -> Table:
+    columns = tuple(name for name in names if name)
+    if repeated := [name for name in columns if columns.count(name) > 1]:
+        raise InputError(f"{path}: the table has more than one column named {repeated[0]}.")
+    body = list(_without_totals(body))
+    certain = (cell for _, cells in body for cell in cells if _NUMBER.fullmatch(cell) and not _GROUPED.fullmatch(cell))
+    marks = frozenset(".,") & set("".join(certain))
+    rows = []
+    for line, cells in body:
+        row = Row(path, line, {name: cell for name, cell in zip(names, cells, strict=False) if name}, marks)
+        if len(cells) > len(names):
+            raise row.error("has more values than the header has names")
+        rows.append(row)
+    return Table(columns, tuple(rows))
+
+
+def _without_totals(body: _Lines) -> Iterator[tuple[int, list[str]]]:
+    """A total is numbers beside one word. "Max" may be a name, so it counts only in a table that has a total too."""
+    words = [" ".join(cell.lower() for cell in cells if re.search(r"[^\W\de]", cell.lower())) for _, cells in body]
+    has_total = any(map(_TOTAL.fullmatch, words))
+    for line, word in zip(body, words, strict=True):
+        if not (has_total and (_TOTAL.fullmatch(word) or _STATISTIC.fullmatch(word))):
+            yield line
+
 
 def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    """CSV, with the columns of the first row."""
+    """Write rows as CSV, with the columns of the first."""
     columns = list(rows[0]) if rows else []
     write_cells(path, [map(as_text, columns), *([_cell(row.get(name)) for name in columns] for row in rows)])
 
 
 def write_cells(path: Path, lines: Iterable[Iterable[Any]]) -> None:
-    """CSV of cells that are formatted already. Excel reads UTF-8 only after a byte-order mark."""
+    """Write CSV of cells that are formatted already. Excel reads UTF-8 only after a byte-order mark."""
     csv.writer(buffer := io.StringIO()).writerows(lines)
     text = buffer.getvalue()
     path.write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig"))
 
 
 def as_text(cell: str) -> str:
-    """So that no spreadsheet takes a user's label for a formula."""
+    """Quote a user's label, so that no spreadsheet takes it for a formula."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
@@ -31,4 +198,5 @@ def _cell(value: Any) -> Any:
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Write a record as UTF-8. NaN is refused, since JSON has none."""
     path.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")

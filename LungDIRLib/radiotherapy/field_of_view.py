@@ -17,7 +17,7 @@ from .spatial_registration import LUNG, SEEN, SpatialRegistration
 
 @torch.no_grad()
 def restrict_to_field_of_view(registration: SpatialRegistration) -> SpatialRegistration:
-    """For a stored result, from fixed to moving, whose transform was not faded outside what both scans saw."""
+    """Fade a stored transform, from fixed to moving, that was not faded outside what both scans saw."""
     forward, regions = registration.forward, registration.regions
     if regions is None or forward.is_rigid or not forward.grid.axis_aligned:
         return registration
@@ -31,6 +31,7 @@ def restrict_to_field_of_view(registration: SpatialRegistration) -> SpatialRegis
 
 
 def inside(grid: Grid, points: Tensor) -> Tensor:
+    """Which points (3, ...) lie within a grid's voxels."""
     return move(to_unit_cube(grid), points).abs_().amax(0) <= 1 + 1e-5
 
 
@@ -47,6 +48,7 @@ def field_of_view(registration: SpatialRegistration, here: Tensor, there: Tensor
 
 
 def follows_lung_only(registration: SpatialRegistration) -> bool:
+    """Whether the method's field rests on the lungs alone."""
     return registration.method in LUNG_ONLY_METHODS
 
 

@@ -116,7 +116,7 @@ class SpatialRegistration:
         return self.findings if self.source_side == "fixed" else self.reversed().map_findings(self.findings)
 
     def map_findings(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
-        """From the source to the destination."""
+        """Map findings from the source to the destination."""
         forward, backward = self.forward, self.backward
         return tuple(each.moved(forward.map_points, backward.map_points, forward.rigid) for each in findings)
 

@@ -42,7 +42,7 @@ def report_figures(
     settings: Mapping[str, Any],
     options: ReportOptions,
 ) -> dict[str, Any]:
-    """`jacobian` is on the transform's own nodes, where no interpolation hides a fold."""
+    """Measure all that the report lists. `jacobian` is on the transform's own nodes, where no fold is hidden."""
     thorax, folds = registration.pair.fixed, jacobian.grid.to_patient(np.argwhere(jacobian.array <= 0))
     lungs = Structure.from_mask(Label("Lungs"), error_map.lungs.array, error_map.lungs.grid)
     body = Structure.from_mask(Label("Body"), (thorax.body & thorax.seen).cpu().numpy(), thorax.grid)
@@ -71,6 +71,7 @@ def report_figures(
 
 
 def versions() -> dict[str, str]:
+    """The versions of LungDIR and of what it computes with."""
     libraries = {"torch": torch, "numpy": np, "scipy": scipy, "SimpleITK": sitk}
     own = {"LungDIR": __version__, "Python": platform.python_version()}
     return own | {name: str(library.__version__) for name, library in libraries.items()}
@@ -89,10 +90,8 @@ def _structures(registration: Registration, options: ReportOptions) -> tuple[lis
     drawn, rows = [(structure, "fixed") for structure in options.fixed_structures], []
     if options.moving_structures:
         namesakes = {structure.name.strip().casefold(): structure for structure in options.fixed_structures}
-        spatial, grid = (
-            SpatialRegistration.of(registration).reversed(),
-            fine_slices(registration.fixed.grid.slicewise()),
-        )
+        spatial = SpatialRegistration.of(registration).reversed()
+        grid = fine_slices(registration.fixed.grid.slicewise())
         for propagated in propagate_structures(options.moving_structures, spatial, grid):
             assert isinstance(propagated.result, Structure)
             drawn.append((propagated.result, "moving"))

@@ -25,6 +25,7 @@ class Limits:
 
     @classmethod
     def of(cls, given: Mapping[str, float]) -> Self:
+        """Take the defaults, with those that the user has given in their place."""
         if unknown := sorted(given.keys() - asdict(cls()).keys()):
             raise InputError(f"Unknown tolerance {unknown[0]!r}: use {', '.join(asdict(cls()))}.")
         return cls(**given)
@@ -44,6 +45,8 @@ class Tolerances(Limits):
 
 @dataclass(frozen=True, eq=False)
 class ReportOptions:
+    """What a report measures besides the registration itself, and against which limits."""
+
     fixed_structures: tuple[Structure, ...] = ()
     moving_structures: tuple[Structure, ...] = ()
     """They are carried to the fixed image, and compared with the fixed structures of the same names."""
@@ -54,6 +57,8 @@ class ReportOptions:
 
 @dataclass(frozen=True, eq=False)
 class Report:
+    """A QA report: its page, its figures, and the error map and landmark errors behind them."""
+
     html: str
     summary: dict[str, Any]
     """The content of summary.json, from which the page's numbers are taken."""

@@ -59,7 +59,7 @@ def _middle_of_a_lung(lungs: Volume) -> tuple[float, ...]:
 
 
 def render(template: str, **values: Any) -> str:
-    """Every value is escaped, so that what users typed stays text."""
+    """Fill in a template. Every value is escaped, so that what users typed stays text."""
     pages = Environment(
         loader=PackageLoader("LungDIRLib.report"),
         autoescape=True,

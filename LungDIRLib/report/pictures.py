@@ -24,6 +24,8 @@ _PLANES = {"Axial": (0, 1, "RLAP"), "Coronal": (0, 2, "RLSI"), "Sagittal": (1, 2
 
 @dataclass(frozen=True, eq=False)
 class Plane:
+    """One slice through the fixed image. Its pictures are data URLs."""
+
     name: str
     letters: str
     points: Array
@@ -34,10 +36,12 @@ class Plane:
 
     @property
     def aspect(self) -> float:
+        """Its width over its height."""
         return float(self.points.shape[1] / self.points.shape[0])
 
     @cached_property
     def grey(self) -> Array:
+        """The fixed image in it, from 0 to 1."""
         return _grey(self.fixed, self.points)
 
     def overlay(self, moving: Volume, carry: Callable[[Array], Array]) -> str:
@@ -45,15 +49,19 @@ class Plane:
         return _embedded(np.stack([self.grey, _grey(moving, carry(self.points)), self.grey], -1))
 
     def before(self, moving: Volume, transform: Transform) -> str:
+        """Overlay the scans after the rigid alignment alone."""
         return self.overlay(moving, lambda points: apply_matrix(transform.rigid, points))
 
     def after(self, moving: Volume, transform: Transform) -> str:
+        """Overlay the scans after the whole transform."""
         return self.overlay(moving, transform.map_points)
 
     def millimetres(self, lengths: Volume, body: Volume) -> str:
+        """Colour the body by a map of lengths."""
         return _embedded(self._washed(values_at(lengths, self.points) / ERROR_MM, ERROR_COLOURS, body))
 
     def jacobian(self, jacobian: Volume, body: Volume) -> str:
+        """Colour the body by the Jacobian, and mark its folds."""
         levels = 0.5 + np.log(values_at(jacobian, self.points).clip(1e-3)) / (2 * np.log(JACOBIAN_RATIO))
         picture = self._washed(levels, JACOBIAN_COLOURS, body)
         picture[(values_at(jacobian, self.points, order=0) <= 0) & self._inside(body)] = _FOLD_COLOUR
@@ -70,7 +78,7 @@ class Plane:
 
 
 def planes_through(centre: Array, bounds: tuple[Array, Array], fixed: Volume) -> list[Plane]:
-    """As a radiologist views them, whichever way the scan is stored."""
+    """Cut the three planes through a point, as a radiologist views them, whichever way the scan is stored."""
     planes = []
     for name, (across, down, letters) in _PLANES.items():
         columns, rows = (np.arange(bounds[0][axis], bounds[1][axis], _PIXEL_MM) for axis in (across, down))
@@ -85,6 +93,7 @@ def planes_through(centre: Array, bounds: tuple[Array, Array], fixed: Volume) ->
 
 
 def colour_stops(colours: str) -> str:
+    """A colour map as the stops of a CSS gradient."""
     return ", ".join(to_hex(colormaps[colours](level)) for level in np.linspace(0, 1, 11))
 
 

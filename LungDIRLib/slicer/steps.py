@@ -9,6 +9,7 @@ Steps = Generator[None, None, T]
 
 
 def finish(steps: Steps[T]) -> T:
+    """Run steps to their end, and give their value."""
     try:
         while True:
             next(steps)

@@ -60,10 +60,8 @@ def adaptive_ct(
     not_seen = _outlined(NOT_SEEN, scanned * (1 - field_of_view(registration, here, there)), coarse, fine)
     not_scanned = _outlined(NOT_SCANNED, ~scanned, coarse, fine)  # the corners that a rotation leaves as air
     items = (not_seen, *[not_scanned] * bool(not_scanned.volume_ml), *(each.result for each in propagated))
-    drawn, image = (
-        Contours(items, ImageReference("the adaptive CT"), provenance),
-        Volume(ct.array, grid, "the adaptive CT"),
-    )
+    drawn = Contours(items, ImageReference("the adaptive CT"), provenance)
+    image = Volume(ct.array, grid, "the adaptive CT")
     return AdaptiveCt.through(registration, provenance, drawn, propagated, image, not_seen)
 
 

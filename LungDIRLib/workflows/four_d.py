@@ -68,10 +68,8 @@ def register_4d(
     index, in_itv = choose_reference(phases, reference, image_reference), _chosen(phases, itv_phases)
     progress("Finding the lungs", 0)
     registrar = SeriesRegistrar(phases[index].read(), method, weights, device)
-    scan, composites = (
-        ImageInfo.of(registrar.reference),
-        Composites(registrar.reference, registrar.thorax.grid, registrar.device),
-    )
+    scan = ImageInfo.of(registrar.reference)
+    composites = Composites(registrar.reference, registrar.thorax.grid, registrar.device)
     drawn = contours.on(scan) if contours else Contours((), ImageReference(""))
     followed: dict[Structure, dict[str, PropagatedStructure]] = {
         drawn.structures[number]: {} for number in choose_targets(drawn.structures, as_texts(targets))

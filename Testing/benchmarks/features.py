@@ -18,8 +18,8 @@ from LungDIRLib.cli.main import main
 from LungDIRLib.fields.sampling import warp
 from LungDIRLib.geometry import AIR_HU, Grid, ImageInfo, Label, Structure, Transform, Volume
 from LungDIRLib.io.contours import write_contours
-from LungDIRLib.io.dicom.ct import write_ct
 from LungDIRLib.io.dicom.derived import identified
+from LungDIRLib.io.dicom.export import write_ct
 from LungDIRLib.io.images import write_volume
 from LungDIRLib.radiotherapy.contours.interpolation import resampled
 from LungDIRLib.radiotherapy.contours.structures import fine_slices

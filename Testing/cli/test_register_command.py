@@ -13,6 +13,7 @@ from helpers import bump_transform, distances, through_itk
 import LungDIRLib
 from LungDIRLib.cli.main import main
 from LungDIRLib.io.itk import transform_to_itk, volume_to_itk
+from LungDIRLib.workflows.register import RegistrationRun
 
 
 def lungdir(*arguments):
@@ -158,7 +159,7 @@ def test_a_stored_offset_is_subtracted_from_the_scan_that_has_it(kind, scans, sc
 
 def test_a_spread_is_written_and_not_called_an_error(registration, tmp_path):
     spread = replace(registration.fixed, array=np.full(registration.fixed.grid.shape, 0.5, np.float32))
-    result = LungDIRLib.Result(replace(registration, spread=spread), None, {}, ())
+    result = LungDIRLib.Result(RegistrationRun(replace(registration, spread=spread), None, {}))
     result.save(tmp_path)
     image = sitk.ReadImage(tmp_path / "spread.nrrd")
     assert image[3, 4, 5] == result.spread[3, 4, 5] == 0.5 and "not an error" in image.GetMetaData("LungDIR_content")

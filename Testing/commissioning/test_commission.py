@@ -9,8 +9,8 @@ from helpers import distances, through_itk
 
 from LungDIRLib.cli.main import main
 from LungDIRLib.geometry import ImageInfo
-from LungDIRLib.io.dicom.ct import write_ct
 from LungDIRLib.io.dicom.derived import identified
+from LungDIRLib.io.dicom.export import write_ct
 
 
 def commission(*arguments):

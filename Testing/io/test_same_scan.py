@@ -53,7 +53,7 @@ def test_values_with_an_offset_name_the_option_and_work_with_it(awkward, plain, 
         )
         for scan, offset in zip(awkward, (1000, 1024), strict=True)
     ]
-    with pytest.raises(InputError, match=r"1000\.mha.*offset of 1000 or 1024.*--hu-offset"):
+    with pytest.raises(InputError, match=r"1000\.mha.*offset of 1000 or 1024.*hu_offset="):
         LungDIRLib.register(*paths)
     assert largest_difference(plain, LungDIRLib.register(*paths, hu_offset=1000, moving_hu_offset=1024)) < 0.2
 

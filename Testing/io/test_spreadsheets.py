@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from LungDIRLib import InputError
 from LungDIRLib.io.landmarks import read_landmarks
-from LungDIRLib.io.spreadsheets import MAX_TEXT_BYTES, read_table
+from LungDIRLib.io.tables import MAX_TEXT_BYTES, read_table
 
 CLEAN = "label,x,y,z\nLäsion,-12.5,30.25,-1104.5\nMax,45.75,-8,-990.125\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")

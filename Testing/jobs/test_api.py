@@ -66,7 +66,7 @@ def test_points_and_the_displacement_follow_the_known_motion(result, phantom):
     mapped = result.map_points(points)
     assert distances(mapped, phantom.exhale_to_inhale(points) @ POSE[:3, :3].T + POSE[:3, 3]).mean() < 0.5
     assert distances(result.map_points(mapped, inverse=True), points).max() < 0.3
-    assert_array_equal(result.map_points(points[0]), mapped[0])
+    assert_allclose(result.map_points(points[0]), mapped[0], strict=True)
     field = sitk.DisplacementFieldTransform(result.displacement)
     assert distances(through_itk(field, points), mapped).mean() < 0.05
     assert result.displacement.GetSize() == result.warped.GetSize()

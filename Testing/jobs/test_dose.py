@@ -15,8 +15,8 @@ from rt import centroid, dicom_errors, known_result, sphere
 from LungDIRLib import InputError
 from LungDIRLib.geometry import Grid, ImageInfo, Volume, rigid_matrix
 from LungDIRLib.io.contours import open_contours, write_contours
-from LungDIRLib.io.dicom.ct import derived_scan, write_ct
 from LungDIRLib.io.dicom.derived import identified, item, new_object, save
+from LungDIRLib.io.dicom.export import derived_scan, write_ct
 from LungDIRLib.io.dicom.rtdose import write_rtdose
 from LungDIRLib.io.doses import open_dose
 from LungDIRLib.io.images import read_volume, write_volume

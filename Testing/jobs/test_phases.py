@@ -6,8 +6,8 @@ import pytest
 
 from LungDIRLib import InputError
 from LungDIRLib.geometry import Grid, ImageInfo, Volume
-from LungDIRLib.io.dicom.ct import derived_scan, write_ct
 from LungDIRLib.io.dicom.derived import identified
+from LungDIRLib.io.dicom.export import derived_scan, write_ct
 from LungDIRLib.io.phases import find_phases
 from LungDIRLib.provenance import Overrides
 from LungDIRLib.radiotherapy.four_d.phases import phase_index, require_one_acquisition

@@ -17,8 +17,8 @@ from LungDIRLib.cli.main import main
 from LungDIRLib.geometry import Grid, ImageInfo, Label, Marker, Structure, Volume, rigid_matrix
 from LungDIRLib.identity import ImageReference, require_one_patient
 from LungDIRLib.io.contours import open_contours, write_contours
-from LungDIRLib.io.dicom.ct import derived_scan, write_ct
 from LungDIRLib.io.dicom.derived import identified
+from LungDIRLib.io.dicom.export import derived_scan, write_ct
 from LungDIRLib.io.images import read_volume, write_volume
 from LungDIRLib.io.landmarks import read_landmarks
 from LungDIRLib.io.outputs import Output

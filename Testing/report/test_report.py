@@ -13,9 +13,8 @@ import LungDIRLib
 from LungDIRLib import Result
 from LungDIRLib.cli.main import main
 from LungDIRLib.geometry import ImageInfo, Transform, Volume, rigid_matrix
-from LungDIRLib.io.dicom.ct import write_ct
 from LungDIRLib.io.dicom.derived import identified
-from LungDIRLib.io.dicom.export import in_dicom
+from LungDIRLib.io.dicom.export import in_dicom, write_ct
 from LungDIRLib.io.dicom.registration import write_registration
 from LungDIRLib.io.images import write_volume
 from LungDIRLib.io.itk import transform_to_itk

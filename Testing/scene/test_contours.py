@@ -30,11 +30,10 @@ from LungDIRLib import InputError
 from LungDIRLib.geometry import ImageInfo, Label, Marker, Structure, Volume, rigid_matrix
 from LungDIRLib.io.contours import contour_grid, open_contours, write_contours
 from LungDIRLib.io.images import read_volume
+from LungDIRLib.slicer.mrml.convert import own_transform, transform_node
 from LungDIRLib.slicer.mrml.provenance import provenance_of
-from LungDIRLib.slicer.mrml.reading import own_transform
 from LungDIRLib.slicer.mrml.results import ResultNodes
 from LungDIRLib.slicer.mrml.review import show_over
-from LungDIRLib.slicer.mrml.writing import transform_node
 
 CENTRE = np.array([-70.0, 20, 0])
 NAME = "Läsion 肺: a=b"

@@ -15,8 +15,8 @@ from LungDIRLib.io.contours import open_contours
 from LungDIRLib.io.doses import open_dose, write_dose
 from LungDIRLib.io.images import read_volume
 from LungDIRLib.radiotherapy.dose.dose import COVERED, Dose, DoseEntry
+from LungDIRLib.slicer.mrml.convert import local_volume
 from LungDIRLib.slicer.mrml.doses import coverage_of
-from LungDIRLib.slicer.mrml.reading import local_volume
 
 
 def gy_at(node, point):

@@ -18,9 +18,9 @@ from standins.nodes import add, add_transform, put_under, save_and_reopen, segme
 from LungDIRLib.geometry import rigid_matrix
 from LungDIRLib.io.doses import open_dose
 from LungDIRLib.radiotherapy.dose.dose import DoseEntry
+from LungDIRLib.slicer.mrml.convert import local_volume
 from LungDIRLib.slicer.mrml.cycles import CycleNodes
 from LungDIRLib.slicer.mrml.doses import coverage_of
-from LungDIRLib.slicer.mrml.reading import local_volume
 from LungDIRLib.slicer.mrml.results import ResultNodes
 from LungDIRLib.slicer.worker import packages
 from LungDIRLib.slicer.worker.client import Worker

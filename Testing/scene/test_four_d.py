@@ -21,14 +21,13 @@ from standins.nodes import (
 from LungDIRLib import InputError
 from LungDIRLib.geometry import ImageInfo, Label, Structure, rigid_matrix
 from LungDIRLib.io.contours import contour_grid, open_contours, write_contours
-from LungDIRLib.io.dicom.ct import write_ct
 from LungDIRLib.io.dicom.derived import identified
+from LungDIRLib.io.dicom.export import write_ct
 from LungDIRLib.io.images import read_volume
 from LungDIRLib.radiotherapy.contours.interpolation import resampled
 from LungDIRLib.radiotherapy.dose.dose import DoseEntry
-from LungDIRLib.slicer.mrml.cycles import CycleNodes
-from LungDIRLib.slicer.mrml.sequences import frames_of, proxy_of
-from LungDIRLib.slicer.mrml.writing import volume_node
+from LungDIRLib.slicer.mrml.convert import volume_node
+from LungDIRLib.slicer.mrml.cycles import CycleNodes, frames_of, proxy_of
 
 # Lopsided about the reference, so that fields which ran the wrong way would put everything elsewhere.
 EXHALED = {"0%": 0.0, "20%": 0.25, "50%": 1.0}

@@ -12,7 +12,7 @@ from LungDIRLib import InputError
 from LungDIRLib.geometry import Transform, apply_matrix, rigid_matrix
 from LungDIRLib.io.itk import transform_to_itk
 from LungDIRLib.io.landmarks import read_landmarks
-from LungDIRLib.slicer.mrml.writing import transform_node
+from LungDIRLib.slicer.mrml.convert import transform_node
 
 
 def test_two_volume_nodes_give_a_transform_a_jacobian_and_a_table(logic, scene, phantom, scans, tmp_path):

@@ -22,8 +22,8 @@ from standins.nodes import (
 
 from LungDIRLib.geometry import Grid, apply_matrix, rigid_matrix
 from LungDIRLib.registration.pipeline import register_volumes
+from LungDIRLib.slicer.mrml.convert import local_mask, placed_mask
 from LungDIRLib.slicer.mrml.placement import Placement
-from LungDIRLib.slicer.mrml.reading import local_mask, placed_mask
 from LungDIRLib.slicer.mrml.results import ResultNodes
 from LungDIRLib.slicer.steps import finish
 

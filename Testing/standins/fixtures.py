@@ -10,8 +10,8 @@ pytest.importorskip("PySide6.QtWidgets", exc_type=ImportError, reason="Qt needs 
 import slicer
 
 from LungDIRLib.geometry import ImageInfo, rigid_matrix
-from LungDIRLib.io.dicom.ct import write_ct
 from LungDIRLib.io.dicom.derived import identified
+from LungDIRLib.io.dicom.export import write_ct
 from LungDIRLib.simulation.phantom import Phantom
 
 from . import application

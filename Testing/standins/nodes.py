@@ -8,8 +8,7 @@ import vtk
 
 from LungDIRLib.geometry import Transform
 from LungDIRLib.io.itk import volume_to_itk
-from LungDIRLib.slicer.mrml.reading import oriented_volume
-from LungDIRLib.slicer.mrml.writing import transform_node, volume_node
+from LungDIRLib.slicer.mrml.convert import oriented_volume, transform_node, volume_node
 
 FLIP = np.array([-1, -1, 1])
 

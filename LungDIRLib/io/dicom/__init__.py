@@ -7,17 +7,11 @@ from ...errors import InputError
 CHOICE = "::"
 """Between a folder and the number, description, phase or UID of one series in it."""
 
-_BARE_BEGINNINGS = (
-    b"\x08\x00\x00\x00",
-    b"\x08\x00\x05\x00",
-    b"\x08\x00\x08\x00",
-    b"\x08\x00\x12\x00",
-    b"\x08\x00\x16\x00",
-)
+_BARE_BEGINNINGS = tuple(bytes([0x08, 0, element, 0]) for element in (0x00, 0x05, 0x08, 0x12, 0x16))
 
 
 def is_dicom(path: Path) -> bool:
-    """Some planning systems write no preamble, and begin with the first attribute."""
+    """Whether a file is DICOM. Some planning systems write no preamble, and begin with the first attribute."""
     try:
         with path.open("rb") as file:
             start = file.read(132)

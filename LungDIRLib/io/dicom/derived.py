@@ -26,6 +26,7 @@ _PRIVATE = 0x0009, "LungDIR"
 
 
 def item(**values: Any) -> Dataset:
+    """Make a data set from keywords and their values."""
     dataset = Dataset()
     for keyword, value in values.items():
         setattr(dataset, keyword, value)
@@ -33,7 +34,7 @@ def item(**values: Any) -> Dataset:
 
 
 def decimals(values: Iterable[float]) -> list[str]:
-    """Short enough for a decimal string's 16 characters."""
+    """Format numbers to fit a decimal string's 16 characters."""
     return [f"{value:.9g}" for value in values]
 
 
@@ -43,7 +44,7 @@ def short(text: str, length: int = 64) -> str:
 
 
 def copy_attributes(header: Header, keywords: Iterable[str], dataset: Dataset) -> None:
-    """As they are: a planning system matches them to the letter, valid or not."""
+    """Copy attributes as they are: a planning system matches them to the letter, valid or not."""
     for keyword in keywords:
         dataset.add(DataElement(keyword, dictionary_VR(keyword), header.get(keyword) or None, validation_mode=IGNORE))
 
@@ -87,6 +88,7 @@ def stored_provenance(dataset: Dataset, sentences: Iterable[str]) -> Provenance:
 
 
 def slice_references(scan: ImageInfo) -> list[Dataset]:
+    """Make a reference to each slice of a scan."""
     sop_class = scan.dicom.get("SOPClassUID", CTImageStorage)
     references = [
         item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=uid) for uid in scan.dicom["SOPInstanceUIDs"]
@@ -97,7 +99,7 @@ def slice_references(scan: ImageInfo) -> list[Dataset]:
 
 
 def save(dataset: Dataset, path: Path) -> None:
-    """Implicit VR, which every planning system takes, and which has room for long contours."""
+    """Write an object in implicit VR, which every planning system takes, and which has room for long contours."""
     texts = "".join(str(element.value) for element in dataset.iterall() if element.VR in CUSTOMIZABLE_CHARSET_VR)
     dataset.SpecificCharacterSet = "ISO_IR 100" if max(texts) <= "\xff" else "ISO_IR 192"  # not all of them read UTF-8
     dataset.file_meta = FileMetaDataset()
@@ -106,6 +108,7 @@ def save(dataset: Dataset, path: Path) -> None:
 
 
 def is_dicom_scan(scan: ImageInfo) -> bool:
+    """Whether a scan has all the UIDs that other objects refer to it by."""
     return all(map(scan.dicom.get, (*_UIDS, "SOPInstanceUIDs")))
 
 

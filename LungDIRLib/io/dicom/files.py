@@ -13,7 +13,7 @@ from . import is_dicom
 
 @contextmanager
 def understanding(path: object) -> Iterator[None]:
-    """pydicom parses an attribute when it is first used, and has no one exception for a damaged or missing one."""
+    """Report any error within as a damaged file. pydicom parses late, and has no one exception for that."""
     try:
         yield
     except InputError:
@@ -23,24 +23,26 @@ def understanding(path: object) -> Iterator[None]:
 
 
 def read_header(path: Path, keywords: Sequence[str] | None = None) -> Dataset:
+    """Read a file's attributes, or only those named, without its pixels."""
     with understanding(path):
         tags = None if keywords is None else ["SOPClassUID", *keywords]
         return pydicom.dcmread(path, stop_before_pixels=True, specific_tags=tags, force=True)
 
 
 def headers_in(folder: Path, keywords: Sequence[str]) -> Iterator[Dataset]:
-    """Of every DICOM file at any depth, or of one file."""
+    """Read the header of every DICOM file at any depth, or of one file."""
     for path in [folder] if folder.is_file() else sorted(folder.rglob("*")):
         if path.is_file() and is_dicom(path):
             yield read_header(path, keywords)
 
 
 def class_of(header: Dataset) -> str:
+    """The SOP Class UID."""
     return str(header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID", ""))
 
 
 def text(header: Dataset, keyword: str) -> str:
-    """Empty if it is missing. Several values are joined by backslashes, as in the file."""
+    """Read an attribute as text, empty if it is missing. Several values are joined by backslashes."""
     value = header.get(keyword)
     if isinstance(value, pydicom.multival.MultiValue):
         return "\\".join(map(str, value))

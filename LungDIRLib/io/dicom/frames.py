@@ -34,12 +34,13 @@ _IN_A_SLICE = {
 
 
 def is_multi_frame_ct(path: Path) -> bool:
+    """Whether a DICOM file is an enhanced CT."""
     with understanding(path):
         return class_of(read_header(path, [])) in MULTI_FRAME_CT
 
 
 def frames_of(header: Dataset, keywords: Sequence[str]) -> list[Dataset]:
-    """`header` must hold `GROUPS`. A frame's own values count before the shared ones, and those before the file's."""
+    """Split a header that holds `GROUPS`. A frame's own values count before the shared ones, then the file's."""
     own = header.PerFrameFunctionalGroupsSequence
     if len(own) != header.NumberOfFrames:
         raise ValueError(f"It has {header.NumberOfFrames} frames, and describes {len(own)}.")

@@ -28,6 +28,8 @@ _COMBINED = re.compile(
 
 @dataclass(frozen=True)
 class PhaseLabel:
+    """A phase's name, and its place in the breath."""
+
     name: str
     order: float
 
@@ -38,6 +40,7 @@ def is_combined(header: Dataset) -> bool:
 
 
 def phase_label(header: Dataset, source: str) -> PhaseLabel | None:
+    """Read the phase that one attribute names, if it names one."""
     stated = text(header, source)
     if source in _NUMBERED:
         return PhaseLabel(_NUMBERED[source].format(float(stated)), float(stated)) if stated else None

@@ -19,6 +19,7 @@ RESCALE = ("RescaleSlope", "RescaleIntercept")
 
 
 def hounsfield_slices(headers: Sequence[Dataset]) -> list[Array]:
+    """Decode slices or frames into Hounsfield units."""
     files: dict[str, list[Dataset]] = defaultdict(list)
     for header in headers:
         files[str(header.filename)].append(header)

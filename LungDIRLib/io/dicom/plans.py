@@ -17,7 +17,7 @@ BEAM, SETUP = "beam ", "setup "
 
 
 def parts_of(dose: Dataset) -> frozenset[Part]:
-    """No finer than its summation type says: some systems list the beams of a whole plan's dose too."""
+    """List what it is the dose of, no finer than its summation type: some systems list a whole plan's beams too."""
     summation, own = text(dose, "DoseSummationType"), text(dose, "SOPInstanceUID")
     parts: set[Part] = set()
     for reference in dose.get("ReferencedRTPlanSequence", []):
@@ -47,7 +47,7 @@ def _beams(group: Dataset, summation: str) -> list[Part]:
 
 
 def follow(dose: Dataset, path: Path) -> tuple[ImageReference, int | None]:
-    """Its scan and its planned fractions, as far as it and the files beside it say."""
+    """Find a dose's scan and its planned fractions, as far as it and the files beside it say."""
     image_reference = ImageReference(str(path), text(dose, "PatientID"), text(dose, "FrameOfReferenceUID"))
     image_reference = replace(image_reference, instances=frozenset(_referenced(dose, "ReferencedImageSequence")))
     beside = _neighbours(path)
@@ -72,7 +72,7 @@ def follow(dose: Dataset, path: Path) -> tuple[ImageReference, int | None]:
 
 
 def is_composed(dose: Dataset) -> bool:
-    """From prior doses, with radiobiological effects, or weighted by fractions: the plan's count no longer holds."""
+    """Whether a dose is made of prior ones, converted or weighted, so that its plan's count no longer holds."""
     codes = {text(code, "CodeValue") for code in dose.get("DerivationCodeSequence", [])}
     return not codes.isdisjoint({"121370", "121371", "121377", "121378"})
 

@@ -15,7 +15,7 @@ from pydicom.uid import DeformableSpatialRegistrationStorage, SpatialRegistratio
 from ...errors import InputError
 from ...geometry import Array, Grid, ImageInfo, Transform, apply_matrix
 from ...identity import ImageReference
-from ..affine import affine_transform
+from ..itk import affine_transform
 from .derived import decimals, identified, item, new_object, save, short, slice_references
 from .files import class_of, read_header, text, understanding
 
@@ -23,7 +23,7 @@ from .files import class_of, read_header, text, understanding
 def write_registration(
     path: Path, fixed_to_moving: Transform, fixed: ImageInfo, moving: ImageInfo, comment: str = ""
 ) -> None:
-    """The fixed image is the registered one. Both scans must be `identified`."""
+    """Write a deformable REG, whose registered image is the fixed one. Both scans must be `identified`."""
     dataset = new_object(DeformableSpatialRegistrationStorage, "REG", fixed, "LungDIR deformable registration")
     dataset.update(
         item(
@@ -85,7 +85,7 @@ def _grid_item(transform: Transform, image: Grid) -> Dataset:
 
 
 def read_registration(path: Path, fixed: ImageInfo, moving: ImageInfo) -> Transform:
-    """From fixed to moving, whichever way it was stored. For scans that are not DICOM, fixed is the registered one."""
+    """Read a REG as from fixed to moving, however it is stored. Without DICOM scans, fixed is the registered one."""
     dataset = read_header(path)
     for relatives in ((fixed, moving), (moving, fixed)):  # it may be our own export of these very scans
         exported = [identified(scan, relatives) for scan in (fixed, moving)]

@@ -27,6 +27,7 @@ _FINEST_MM = 0.5
 
 
 def read_rtdose(path: Path) -> Dose:
+    """Read an RT Dose, with what the plan and the structure set beside it say."""
     header = read_header(path)
     with understanding(path):
         if class_of(header) != RTDoseStorage:
@@ -125,7 +126,7 @@ def _evened(planes: Array, offsets: Array, even: Array) -> Array:
 
 
 def write_rtdose(path: Path, dose: Dose, scan: ImageInfo) -> None:
-    """In the patient, study and frame of `scan`, which is `identified` or the dose's own."""
+    """Write an RT Dose in the patient, study and frame of `scan`, which is `identified` or the dose's own."""
     volume = dose.volume.reoriented()
     grid = volume.grid
     if not np.allclose(grid.direction.T @ grid.direction, np.eye(3), atol=1e-4):

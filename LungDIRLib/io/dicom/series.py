@@ -36,6 +36,7 @@ class Series:
 
     @property
     def name(self) -> str:
+        """Its folder, with the choice that picks it from there."""
         return f"{self.folder}{CHOICE}{self.choice}" if self.choice else str(self.folder)
 
     @property
@@ -50,10 +51,11 @@ class Series:
         return f"{self.choice}: {text(self.headers[0], 'SeriesDescription')!r} ({len(self.headers)} slices)"
 
     def scan(self) -> ImageInfo:
+        """Describe it from its headers alone."""
         return self._placed()[0]
 
     def read(self) -> Volume:
-        """A tilted series keeps its sheared grid. Unevenly spaced slices are interpolated to an even spacing."""
+        """Read its voxels. A tilted series keeps its sheared grid, and uneven slices are interpolated to even ones."""
         scan, headers, heights, even_heights = self._placed()
         slices = _interpolated(hounsfield_slices(headers), heights, even_heights)
         return Volume(slices.T, scan.grid, scan.name, scan.dicom, scan.path)
@@ -91,7 +93,7 @@ class Series:
 
 
 def find_series(folder: Path) -> list[Series]:
-    """Every CT stack under a folder or in a file. A series that holds several phases counts as one stack for each."""
+    """Find every CT stack under a folder or in a file. A series with several phases is one stack for each."""
     found: dict[tuple[str, int], dict[object, Dataset]] = defaultdict(dict)
     for header in _placeable(list(_slices_in(folder))):
         plane = np.abs(np.cross(*np.reshape(header.ImageOrientationPatient, (2, 3)))).argmax()
@@ -111,6 +113,7 @@ def find_series(folder: Path) -> list[Series]:
 
 
 def choose_series(path: Path) -> Series:
+    """Find the one CT series that a folder, or `FOLDER::SERIES`, names."""
     folder, _, choice = (str(path), "", "") if path.exists() else str(path).partition(CHOICE)
     if not Path(folder).exists():
         raise InputError(f"{folder}: there is no such folder.")

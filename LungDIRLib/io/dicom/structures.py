@@ -1,12 +1,18 @@
-"""RT Structure Set."""
+"""Reading and writing RT Structure Sets.
 
+Contours go to and from bytes: a thresholded lung has tens of thousands, and pydicom would spend a minute on them.
+"""
+
+import struct
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from pydicom import Dataset
+from pydicom.filebase import DicomBytesIO
+from pydicom.filewriter import write_dataset
 from pydicom.uid import RTStructureSetStorage
 
 from ...errors import InputError
@@ -17,7 +23,6 @@ from ...inputs import MOST_VOXELS
 from ...provenance import Provenance
 from ...radiotherapy.contours.labelmaps import default_colour
 from ...radiotherapy.contours.structures import Contours, fine_slices
-from .contour_data import on_slice, read_contours, set_contours
 from .derived import item, new_object, save, short, slice_indices, slice_references, store_provenance, stored_provenance
 from .files import class_of, read_header, text, understanding
 
@@ -26,6 +31,7 @@ _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # retired, and still what planning sys
 _CODE_TAG, _CODE_PARTS = "RTROIIdentificationCode", ("CodingSchemeDesignator", "CodeValue", "CodeMeaning")
 _DESCRIPTION = "Made by LungDIR. Review before use."
 _ON_SLICE = 0.2  # of the spacing; files round their coordinates
+_ITEM, _SEQUENCE, _GEOMETRY, _COUNT, _DATA = 0xFFFEE000, 0x30060040, 0x30060042, 0x30060046, 0x30060050
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +43,7 @@ class StructureSet:
     provenance: Provenance
 
     def on(self, scan: ImageInfo) -> Contours:
+        """Fill its outlines in the slices of a scan."""
         rings = [points for _, contours in self.rois for kind, points in contours if kind in _CLOSED]
         grid, heights = _slices_of(rings, scan, self.image_reference.name)
         items: list[Contoured] = []
@@ -48,6 +55,7 @@ class StructureSet:
 
 
 def read_structure_set(path: Path) -> StructureSet:
+    """Read an RT Structure Set."""
     dataset = read_header(path)
     with understanding(path):
         if class_of(dataset) != RTStructureSetStorage:
@@ -159,7 +167,7 @@ def _filled(label: Label, contours: list[Array], grid: Grid, own: Array | None) 
 
 
 def write_structure_set(path: Path, items: Sequence[Contoured], scan: ImageInfo, title: str, made: Provenance) -> None:
-    """Unapproved, on the slices of `scan`, which is `identified`. Structures must lie on its `fine_slices`."""
+    """Write an unapproved RTSTRUCT on `scan`, which is `identified`. Structures must lie on its `fine_slices`."""
     title, description = made.marked(title), f"{made.override}. " * made.failed + f"{_DESCRIPTION} {made.patient or ''}"
     dataset = new_object(RTStructureSetStorage, "RTSTRUCT", scan, title)
     store_provenance(dataset, made)
@@ -222,3 +230,40 @@ def _contours_of(part: Contoured, scan: ImageInfo, places: list[bytes]) -> Itera
             corner = fine.to_patient([*into[:2, 3], height])
             for ring in trace_rings(part.occupancy[:, :, plane]):
                 yield place, "CLOSED_PLANAR", ring @ in_plane + corner
+
+
+def read_contours(roi: Dataset) -> Iterator[tuple[str, Array]]:
+    """The geometric type and the points of each contour that has any."""
+    for contour in roi.get("ContourSequence", []):
+        stored = contour.get_item(_DATA)
+        if stored is not None and stored.value:
+            points = np.array(list(map(float, stored.value.rstrip(b" \0").split(b"\\")))).reshape(-1, 3)
+            if not np.abs(points).max() < 1e5:
+                raise ValueError("A contour has coordinates that are not finite, or beyond 100 m.")
+            geometry = contour.get_item(_GEOMETRY).value
+            yield (geometry.decode() if isinstance(geometry, bytes) else geometry).strip(" \0"), points
+
+
+def on_slice(image: Dataset) -> bytes:
+    """How a contour names the slice that it lies on."""
+    holder, stream = Dataset(), DicomBytesIO()
+    holder.ContourImageSequence = [image]
+    stream.is_little_endian = stream.is_implicit_VR = True
+    write_dataset(stream, holder)
+    return bytes(stream.getvalue())
+
+
+def set_contours(roi: Dataset, contours: Iterable[tuple[bytes, str, Array]]) -> None:
+    """Store contours, each as `on_slice` or nothing, its geometric type and its points. Only for implicit VR."""
+    items = []
+    for where, geometry, points in contours:
+        data = b"\\".join([b"%.3f"] * points.size) % tuple(points.ravel().tolist())
+        fields = (_GEOMETRY, geometry.encode()), (_COUNT, b"%d" % len(points)), (_DATA, data)
+        items.append(_element(_ITEM, where + b"".join(_element(*field) for field in fields)))
+    if items:
+        roi.add_new(_SEQUENCE, "OB", b"".join(items))  # an implicit VR file does not store "OB"
+
+
+def _element(tag: int, value: bytes) -> bytes:
+    value += b" " * (len(value) % 2)
+    return struct.pack("<HHI", *divmod(tag, 2**16), len(value)) + value

@@ -12,7 +12,7 @@ MEASURES = ("dice", "mean_distance_mm", "hausdorff_95_mm", "hausdorff_mm")
 
 
 def agreement(structure: Structure, reference: Structure) -> dict[str, float | None]:
-    """On the reference's voxels. Distances run both ways between the surfaces, and are None if one is empty."""
+    """Compare on the reference's voxels. Distances run both ways between the surfaces, and are None if one is empty."""
     grid = covering(reference.grid, np.r_[structure.grid.corners, reference.grid.corners], margin=2)
     if not structure.volume_ml or not reference.volume_ml:
         return dict.fromkeys(MEASURES) | {"dice": 0.0 if structure.volume_ml or reference.volume_ml else None}

@@ -15,7 +15,7 @@ Term = tuple[str, Structure]
 
 
 def terms_of(expression: str, structures: Sequence[Structure]) -> list[Term]:
-    """Each structure with its sign. Names may hold signs themselves, so the longest name that fits is taken."""
+    """Parse an expression into signed structures. Names may hold signs, so the longest name that fits is taken."""
     longest_first = sorted(structures, key=lambda structure: -len(structure.name))
 
     def parse(rest: str, sign: str, flags: int) -> list[Term] | None:
@@ -39,7 +39,7 @@ def terms_of(expression: str, structures: Sequence[Structure]) -> list[Term]:
 
 
 def combined(expression: str, structures: Sequence[Structure]) -> Structure:
-    """From left to right, on the voxels of the first."""
+    """Add and subtract structures from left to right, on the voxels of the first."""
     terms = terms_of(expression, structures)
     first = terms[0][1]
     if len(terms) == 1:

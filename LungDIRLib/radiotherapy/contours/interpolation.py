@@ -74,7 +74,7 @@ def resampled(structure: Structure, grid: Grid) -> Structure:
 def moved(
     structure: Structure, forward: Transform, backward: Transform, grid: Grid, *, abuts: bool = False
 ) -> Structure:
-    """On a part of `grid`, whose third axis is taken as that of the slices.
+    """Move a structure on to a part of `grid`, whose third axis is taken as that of the slices.
 
     A structure that `abuts` another is morphed evenly, as its neighbour is, so that no crack opens between them.
     """

@@ -28,6 +28,7 @@ def label_values(image: Volume) -> list[int] | None:
 
 
 def default_colour(number: int) -> tuple[int, ...]:
+    """A colour for a label that has none, unlike those of the numbers near it."""
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb((number - 1) * 0.382 % 1, 0.65, 0.9))
 
 
@@ -61,7 +62,7 @@ def abutting(structures: Sequence[Structure]) -> set[Structure]:
 
 
 def require_no_overlap(structures: Sequence[Structure], name: str) -> None:
-    """A label map has room for one structure in each voxel. Neighbours may share the pixels on their border."""
+    """Refuse structures that a label map cannot hold. Neighbours may share the pixels on their border."""
     for first, second in combinations(structures, 2):
         if first.lies_on(second.grid):
             occupancy, other = first.within(Volume(second.occupancy, second.grid))
@@ -73,7 +74,7 @@ def require_no_overlap(structures: Sequence[Structure], name: str) -> None:
 
 
 def merge_labels(structures: Sequence[Structure], grid: Grid) -> Array:
-    """Each voxel goes to the structure with the largest share, so that neighbours neither overlap nor part."""
+    """Make a label map. A voxel goes to the structure that fills most of it, so neighbours neither overlap nor part."""
     kind = np.min_scalar_type(max((structure.label.number for structure in structures), default=1))
     labels, best, total = (Volume(np.zeros(grid.shape, dtype, order="F"), grid) for dtype in (kind, np.uint8, np.uint8))
     for structure in structures:

@@ -74,10 +74,12 @@ class PropagatedStructure:
 
     @property
     def volume_after_ml(self) -> float | None:
+        """The volume of its new contours; None for a marker."""
         return self.result.volume_ml if isinstance(self.result, Structure) else None
 
     @property
     def volume_change_percent(self) -> float | None:
+        """How much the volume of its contours has grown."""
         before, after = self.volume_before_ml, self.volume_after_ml
         return 100 * (after / before - 1) if before and after is not None else None
 
@@ -86,6 +88,7 @@ class PropagatedStructure:
         return replace(self, flags=(*self.flags, flag))
 
     def row(self) -> Row:
+        """Its row in the table."""
         shift = self.centroid_after - self.centroid_before
         return {
             "name": self.result.label.name,

@@ -92,6 +92,7 @@ def sum_contributions(
 
 
 def scan_of_sum(contributions: Sequence[Contribution], stated: ImageInfo | None = None) -> ImageInfo | None:
+    """Find the scan that every registration ends at, and that the user has `stated` if they have."""
     ends = [*filter(None, [stated]), *(each.registration.destination for each in contributions if each.registration)]
     for other in ends[1:]:
         if not ends[0].same_as(other):

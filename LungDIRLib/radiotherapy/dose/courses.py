@@ -46,14 +46,17 @@ class Contribution:
 
     @property
     def of_one_fraction(self) -> bool:
+        """Whether its dose is that of a single fraction."""
         return self.dose.summation in _ONE_FRACTION
 
     @property
     def fractions(self) -> int | None:
+        """The number of planned fractions, if that is known."""
         return self.dose.fractions if self.planned is None else self.planned
 
     @property
     def given(self) -> int | None:
+        """The number of fractions that it stands for, if that is known."""
         if self.delivered is not None:
             return self.delivered
         return 1 if self.dose.summation == "RECORD" else None if self.of_one_fraction else self.fractions
@@ -66,11 +69,13 @@ class Contribution:
 
     @property
     def fraction_of_plan(self) -> float | None:
+        """How much of its whole plan it is, if that is known."""
         if not self.of_one_fraction:
             return self.factor
         return self.factor / self.fractions if self.fractions else None
 
     def row(self) -> Row:
+        """Its row in the table of a sum."""
         return {
             "dose": self.dose.name,
             "from": self.registration.source.name if self.registration else None,
@@ -118,6 +123,8 @@ class AlphaBeta:
 
 @dataclass(frozen=True, eq=False)
 class Sum:
+    """A summed dose, and what is needed to convert it with another alpha/beta."""
+
     dose: Dose
     table: tuple[Row, ...]
     """What went into it."""
@@ -126,13 +133,14 @@ class Sum:
     """If it was converted: the sums of n d and of n d squared, from which it follows for any alpha/beta."""
 
     def for_tissue(self, alpha_beta: float) -> Dose:
-        """With one alpha/beta throughout."""
+        """Convert it with one alpha/beta throughout."""
         assert self.terms is not None
         values = linear_quadratic(*self.terms, alpha_beta, self.dose.quantity)
         return replace(self.dose, volume=replace(self.dose.volume, array=values))
 
 
 def linear_quadratic(total: Array, squares: Array, alpha_beta: Array | float, quantity: str) -> Array:
+    """Compute BED or EQD2 from the sums of n d and of n d squared."""
     bed = total + squares / alpha_beta
     return bed if quantity == BED else bed / (1 + 2 / alpha_beta)
 
@@ -166,7 +174,7 @@ def is_reused(contribution: Contribution, among: Sequence[Contribution]) -> bool
 
 
 def deliveries(contributions: Sequence[Contribution]) -> list[Delivery]:
-    """Refuses what cannot be summed. Weights come back with a sum of exactly 1."""
+    """Group the doses that were given together, and refuse what cannot be summed. Weights are scaled to sum to 1."""
     groups: dict[Hashable, list[Contribution]] = defaultdict(list)
     for number, each in enumerate(contributions):
         _require_countable(each)
@@ -291,7 +299,7 @@ def _require_no_more_than_planned(contributions: Sequence[Contribution]) -> None
 
 
 def courses_of(found: Sequence[Delivery]) -> list[list[Delivery]]:
-    """Deliveries are of one course if they are named so, or else if they share a plan or a dose."""
+    """Group deliveries into courses: by their names, or else by a plan or a dose that they share."""
     courses: list[tuple[set[Hashable], list[Delivery]]] = []
     for delivery in found:
         marks: set[Hashable] = {("named", delivery[0].course)} if delivery[0].course else set()
@@ -305,7 +313,7 @@ def courses_of(found: Sequence[Delivery]) -> list[list[Delivery]]:
 
 
 def choose_quantity(found: Sequence[Delivery], asked: str, has_alpha_beta: bool) -> tuple[str, list[str]]:
-    """PHYSICAL for a plain sum, or EQD2 or BED to convert; and what must be said of that."""
+    """Choose PHYSICAL for a plain sum, or EQD2 or BED to convert; and say what must be said of that."""
     asked = next((each for each in QUANTITIES if each.casefold() == asked.casefold()), asked)
     if asked not in QUANTITIES:
         raise InputError(f"Unknown kind of sum {asked!r}: use {', '.join(QUANTITIES)}.")

@@ -69,14 +69,17 @@ class Dose:
 
     @property
     def name(self) -> str:
+        """What messages call it."""
         return self.volume.name
 
     @property
     def grid(self) -> Grid:
+        """Where its voxels lie."""
         return self.volume.grid
 
     @property
     def unit_label(self) -> str:
+        """Such as "Gy" or "Gy (EQD2)"."""
         unit = "Gy" if self.units == "GY" else self.units.lower()
         return unit if self.quantity == PHYSICAL else f"{unit} ({self.quantity})"
 
@@ -88,22 +91,24 @@ class Dose:
 
     @property
     def plans(self) -> frozenset[str]:
+        """The UIDs of the plans that it is a dose of."""
         return frozenset(part[0] for part in self.parts)
 
     @cached_property
     def identities(self) -> frozenset[str]:
-        """Two doses that share one of these hold the same dose, whatever their files are called."""
+        """Its UIDs and digests. Two doses that share one hold the same dose, whatever their files are called."""
         values = np.ascontiguousarray(self.volume.reoriented().array.T, "<f4")
         return (
             self.origins | {"sha256:" + hashlib.sha256(values.data).hexdigest()[:32]} if values.any() else self.origins
         )
 
     def coverage_mask(self) -> Volume:
+        """Its coverage as a volume, from UNKNOWN to COVERED."""
         levels = np.full(self.grid.shape, COVERED, np.uint8, order="F") if self.coverage is None else self.coverage
         return Volume(levels, self.grid, f"the coverage of {self.name}")
 
     def findings_after(self, registration: SpatialRegistration | None) -> tuple[Finding, ...]:
-        """Its own and the passage's, on the destination. Without a passage it lies there already."""
+        """Map its findings through a registration, and add that one's. Without one, it lies there already."""
         if registration is None:
             return self.findings
         return merged(registration.reversed().source_findings, registration.map_findings(self.findings))
@@ -113,6 +118,7 @@ class Dose:
         return ImageInfo(self.name, self.grid, self.volume.dicom)
 
     def require_gray(self) -> None:
+        """Refuse relative doses, and differences of doses."""
         if self.units != "GY":
             raise InputError(f"{self.name}: its units are {self.units or 'not stated'}. Export the dose in Gy.")
         if self.quantity == ERROR:

@@ -24,7 +24,7 @@ _FINEST_MM = 0.5
 def measure_histograms(
     dose: Dose | Sum, structures: Sequence[Structure], chosen: Sequence[str] | None = None, progress: Progress = silent
 ) -> list[Histogram]:
-    """Of all structures, or of those `chosen` by name or as sums and differences. They lie on the dose's scan.
+    """Measure all structures, or those `chosen` by name or as sums and differences. They lie on the dose's scan.
 
     In a converted sum, a structure with an alpha/beta of its own is measured with that throughout.
     """

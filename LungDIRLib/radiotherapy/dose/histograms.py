@@ -30,6 +30,7 @@ class Metric:
 
     @classmethod
     def parse(cls, text: str) -> Metric:
+        """Read a figure's name, such as D95%."""
         match = _METRIC.fullmatch(text.replace(" ", ""))
         if match:
             unit = match["of"] or match["as"] or "%"
@@ -40,6 +41,7 @@ class Metric:
 
     @property
     def column(self) -> str:
+        """Its column in the table."""
         if self.is_dose:
             return f"D{self.amount:g}{'cc' if self.in_ml else '%'}_gy"
         return f"V{self.amount:g}Gy_{'ml' if self.in_ml else 'percent'}"
@@ -71,6 +73,7 @@ class Histogram:
 
     @property
     def volume_ml(self) -> float:
+        """The whole structure's volume, with the part that has no dose."""
         return sum(self.coverage_ml)
 
     def percent_up_to(self, level: int) -> float | None:
@@ -78,11 +81,12 @@ class Histogram:
         return 100 * sum(self.coverage_ml[: level + 1]) / self.volume_ml if self.volume_ml else None
 
     def volume_with(self, gy: Array | float) -> Array:
-        """In mL."""
+        """The volume in mL that has at least this dose."""
         steps = np.ceil(np.asarray(gy) / self.step_gy - 1e-6).clip(0, len(self.at_least_ml)).astype(int)
         return np.asarray(np.append(self.at_least_ml, 0)[steps])
 
     def value(self, metric: Metric) -> float | None:
+        """Read a figure from it; None where there is no such dose or volume."""
         if self.mean_gy is None:
             return None
         known_ml = float(self.at_least_ml[0])
@@ -93,6 +97,7 @@ class Histogram:
         return (steps - 1) * self.step_gy if steps else None
 
     def flags(self) -> list[str]:
+        """Say what makes its figures doubtful."""
         meanings = {
             UNKNOWN: "has no dose and is left out",
             PARTIAL: "lacks some of the doses, so the figures are lower bounds",
@@ -108,6 +113,7 @@ class Histogram:
         return [*found, *self.finding_flags] if self.volume_ml else ["empty"]
 
     def row(self, metrics: Sequence[str] = DEFAULT_METRICS) -> Row:
+        """Its row in the table."""
         return {
             "name": self.label.name,
             "volume_ml": self.volume_ml,

@@ -102,7 +102,7 @@ def energy_and_mass(
 
 
 def dose_grid(doses: Sequence[tuple[Grid, SpatialRegistration | None]]) -> Grid:
-    """Holds all of some dose grids where they land. If they land on one lattice, that is kept and nothing blurs."""
+    """Choose a grid that holds some dose grids where they land. If their voxels coincide there, nothing blurs."""
     still = Transform.from_matrix(np.eye(4))
     moves = [(grid, registration.forward if registration else still) for grid, registration in doses]
     landed = np.concatenate([transform.map_points(_throughout(grid)) for grid, transform in moves])
@@ -155,6 +155,7 @@ class DoseSampler:
         return sample(self.values, self.grid, points)
 
     def coverage(self, points: Tensor) -> Tensor:
+        """The coverage at points (3, ...)."""
         indices = move(np.linalg.inv(self.grid.affine), points)
         return self._levels[tuple(map(_nearest, indices, self.grid.shape))]
 

@@ -26,6 +26,7 @@ class Composites:
         self._landings = torch.zeros(3, *self._nodes.shape, device=device)
 
     def add(self, registration: Registration) -> None:
+        """Add a registered phase."""
         phase = registration.moving
         if not phase.grid.same_as(self._grid):
             phase = self._pulled(Volume(_whole(phase.array), phase.grid), Transform.from_matrix(np.eye(4)))
@@ -37,9 +38,11 @@ class Composites:
         self._count += 1
 
     def average(self) -> Volume:
+        """The mean of the phases as they are. It can be taken once, and before `mid_position`."""
         return Volume(self._in_place.result(), self._grid, "average")
 
     def maximum(self) -> Volume:
+        """The maximum intensity projection over the phases."""
         return Volume(self._maximum, self._grid, "mip")
 
     def mid_position(self) -> tuple[Volume, Transform, Transform]:

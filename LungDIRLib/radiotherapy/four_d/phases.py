@@ -101,14 +101,16 @@ class Trajectory:
 
     @property
     def name(self) -> str:
+        """The target's name."""
         return next(iter(self.phases.values())).result.label.name
 
     @property
     def positions(self) -> np.ndarray:
+        """The target's centroid in each phase."""
         return np.array([propagated.centroid_after for propagated in self.phases.values()])
 
     def rows(self) -> list[Row]:
-        """Offsets are from the mean position."""
+        """Tabulate its offset from its mean position, and its volume, in each phase."""
         return [
             {
                 "target": self.name,
@@ -122,7 +124,7 @@ class Trajectory:
         ]
 
     def amplitude(self) -> Row:
-        """From peak to peak: along each axis, and between the two phases that lie farthest apart."""
+        """Measure it from peak to peak: along each axis, and between the two phases that lie farthest apart."""
         positions = self.positions
         farthest = np.linalg.norm(positions[:, None] - positions, axis=2).max()
         changes = [abs(propagated.volume_change_percent or 0) for propagated in self.phases.values()]
@@ -137,7 +139,7 @@ class Trajectory:
 
 
 def flags_by_name(propagated: Sequence[PropagatedStructure]) -> dict[str, list[str]]:
-    """Of the contours that have any."""
+    """Gather the flags of the contours that have any."""
     flags: dict[str, list[str]] = {}
     for each in propagated:
         if each.flags:

@@ -12,11 +12,10 @@ from ...radiotherapy.contours.structures import Contours, Row, fine_slices
 from ...radiotherapy.spatial_registration import SpatialRegistration
 from ...workflows.outputs import AdaptiveCt, Propagation
 from ..mrml.contours import ContourSource, add_contours, read_contours, reference_of
+from ..mrml.convert import local_volume, table_node, volume_node
 from ..mrml.provenance import add_derived_ct, new_folder
-from ..mrml.reading import local_volume
 from ..mrml.registrations import open_registration, said_side
 from ..mrml.results import ResultNodes
-from ..mrml.writing import table_node, volume_node
 from ..steps import Steps
 from ..worker.running import in_worker, job
 

@@ -17,16 +17,14 @@ from ...radiotherapy.four_d.phases import phase_index
 from ...radiotherapy.spatial_registration import SpatialRegistration
 from ...workflows.outputs import Accumulation, Dvh
 from ..mrml.contours import ContourSource, read_contours
-from ..mrml.cycles import CycleNodes, phases_of, placed_phase
+from ..mrml.convert import placed_scan, table_node
+from ..mrml.cycles import CycleNodes, frames_of, phases_of, placed_phase, proxy_of
 from ..mrml.doses import add_dose, local_dose, placed_dose
 from ..mrml.placement import Placement
 from ..mrml.plots import Curve, add_chart
 from ..mrml.provenance import Folder, known_scan, new_folder, require_one_scan
-from ..mrml.reading import placed_scan
 from ..mrml.registrations import open_cycle, open_registration, said_side
 from ..mrml.results import ResultNodes
-from ..mrml.sequences import frames_of, proxy_of
-from ..mrml.writing import table_node
 from ..steps import Steps
 from ..worker.running import in_worker, job
 
@@ -145,10 +143,8 @@ def _read_entry(entry: DoseEntry, opened: Any) -> Steps[tuple[DoseEntry, slicer.
         dose, opened = yield from _read_on_side(result, opened, entry.dose, entry.side)
         return replace(entry, dose=dose, result=opened, side=opened.source_side), result.scans[opened.destination_side]
     if result:
-        frames, phases = (
-            list(frames_of(result.phases).values()),
-            phases_of(result.phases, partial(placed_phase, result.phases)),
-        )
+        frames = list(frames_of(result.phases).values())
+        phases = phases_of(result.phases, partial(placed_phase, result.phases))
         known_scan(entry.dose, [frames[phase_index(phases, str(entry.phase))]] if entry.phase else frames, None)
     dose = yield from placed_dose(
         (yield from local_dose(entry.dose)), Placement.of(entry.dose, result and proxy_of(result.phases))

@@ -21,16 +21,14 @@ from ...provenance import Overrides
 from ...radiotherapy.contours.structures import Contours
 from ...radiotherapy.dose.dose import Dose
 from ..mrml.contours import ContourSource, frame_contours, read_contours
-from ..mrml.cycles import CycleNodes, phases_of, placed_phase
+from ..mrml.convert import local_scan, placed_scan, transform_node
+from ..mrml.cycles import CycleNodes, frames_of, phases_of, placed_phase
 from ..mrml.doses import local_dose, placed_dose
 from ..mrml.origins import has_origin
 from ..mrml.placement import Placement, copied_as_node
 from ..mrml.provenance import derivation_of, known_scan, provenance_of
-from ..mrml.reading import local_scan, placed_scan
 from ..mrml.registrations import open_registration
 from ..mrml.results import ResultNodes
-from ..mrml.sequences import frames_of
-from ..mrml.writing import transform_node
 from ..steps import Steps
 from ..worker import packages
 from ..worker.running import in_worker, job
@@ -38,6 +36,8 @@ from ..worker.running import in_worker, job
 
 @dataclass
 class Exported:
+    """Where an export was written, and what the user should know of it."""
+
     folder: Path
     """New, inside the one that was chosen."""
     notes: list[str] = field(default_factory=list)
@@ -45,7 +45,7 @@ class Exported:
 
 @contextmanager
 def new_subfolder(parent: Path, title: str) -> Iterator[tuple[Path, Path]]:
-    """Where to write, and where that will be. It is Slicer's, so that nothing is left when the worker is stopped."""
+    """Stage a new folder, and say where it will be. Slicer does this, so that a stopped worker leaves nothing."""
     stem = f"LungDIR-{title}-{datetime.now():%Y%m%d-%H%M%S}"
     name = next(name for number in count(1) if not (parent / (name := f"{stem}-{number}")).exists())
     with staged(parent, [name]) as unfinished:

@@ -30,7 +30,19 @@ from ..mrml.contours import (
     reference_of,
     segmentation_node,
 )
-from ..mrml.cycles import CycleNodes, phases_of, placed_phase
+from ..mrml.convert import copy_place, table_node, transform_node, volume_node
+from ..mrml.cycles import (
+    CycleNodes,
+    frames_of,
+    new_sequence,
+    phases_of,
+    placed_phase,
+    placement_of,
+    play_together,
+    proxy_of,
+    sequence_of_folder,
+    sequence_of_volumes,
+)
 from ..mrml.display import LUNG_WINDOW_HU, show_as
 from ..mrml.fingerprints import placed_fingerprint
 from ..mrml.origins import keep_origin
@@ -50,17 +62,7 @@ from ..mrml.provenance import (
 )
 from ..mrml.registrations import FADED
 from ..mrml.results import scan_extent
-from ..mrml.sequences import (
-    frames_of,
-    new_sequence,
-    placement_of,
-    play_together,
-    proxy_of,
-    sequence_of_folder,
-    sequence_of_volumes,
-)
 from ..mrml.settings import refer, write_json
-from ..mrml.writing import copy_place, table_node, transform_node, volume_node
 from ..steps import Steps
 from ..worker.running import in_worker, job
 
@@ -93,10 +95,8 @@ def register_4d(
     index = choose_reference(phases, given, None if drawn is None else (yield from reference_of(drawn)))
     contours = None if drawn is None else (yield from read_contours(drawn, nodes[index], proxy_of(sequence)))
     has_points = contours is not None and len(contours.structures) < len(contours.items)
-    warnings, done = (
-        ["Marked points are propagated only to the mid-position CT."] * has_points,
-        _PhaseNodes(sequence, inputs, given := list(frames)[index]),
-    )
+    warnings = ["Marked points are propagated only to the mid-position CT."] * has_points
+    done = _PhaseNodes(sequence, inputs, given := list(frames)[index])
     options |= {"phases": phases, "reference": given, "contours": contours, "progress": part_of(progress, 0.1, 0.97)}
     cycle: Cycle = yield from in_worker("workflows.four_d.register_4d", on_phase=done.add, warnings=warnings, **options)
     volume, images = (yield from placed_phase(sequence, given)), {}
@@ -165,10 +165,8 @@ class _PhaseNodes:
     def add(self, phase: PhaseResult) -> None:
         name, registration, contours = phase.name, phase.registration, phase.contours and phase.contours.contours
         assert registration.regions is not None
-        node, self.method = (
-            self._transforms.SetDataNodeAtValue(transform_node(registration.forward), name),
-            registration.method,
-        )
+        node = self._transforms.SetDataNodeAtValue(transform_node(registration.forward), name)
+        self.method = registration.method
         landed = Placement([node]).backward(np.array(self._inputs[self._reference]["points"]))
         self.records[name] = phase.summary() | {"input": self._inputs[name], "landed": landed.round(3).tolist()}
         self.records[name] |= {

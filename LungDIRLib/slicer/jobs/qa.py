@@ -13,9 +13,9 @@ from ...io.outputs import heading
 from ...progress import Progress, part_of
 from ...provenance import PatientCheck
 from ..mrml.contours import ContourSource, read_contours
+from ..mrml.convert import own_transform, sampled_transform
 from ..mrml.placement import Placement
 from ..mrml.provenance import all_or_nothing, known_scan
-from ..mrml.reading import own_transform, sampled_transform
 from ..mrml.results import ResultNodes, paired_landmarks
 from ..mrml.settings import Settings
 from ..steps import Steps

@@ -10,15 +10,23 @@ from ...geometry import Transform, Volume
 from ...io.records import pack_findings, packed
 from ...progress import Progress
 from ...provenance import Overrides, Provenance
+from ..mrml.convert import (
+    local_mask,
+    local_volume,
+    placed_mask,
+    placed_scan,
+    point_list,
+    sampled_transform,
+    transform_node,
+    volume_node,
+)
 from ..mrml.display import ERROR, LUNG_WINDOW_HU, SPREAD, show_as, show_as_jacobian, show_on_scale
 from ..mrml.fingerprints import fingerprints
 from ..mrml.placement import CARRIES, Placement
 from ..mrml.provenance import ROLE, new_folder, put_in_folder
-from ..mrml.reading import local_mask, local_volume, placed_mask, placed_scan, sampled_transform
 from ..mrml.registrations import FADED
 from ..mrml.results import ResultNodes
 from ..mrml.settings import ALL_OUTPUTS, Settings, write_json
-from ..mrml.writing import point_list, transform_node, volume_node
 from ..steps import Steps
 from ..worker.running import in_worker, job
 
@@ -78,6 +86,7 @@ def scans_and_masks(settings: Settings) -> Steps[dict[str, Any]]:
 
 
 def require_usable(settings: Settings) -> None:
+    """Refuse settings whose scans are missing or the same, or that ask for an unknown output."""
     for _, scan, *_rest in settings.sides():
         local_volume(scan)
     if settings.fixed is settings.moving:

@@ -8,11 +8,11 @@ import slicer
 from ...progress import Progress, part_of
 from ...radiotherapy.contours.structures import Row
 from ...workflows.outputs import Ventilation
+from ..mrml.convert import table_node, volume_node
 from ..mrml.display import VENTILATION, show_on_scale
 from ..mrml.provenance import new_folder
 from ..mrml.registrations import open_registration
 from ..mrml.results import ResultNodes
-from ..mrml.writing import table_node, volume_node
 from ..steps import Steps
 from ..worker.running import in_worker, job
 
@@ -21,6 +21,8 @@ _METHODS = {"jacobian": "Jacobian", "hu": "HU change"}
 
 @dataclass(frozen=True)
 class VentilationNodes:
+    """Both surrogates of ventilation, with their mask and their table."""
+
     by_jacobian: slicer.vtkMRMLScalarVolumeNode
     by_hu: slicer.vtkMRMLScalarVolumeNode
     mask: slicer.vtkMRMLLabelMapVolumeNode

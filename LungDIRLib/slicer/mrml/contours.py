@@ -18,22 +18,23 @@ from ...radiotherapy.contours.structures import Contours
 from ..steps import Steps
 from ..worker.running import in_worker
 from . import RAS_TO_LPS
-from .origins import node_reference
-from .placement import Placement
-from .provenance import Folder, provenance_of
-from .reading import (
+from .convert import (
     as_label_maps,
     landmarks_from_node,
     local_scan,
     local_volume,
     oriented_volume,
     placed_mask,
+    point_list,
+    vtk_image,
     with_margin,
 )
+from .cycles import frames_of
+from .origins import node_reference
+from .placement import Placement
+from .provenance import Folder, provenance_of
 from .registrations import require_sound
-from .sequences import frames_of
 from .settings import read_json, refer, write_json
-from .writing import point_list, vtk_image
 
 ContourSource: TypeAlias = "slicer.vtkMRMLNode | Path"
 """A segmentation, a label map, or a file such as an RTSTRUCT."""
@@ -44,6 +45,7 @@ _TAGS = (KIND_TAG, PROVENANCE_TAG, "RTROIIdentificationCode", slicer.vtkSegment.
 
 
 def reference_of(source: ContourSource) -> Steps[ImageReference]:
+    """Read what contours say of the scan that they were drawn on."""
     if isinstance(source, Path):
         image_reference: ImageReference = yield from in_worker("slicer.worker.tasks.reference_of", path=source)
         return image_reference
@@ -55,7 +57,7 @@ def reference_of(source: ContourSource) -> Steps[ImageReference]:
 def read_contours(
     source: ContourSource, scan: slicer.vtkMRMLScalarVolumeNode, shown: slicer.vtkMRMLScalarVolumeNode = None
 ) -> Steps[Contours]:
-    """Drawn on `scan`, which the node `shown` stands for if it is a frame of a sequence. A file moves with its scan."""
+    """Read contours drawn on `scan`, where they are shown. `shown` stands for a scan that is a sequence's frame."""
     shown, points = shown or scan, []
     if isinstance(source, Path):
         local: Contours = yield from in_worker(
@@ -88,7 +90,7 @@ def _markers_of(node: slicer.vtkMRMLMarkupsNode, scan: slicer.vtkMRMLScalarVolum
 
 
 def segments_of(node: slicer.vtkMRMLSegmentationNode) -> Steps[list[Structure]]:
-    """Where they lie without parent transforms."""
+    """Read a segmentation's segments, where they lie without parent transforms."""
     whole, structures = node.GetSegmentation(), []
     identifiers = list(whole.GetSegmentIDs())
     for number, identifier in enumerate(identifiers, 1):
@@ -134,17 +136,15 @@ def _placed(item: Contoured, placement: Placement) -> Steps[Contoured]:
 
 
 def segmentation_node(items: Sequence[Contoured], grid: Grid, made: Provenance) -> slicer.vtkMRMLSegmentationNode:
-    """Of the structures among `items`, which lie on the voxels of `grid`."""
+    """Make a segmentation of the structures among `items`, which lie on the voxels of `grid`."""
     node, to_ras = slicer.vtkMRMLSegmentationNode(), slicer.util.vtkMatrixFromArray(RAS_TO_LPS @ grid.affine)
     converter, whole = slicer.vtkSegmentationConverter, node.GetSegmentation()
     geometry = converter.SerializeImageGeometry(to_ras, [end for count in grid.shape for end in (0, count - 1)])
     whole.SetConversionParameter(converter.GetReferenceImageGeometryParameterName(), geometry)
     for index, structure in enumerate(item for item in items if isinstance(item, Structure)):
-        box, image, segment = (
-            grid.box_around(structure.grid.corners),
-            slicer.vtkOrientedImageData(),
-            slicer.vtkSegment(),
-        )
+        box = grid.box_around(structure.grid.corners)
+        image = slicer.vtkOrientedImageData()
+        segment = slicer.vtkSegment()
         image.ShallowCopy(vtk_image(structure.mask_on(grid.cropped(box)).view(np.uint8)[None]))
         image.SetExtent([end for span in box for end in (span.start, span.stop - 1)])
         image.SetImageToWorldMatrix(to_ras)

@@ -15,6 +15,8 @@ Colour = tuple[float, float, float]
 
 @dataclass(frozen=True)
 class Scale:
+    """The colours and the legend of one kind of map."""
+
     name: str
     window: tuple[float, float]
     stops: Mapping[float, Colour]
@@ -75,7 +77,7 @@ DOSE = Scale(
 
 
 def show_as(node: slicer.vtkMRMLScalarVolumeNode, window: tuple[float, float], colours: str = GREY) -> None:
-    """`colours` is a colour node's ID."""
+    """Give a volume a window and the colours of a colour node, by its ID."""
     display = node.GetDisplayNode() or slicer.vtkMRMLScalarVolumeDisplayNode()
     display.AutoWindowLevelOff()  # before it meets the voxels, or Slicer makes a histogram of them all
     display.SetWindowLevelMinMax(*window)
@@ -86,13 +88,14 @@ def show_as(node: slicer.vtkMRMLScalarVolumeNode, window: tuple[float, float], c
 
 
 def show_as_jacobian(node: slicer.vtkMRMLScalarVolumeNode, fixed_name: str, moving_name: str) -> None:
+    """Show a volume in the Jacobian's colours, with a legend that names the direction."""
     ends = f"from {fixed_name}", f"to {moving_name}"
     way = "\n".join(textwrap.fill(end, 20, max_lines=2, placeholder="...") for end in ends)
     show_on_scale(node, JACOBIAN, f"Volume ratio\n{way}\nRed: grows\nBlue: shrinks\nGreen: folded")
 
 
 def show_on_scale(node: slicer.vtkMRMLScalarVolumeNode, scale: Scale, title: str, times: float = 1) -> None:
-    """In colour, with a legend. `times` stretches the scale."""
+    """Show a volume in colour, with a legend. `times` stretches the scale."""
     show_as(node, (times * scale.window[0], times * scale.window[1]), _colours(node.GetScene(), scale).GetID())
     legend = slicer.vtkMRMLColorLegendDisplayNode()
     legend.SetTitleText(title)

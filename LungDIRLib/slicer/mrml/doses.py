@@ -13,21 +13,20 @@ from ...io.records import pack_dose, unpack_dose
 from ...radiotherapy.dose.dose import COVERED, Dose
 from ..steps import Steps
 from ..worker.running import in_worker
+from .convert import local_volume, placed_mask, volume_node
 from .display import DOSE, show_on_scale
 from .origins import item_attribute, node_reference, series_files
 from .placement import Placement
 from .provenance import Folder
-from .reading import local_volume, placed_mask
 from .registrations import require_sound
 from .settings import read_json, refer, write_json
-from .writing import volume_node
 
 _IS_DOSE, _UNIT_NAME, _UNIT_VALUE = (f"DicomRtImport.Dose{name}" for name in ("Volume", "UnitName", "UnitValue"))
 _STUDY = slicer.vtkMRMLSubjectHierarchyConstants.GetDICOMLevelStudy()
 
 
 def local_dose(node: slicer.vtkMRMLScalarVolumeNode) -> Steps[Dose]:
-    """With all that LungDIR, the RTDOSE that SlicerRT loaded, or else its study, says of it."""
+    """Read a dose, with all that LungDIR, the RTDOSE that SlicerRT loaded, or else its study says of it."""
     volume = local_volume(node)
     if facts := read_json(node, "Dose"):
         return _kept_dose(node, volume, facts)
@@ -42,6 +41,7 @@ def local_dose(node: slicer.vtkMRMLScalarVolumeNode) -> Steps[Dose]:
 
 
 def placed_dose(dose: Dose, placement: Placement) -> Steps[Dose]:
+    """Move a dose, its coverage and its findings to where it is shown."""
     require_sound(placement, dose.name)
     volume = yield from placed_mask(dose.volume, placement)
     if (matrix := placement.matrix) is not None:
@@ -57,7 +57,7 @@ def placed_dose(dose: Dose, placement: Placement) -> Steps[Dose]:
 
 
 def add_dose(folder: Folder, dose: Dose, name: str, on: slicer.vtkMRMLNode | None) -> slicer.vtkMRMLScalarVolumeNode:
-    """The folder becomes a study, since SlicerRT keeps the units there."""
+    """Add a dose and its coverage. The folder becomes a study, since SlicerRT keeps the units there."""
     hierarchy, node = slicer.mrmlScene.GetSubjectHierarchyNode(), volume_node(dose.volume)
     hierarchy.SetItemLevel(folder.item, _STUDY)
     hierarchy.SetItemAttribute(folder.item, _UNIT_NAME, dose.units)
@@ -77,6 +77,7 @@ def add_dose(folder: Folder, dose: Dose, name: str, on: slicer.vtkMRMLNode | Non
 
 
 def coverage_of(dose: slicer.vtkMRMLScalarVolumeNode) -> slicer.vtkMRMLLabelMapVolumeNode | None:
+    """The coverage mask of a dose that LungDIR made."""
     return dose.GetNodeReference("LungDIR.coverage")
 
 

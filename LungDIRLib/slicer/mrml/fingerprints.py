@@ -8,8 +8,8 @@ import slicer
 
 from ...errors import InputError
 from ...geometry import Array, Grid, Volume
+from .convert import local_mask, local_volume
 from .placement import Placement, sample_points
-from .reading import local_mask, local_volume
 from .settings import Settings
 
 Fingerprint = dict[str, Any]
@@ -19,7 +19,7 @@ _contents: dict[tuple[object, ...], tuple[int, Grid]] = {}
 
 
 def fingerprints(settings: Settings) -> dict[str, Fingerprint]:
-    """Of each input that steers a registration. One that cannot be read has an empty fingerprint."""
+    """Take the fingerprint of each input that steers a registration. It is empty for one that cannot be read."""
     found = {}
     for side, scan, mask, segments in settings.sides():
         if scan:
@@ -33,6 +33,7 @@ def fingerprints(settings: Settings) -> dict[str, Fingerprint]:
 
 
 def difference(then: Fingerprint, now: Fingerprint) -> str | None:
+    """Say how an input has changed, if it has."""
     if not now or then["checksum"] != now["checksum"]:
         return "has been edited"
     moved = np.abs(np.subtract(then["points"], now["points"])).max()
@@ -47,6 +48,7 @@ def content_mark(node: slicer.vtkMRMLScalarVolumeNode) -> int:
 def placed_fingerprint(
     node: slicer.vtkMRMLNode, placement: Placement, segments: tuple[str, ...] | None = None
 ) -> Fingerprint:
+    """Take the checksum of a node's voxels, and where some of its points are shown."""
     try:
         checksum, grid = _content(node, segments)
     except InputError:

@@ -20,7 +20,7 @@ _KEPT = [keyword for keyword in attributes.KEPT if keyword != "StudyInstanceUID"
 
 
 def with_origin(volume: Volume, node: slicer.vtkMRMLScalarVolumeNode) -> Volume:
-    """With the header and the folder of its series, whether Slicer loaded it or LungDIR did."""
+    """Add the header and the folder of a volume's series, whether Slicer loaded it or LungDIR did."""
     if stored := read_json(node, "Origin"):
         return replace(volume, **stored)
     if not (uids := (node.GetAttribute(_INSTANCES) or "").split()):
@@ -32,10 +32,12 @@ def with_origin(volume: Volume, node: slicer.vtkMRMLScalarVolumeNode) -> Volume:
 
 
 def has_origin(node: slicer.vtkMRMLNode) -> bool:
+    """Whether a node came from DICOM."""
     return bool(node.GetAttribute("LungDIR.Origin") or node.GetAttribute(_INSTANCES))
 
 
 def keep_origin(node: slicer.vtkMRMLScalarVolumeNode, volume: Volume) -> None:
+    """Store on a node which DICOM series its voxels came from."""
     if volume.dicom:
         header: Header = {key: value for key, value in volume.dicom.items() if key in (*_KEPT, "SOPInstanceUIDs")}
         write_json(node, "Origin", {"dicom": header, "path": volume.path.partition(CHOICE)[0]})
@@ -53,7 +55,7 @@ def node_reference(node: slicer.vtkMRMLNode) -> ImageReference:
 
 
 def item_attribute(node: slicer.vtkMRMLNode, name: str, level: str | None = None) -> str:
-    """Of the node's item in the Data module, or of the study or patient above it."""
+    """Read an attribute of the node's item in the Data module, or of the study or patient above it."""
     hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
     item = hierarchy.GetItemByDataNode(node) if slicer.mrmlScene.IsNodePresent(node) else 0
     item = item and level and hierarchy.GetItemAncestorAtLevel(item, level) if level else item
@@ -61,7 +63,7 @@ def item_attribute(node: slicer.vtkMRMLNode, name: str, level: str | None = None
 
 
 def series_files(node: slicer.vtkMRMLNode) -> list[str]:
-    """Of the series that SlicerRT loaded it from."""
+    """List the files of the series that SlicerRT loaded a node from."""
     hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
     uid = (item := hierarchy.GetItemByDataNode(node)) and hierarchy.GetItemUID(item, _NAMES.GetDICOMUIDName())
     return list(database().filesForSeries(uid)) if uid and database() else []

@@ -19,6 +19,7 @@ def ancestry(transform: slicer.vtkMRMLTransformNode | None) -> list[slicer.vtkMR
 
 
 def carries(transform: slicer.vtkMRMLTransformNode, scan: slicer.vtkMRMLVolumeNode | None) -> bool:
+    """Whether a transform is a result's, and made to move this scan."""
     return scan is not None and transform.GetNodeReference(CARRIES) is scan
 
 
@@ -34,7 +35,7 @@ class Placement:
 
     @classmethod
     def of(cls, node: slicer.vtkMRMLTransformableNode, scan: slicer.vtkMRMLVolumeNode | None) -> "Placement":
-        """For `scan` itself, or what was drawn on it.
+        """Find where `scan` itself lies, or what was drawn on it.
 
         Results that move `scan` are left out. Users put things under them to look, and they must not count twice.
         """
@@ -64,16 +65,18 @@ class Placement:
 
     @property
     def matrix(self) -> Array | None:
-        """None unless it is linear."""
+        """The chain as one matrix; None unless it is linear."""
         linear = vtk.vtkTransform()
         if not slicer.vtkMRMLTransformNode.IsGeneralTransformLinear(self.to_world, linear):
             return None
         return np.asarray(RAS_TO_LPS @ slicer.util.arrayFromVTKMatrix(linear.GetMatrix()) @ RAS_TO_LPS)
 
     def forward(self, points: Array) -> Array:
+        """Take points (n, 3) to where they are shown."""
         return _through(self.to_world, points)
 
     def backward(self, points: Array) -> Array:
+        """Take points (n, 3) back from where they are shown."""
         return _through(self.to_world.GetInverse(), points)
 
     def grid(self, local: Grid) -> Grid:
@@ -85,6 +88,7 @@ class Placement:
 
 
 def copied_as_node(to_parent: vtk.vtkGeneralTransform) -> slicer.vtkMRMLTransformNode:
+    """Copy a chain of transforms into a new node."""
     node, linear = slicer.vtkMRMLTransformNode(), vtk.vtkTransform()
     if node.IsGeneralTransformLinear(to_parent, linear):
         node.SetMatrixTransformToParent(linear.GetMatrix())

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import slicer
 
 from ...geometry import Array
+from .convert import fill_table
 from .provenance import Folder
-from .writing import fill_table
 
 
 @dataclass(frozen=True)
 class Curve:
+    """One line of a chart."""
+
     name: str
     values: Array
     colour: Sequence[int]
@@ -21,7 +23,7 @@ class Curve:
 def add_chart(
     folder: Folder, title: str, across: Mapping[str, Array | Sequence[str]], up: str, curves: Sequence[Curve]
 ) -> slicer.vtkMRMLPlotChartNode:
-    """`across` is the one column, of numbers or of names, that the curves run along."""
+    """Add a chart and its table. `across` is the one column, of numbers or of names, that the curves run along."""
     ((x_title, x_values),), table = across.items(), slicer.vtkMRMLTableNode()
     columns = {f"{number}: {curve.name}": curve for number, curve in enumerate(curves, 1)}  # names may repeat
     fill_table(table, {**across, **{column: curve.values for column, curve in columns.items()}}, f"{title}: {up}")

@@ -30,7 +30,7 @@ class Folder:
     provenance: Provenance
 
     def add(self, node: slicer.vtkMRMLNode, name: str, *, on: slicer.vtkMRMLScalarVolumeNode = None) -> Any:
-        """`on` is the scan whose anatomy it describes."""
+        """Name a node and add it to the scene. `on` is the scan whose anatomy it describes."""
         node.SetName(slicer.mrmlScene.GenerateUniqueName(self.provenance.marked(name)))
         write_provenance(node, self.provenance, on)
         put_in_folder(slicer.mrmlScene.AddNode(node), self.item)
@@ -76,7 +76,7 @@ def provenance_of(node: object) -> Provenance:
 
 
 def require_one_scan(*nodes: object) -> None:
-    """As far as LungDIR made them."""
+    """Refuse nodes that LungDIR made for different scans."""
     made = {facts["scan"]: facts["scan_name"] for facts in map(_provenance, nodes) if "scan" in facts}
     if len(made) > 1:
         raise InputError(f"These lie on different scans: {' and '.join(made.values())}. Propagate one of them first.")
@@ -104,6 +104,7 @@ def _provenance(node: object) -> dict[str, Any]:
 
 @contextmanager
 def all_or_nothing() -> Iterator[None]:
+    """Remove whatever was added to the scene within, if that fails."""
     scene, hierarchy = slicer.mrmlScene, slicer.mrmlScene.GetSubjectHierarchyNode()
     nodes, items = set(scene.GetNodes()), _items()
     try:
@@ -128,12 +129,14 @@ def new_folder(title: str, made: Provenance, *, failed: bool = False) -> Iterato
 
 
 def folder_of(node: slicer.vtkMRMLNode) -> int:
+    """The item in the Data module that holds a node."""
     hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
     item = hierarchy.GetItemByDataNode(node)
     return int(hierarchy.GetItemParent(item) if item else hierarchy.GetSceneItemID())
 
 
 def put_in_folder(node: slicer.vtkMRMLNode, folder: int) -> None:
+    """Move a node into a folder of the Data module."""
     hierarchy = node.GetScene().GetSubjectHierarchyNode()
     if item := hierarchy.GetItemByDataNode(node):  # the application makes one for every new node
         hierarchy.SetItemParent(item, folder)

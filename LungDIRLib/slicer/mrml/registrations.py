@@ -13,12 +13,11 @@ from ...radiotherapy.spatial_registration import SIDES, SpatialRegistration
 from ..steps import Steps
 from ..worker.messages import Callback
 from ..worker.running import in_worker
-from .cycles import CycleNodes, placed_phase
+from .convert import own_transform, placed_scan
+from .cycles import CycleNodes, frames_of, placed_phase, proxy_of
 from .placement import Placement
 from .provenance import known_scan, provenance_of
-from .reading import own_transform, placed_scan
 from .results import ResultNodes
-from .sequences import frames_of, proxy_of
 from .settings import read_json
 
 FADED = "rigid_outside_field_of_view"
@@ -36,10 +35,8 @@ def open_registration(result: ResultNodes) -> Steps[SpatialRegistration]:
     yield
     forward, record, has_inverse = own_transform(result.transform), result.record, result.inverse_is_intact
     yield
-    backward, failures = (
-        own_transform(result.inverse) if has_inverse else forward,
-        tuple(map(str, result.verdict.failures)),
-    )
+    backward = own_transform(result.inverse) if has_inverse else forward
+    failures = tuple(map(str, result.verdict.failures))
     regions, patient = unpacked(read_json(result.transform, "Regions")), PatientCheck.parse(record.get("patient"))
     known = SpatialRegistration(
         scans[0], scans[1], forward, backward, result.settings.method, failures, regions, result.findings, patient
@@ -53,10 +50,8 @@ def open_cycle(cycle: CycleNodes) -> Steps[dict[str, SpatialRegistration]]:
     record, patient, registrations = cycle.record, provenance_of(cycle.transforms).patient, {}
     reference = ImageInfo.of(first := (yield from placed_phase(cycle.phases, record["reference"])))
     for name, phase in record["phases"].items():
-        volume, forward = (
-            (yield from placed_phase(cycle.phases, name)),
-            own_transform(frames_of(cycle.transforms)[name]),
-        )
+        volume = yield from placed_phase(cycle.phases, name)
+        forward = own_transform(frames_of(cycle.transforms)[name])
         facts = record["method"], tuple(phase["failures"]), unpacked(phase["regions"]), cycle.findings(name), patient
         known = SpatialRegistration(reference, ImageInfo.of(volume), forward, forward, *facts)
         registrations[name] = yield from _completed(known, [first, volume], False, FADED in record)

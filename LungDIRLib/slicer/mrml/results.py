@@ -14,12 +14,11 @@ from ...quality.findings import Finding
 from ...quality.landmarks import LandmarkErrors, LandmarkPairs, landing_errors, pair_landmarks, statistics
 from ...quality.verdict import Check, Verdict
 from . import RAS_TO_LPS
+from .convert import fill_table, keep_linear, landmarks_from_node, local_volume, transform_parts
 from .fingerprints import difference, fingerprints
 from .placement import CARRIES, Placement, ancestry, carries
 from .provenance import ROLE, member, put_in_folder
-from .reading import keep_linear, landmarks_from_node, local_volume, transform_parts
 from .settings import Settings, read_json, refer, write_json
-from .writing import fill_table
 
 _MEMBERS = ("inverse", "with_parents", "warped", "jacobian", "error", "spread", "tre_table", "tre_summary")
 _STALE = "STALE "
@@ -45,7 +44,7 @@ class ResultNodes:
 
     @classmethod
     def all_in(cls, scene: slicer.vtkMRMLScene) -> list["ResultNodes"]:
-        """Without users' clones of a transform, which come with its record."""
+        """Find every result, without users' clones of a transform, which come with its record."""
         found: dict[tuple[str, str], ResultNodes] = {}
         for node in slicer.util.getNodesByClass("vtkMRMLTransformNode", scene):
             if node.GetAttribute(ROLE) == "transform":
@@ -54,22 +53,27 @@ class ResultNodes:
 
     @property
     def nodes(self) -> list[slicer.vtkMRMLNode]:
+        """All its nodes that are in the scene."""
         return [self.transform, *filter(None, (getattr(self, role) for role in _MEMBERS))]
 
     @property
     def inputs(self) -> list[slicer.vtkMRMLNode | None]:
+        """The nodes that a job on it needs."""
         return [self.transform, *self.scans.values()]
 
     @property
     def scans(self) -> dict[str, slicer.vtkMRMLScalarVolumeNode]:
+        """The scans that were registered, by side."""
         return {side: scan for side, scan, *_ in self.settings.sides()}
 
     @property
     def settings(self) -> Settings:
+        """What it was asked for."""
         return Settings.load(self.transform)
 
     @property
     def record(self) -> dict[str, Any]:
+        """What was stored with it."""
         return read_json(self.transform, "Record")
 
     @property
@@ -79,6 +83,7 @@ class ResultNodes:
 
     @property
     def verdict(self) -> Verdict:
+        """Whether it passed its checks, and why not."""
         return Verdict(tuple(Check(**check) for check in self.record["checks"]), self.record["scope"], self.findings)
 
     @property
@@ -87,12 +92,13 @@ class ResultNodes:
         return unpack_findings(read_json(self.transform, "Findings"), self.transform.GetName())
 
     def set_findings(self, findings: Sequence[Finding]) -> None:
+        """Store its findings, in place of the earlier ones."""
         write_json(self.transform, "Findings", pack_findings(findings))
         for node in self.nodes:
             _write_verdict(node, self.verdict)
 
     def fixed_to_moving(self, points: Array) -> Array:
-        """Points (n, 3) in LPS millimetres."""
+        """Map points (n, 3) in LPS millimetres."""
         self._keep_linear()
         return Placement([self.transform]).backward(points)
 
@@ -113,7 +119,7 @@ class ResultNodes:
 
     @property
     def inverse_is_intact(self) -> bool:
-        """False also for a result that was saved without the means to tell."""
+        """Whether the inverse is as it was made. It is not, for a result that was saved without the means to tell."""
         record = self.record
         if self.inverse is None or "returned" not in record:
             return False
@@ -121,6 +127,7 @@ class ResultNodes:
         return bool(np.abs(Placement([self.inverse]).backward(record["landed"]) - record["returned"]).max() < 0.01)
 
     def require_fresh(self) -> None:
+        """Refuse it if it is stale."""
         if reasons := self.stale:
             raise InputError(f"The result is stale, so register again. {' '.join(reasons)}")
 
@@ -139,11 +146,12 @@ class ResultNodes:
         return cautions
 
     def set_landmarks(self, fixed: slicer.vtkMRMLMarkupsNode | None, moving: slicer.vtkMRMLMarkupsNode | None) -> None:
+        """Choose the point lists that its tables measure."""
         refer(self.transform, "fixed_landmarks", fixed)
         refer(self.transform, "moving_landmarks", moving)
 
     def landmark_errors(self) -> LandmarkErrors | None:
-        """With the landmarks as they are now. Lists that do not pair raise `InputError`."""
+        """Measure the landmarks as they are now. Lists that do not pair raise `InputError`."""
         settings = self.settings
         if (settings.fixed_landmarks or settings.moving_landmarks) and self.stale:
             raise InputError("Landmarks are not measured on a stale result.")
@@ -204,6 +212,7 @@ def _write_verdict(node: slicer.vtkMRMLNode, verdict: Verdict) -> None:
 
 
 def paired_landmarks(settings: Settings) -> LandmarkPairs | None:
+    """Read and pair the chosen point lists, if there are any."""
     fixed, moving = settings.fixed_landmarks, settings.moving_landmarks
     if not (fixed or moving):
         return None

@@ -8,12 +8,11 @@ import slicer
 from ...geometry import AIR_HU, Array, Volume, apply_matrix
 from ..steps import Steps
 from . import RAS_TO_LPS
+from .convert import local_volume, placed_scan, resampled, transform_parts, volume_node
 from .display import GREY, LUNG_WINDOW_HU, show_as
 from .placement import Placement
-from .reading import local_volume, placed_scan, resampled, transform_parts
 from .results import ResultNodes
 from .settings import read_json, write_json
-from .writing import volume_node
 
 MODES = ("overlay", "checkerboard", "difference", "flicker", "jacobian", "arrows", "error", "spread")
 MAPS = ("jacobian", "error", "spread")
@@ -34,7 +33,7 @@ class Review:
         self._scratch: list[slicer.vtkMRMLNode] = []
 
     def show(self, mode: str, *, before: bool = False) -> Steps[None]:
-        """`before` compares the fixed scan with the moving scan as it lay, and otherwise as registered."""
+        """Show a mode. `before` compares the fixed scan with the moving scan as it lay, and otherwise as registered."""
         fixed = yield from self._fixed()
         other = fixed if mode in (*MAPS, "arrows") else (yield from self._moving(fixed, before))
         if mode in ("checkerboard", "difference"):
@@ -57,10 +56,12 @@ class Review:
             _set_view(view, back, front, opacity, compositing)
 
     def flick(self) -> None:
+        """Show the other scan."""
         for view in _composites(self._scene):
             view.SetForegroundOpacity(1 - round(view.GetForegroundOpacity()))
 
     def close(self) -> None:
+        """Give the views back."""
         self._remove_scratch()
         restore_views(self._scene)
 
@@ -123,12 +124,13 @@ def show_over(back: slicer.vtkMRMLVolumeNode | None, front: slicer.vtkMRMLVolume
 
 
 def jump_views(scene: slicer.vtkMRMLScene, point: Array) -> None:
+    """Centre every slice view on a point in LPS."""
     for view in slicer.util.getNodesByClass("vtkMRMLSliceNode", scene):
         view.JumpSliceByCentering(*apply_matrix(RAS_TO_LPS, point))
 
 
 def restore_views(scene: slicer.vtkMRMLScene) -> None:
-    """To what they showed before a review. Also for a scene that was saved during one, without its scratch nodes."""
+    """Put the views back as they were before a review, also in a scene that was saved during one."""
     for view in _composites(scene):
         if blend := read_json(view, "Blend"):
             _set_view(view, view.GetNodeReference("LungDIR.back"), view.GetNodeReference("LungDIR.front"), **blend)

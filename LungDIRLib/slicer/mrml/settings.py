@@ -36,12 +36,14 @@ class Settings:
 
     @classmethod
     def load(cls, node: slicer.vtkMRMLNode) -> "Settings":
+        """Read them from a node."""
         stored, known = read_json(node, "Settings"), {field.name for field in fields(cls)}
         values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
         values |= {name: node.GetNodeReference(f"LungDIR.{name}") for name in NODE_FIELDS}
         return cls(**{name: value for name, value in values.items() if name in known})
 
     def store(self, node: slicer.vtkMRMLNode) -> None:
+        """Keep them on a node."""
         with slicer.util.NodeModify(node):
             for name in NODE_FIELDS:
                 refer(node, name, getattr(self, name))
@@ -61,15 +63,18 @@ class Settings:
 
 
 def refer(node: slicer.vtkMRMLNode, role: str, target: slicer.vtkMRMLNode | None) -> None:
+    """Set one of LungDIR's references from a node to another."""
     node.SetNodeReferenceID(f"LungDIR.{role}", target and target.GetID())
 
 
 def write_json(node: slicer.vtkMRMLNode, key: str, content: dict[str, Any]) -> None:
+    """Keep a record on a node, with the version of the scene's format."""
     node.SetAttribute("LungDIR.FormatVersion", str(SCENE_FORMAT_VERSION))
     node.SetAttribute(f"LungDIR.{key}", json.dumps(content))
 
 
 def read_json(node: slicer.vtkMRMLNode, key: str) -> dict[str, Any]:
+    """Read a record from a node; empty if it has none."""
     if (version := node.GetAttribute("LungDIR.FormatVersion")) not in (None, str(SCENE_FORMAT_VERSION)):
         raise InputError(f"{node.GetName()}: saved by a newer LungDIR, in scene format {version}. Update LungDIR.")
     return dict(json.loads(node.GetAttribute(f"LungDIR.{key}") or "{}"))

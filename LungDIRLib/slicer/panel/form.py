@@ -9,13 +9,15 @@ from slicer.i18n import tr as _
 
 from ...errors import InputError
 from ...methods import METHODS
-from ..mrml.reading import local_volume
+from ..mrml.convert import local_volume
 from ..mrml.settings import ALL_OUTPUTS, Settings
 
 _DEVICES = ("auto", "cpu", "cuda")
 
 
 class Form:
+    """The widgets that choose what to register."""
+
     def __init__(self, ui: Any, edited: Callable[[], None]) -> None:
         self._ui, self._edited, self._showing = ui, edited, False
         self.selectors = {
@@ -44,6 +46,7 @@ class Form:
                 widget.connect(signal, self._on_edit)
 
     def read(self) -> Settings:
+        """Give the settings that the widgets show."""
         values: dict[str, Any] = {name: selector.currentNode() for name, selector in self.selectors.items()}
         for side, segments in self.segment_lists.items():
             listed = segments.segmentationNode() is values[f"{side}_mask"]
@@ -57,6 +60,7 @@ class Form:
         )
 
     def show(self, settings: Settings) -> None:
+        """Set the widgets, without counting that as an edit."""
         self._showing = True
         try:
             for name, selector in self.selectors.items():

@@ -32,6 +32,7 @@ class Jobs:
 
     @property
     def busy(self) -> bool:
+        """Whether a job or an installation is running."""
         return self.runner.running or self.installing
 
 
@@ -68,18 +69,21 @@ class JobControl:
         self._jobs.changed()
 
     def show(self, hint: str = "") -> None:
+        """Show the progress bar while its job runs, and the message with a hint."""
         ui = self._ui
         ui.progressRow.visible = self._jobs.runner.running and self._jobs.owner is self
         ui.statusLabel.text = "\n".join(filter(None, [self.message, hint]))
         ui.statusLabel.visible = bool(ui.statusLabel.text)
 
     def fail(self, error: Exception) -> None:
+        """Show why a job stopped."""
         if not isinstance(error, InputError):
             logging.error("".join(traceback.format_exception(error)))  # as text, which holds on to no scans
         self.message = _("Stopped: {reason}").format(reason=_plain(error))
         self._jobs.changed()
 
     def warm_up(self) -> None:
+        """Start the worker, so that the first job need not wait for it."""
         if packages.packages_are_ready():
             try:
                 packages.shared_worker().warm_up()
@@ -148,14 +152,17 @@ class Runner:
 
     @property
     def running(self) -> bool:
+        """Whether there is work."""
         return self._work is not None
 
     def start(self, steps: Steps[Any], finished: Callable[[Any], None], failed: Callable[[Exception], None]) -> None:
+        """Run steps in place of any others, and call back when they end."""
         self.cancel()
         self._work = steps, finished, failed
         self._timer.start(0)
 
     def cancel(self) -> None:
+        """Stop the work, without calling back."""
         work, self._work = self._work, None
         if work:
             work[0].close()

@@ -29,6 +29,8 @@ def _events(node: slicer.vtkMRMLNode) -> list[int]:
 
 
 class Monitor:
+    """Watches the inputs of every result in a scene."""
+
     def __init__(self, scene: slicer.vtkMRMLScene) -> None:
         self.listeners: set[Callable[[], None]] = set()
         self._scene, self._refreshing = scene, False
@@ -43,6 +45,7 @@ class Monitor:
         self._changed()
 
     def refresh(self, *_event: object) -> None:
+        """Bring every result up to date, and tell the listeners."""
         if self._refreshing or self._scene.IsBatchProcessing():
             return
         self._timer.stop()
@@ -72,4 +75,5 @@ class Monitor:
 
 @cache
 def monitor_of(scene: slicer.vtkMRMLScene) -> Monitor:
+    """The one monitor of a scene."""
     return Monitor(scene)

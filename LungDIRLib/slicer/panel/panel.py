@@ -16,13 +16,14 @@ from ..mrml.settings import Settings, refer
 from ..worker import packages
 from .form import Form, obstacle
 from .jobs import JobControl, Jobs
-from .landmarks import LandmarkTables
 from .monitor import monitor_of
-from .result import ReviewButtons, show_verdict
+from .result import LandmarkTables, ReviewButtons, show_verdict
 from .sections import SECTIONS
 
 
 class Panel(slicer.util.VTKObservationMixin):
+    """The module's whole panel."""
+
     def __init__(self, logic: Any, resources: Path) -> None:
         """`logic` is a `LungDIRLogic`."""
         super().__init__()
@@ -64,12 +65,15 @@ class Panel(slicer.util.VTKObservationMixin):
         return self._form.read()
 
     def enter(self) -> None:
+        """Get ready, as the user opens the module."""
         self.control.warm_up()
 
     def exit(self) -> None:
+        """Give the views back, as the user leaves the module."""
         self.end_review()  # so that nobody draws on a scratch volume
 
     def cleanup(self) -> None:
+        """Stop all work and all observers."""
         self.job.cancel()
         self.end_review()
         self.removeObservers()
@@ -103,6 +107,7 @@ class Panel(slicer.util.VTKObservationMixin):
                 selector.setCurrentNode(None)
 
     def end_review(self, *_event: object) -> None:
+        """Give the views back."""
         self.review.choose("")
 
     @property
@@ -145,7 +150,7 @@ class Panel(slicer.util.VTKObservationMixin):
         self.load_transform(self.ui.initialEdit, self.ui.initialSelector, self.control)
 
     def load_transform(self, edit: Any, selector: Any, control: JobControl) -> None:
-        """From the file in `edit`, between the chosen scans, and into `selector`."""
+        """Load the file in `edit` as a transform between the chosen scans, and choose it in `selector`."""
         form, path = self._form.read(), Path(edit.currentPath)
 
         def loaded(node: slicer.vtkMRMLTransformNode) -> None:
@@ -160,6 +165,7 @@ class Panel(slicer.util.VTKObservationMixin):
         self._monitor.refresh()
 
     def show(self, *_event: object) -> None:
+        """Show what the parameter node holds."""
         if not self._is_listening:
             return
         self._showing = True

@@ -1,33 +1,35 @@
-"""The verdict, and the review buttons."""
+"""What the panel shows of a result: its verdict, the review buttons and the landmark tables."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import qt
+import slicer
 from slicer.i18n import tr as _
 
+from ...errors import InputError
 from ...quality.findings import Finding
+from ...quality.landmarks import LandmarkErrors, statistics
 from ..mrml.results import ResultNodes
-from ..mrml.review import MAPS, MODES, Review
+from ..mrml.review import MAPS, MODES, Review, jump_views
 from .jobs import Runner
+from .tables import fill, fit_height, set_columns
 
 _FLICKER_MS = 500
 
 
 def show_verdict(ui: Any, result: ResultNodes, icons: Path) -> None:
+    """Show a result's verdict, findings and cautions."""
     verdict, stale, record = result.verdict, result.stale, result.record
     if stale:
         icon, lines = "Stale", [_("Stale: register again."), *stale]
     elif verdict.passed:
-        icon, lines = (
-            "Passed",
-            [
-                _("Passed all {count} quality checks, for {scope}.").format(
-                    count=len(verdict.checks), scope=verdict.scope
-                )
-            ],
-        )
+        icon = "Passed"
+        lines = [
+            _("Passed all {count} quality checks, for {scope}.").format(count=len(verdict.checks), scope=verdict.scope)
+        ]
         lines.append(_("That rules out gross failure. Review it before use."))
     else:
         icon, lines = "Failed", [_("FAILED its quality checks. Do not use this result.")]
@@ -44,6 +46,7 @@ def show_verdict(ui: Any, result: ResultNodes, icons: Path) -> None:
 
 
 def finding_lines(findings: Sequence[Finding]) -> list[str]:
+    """Give a line of text for each finding."""
     return [_("Finding: {message}.").format(message=each.message) for each in findings]
 
 
@@ -55,6 +58,8 @@ def _expected_error(result: ResultNodes) -> list[str]:
 
 
 class ReviewButtons:
+    """The buttons that choose how the slice views show a result."""
+
     def __init__(self, ui: Any, failed: Callable[[Exception], None]) -> None:
         self._ui, self._failed, self._runner = ui, failed, Runner()
         self._buttons = {mode: getattr(ui, f"{mode}Button") for mode in MODES}
@@ -69,10 +74,11 @@ class ReviewButtons:
 
     @property
     def busy(self) -> bool:
+        """Whether the views are being prepared."""
         return self._runner.running
 
     def offer(self, result: ResultNodes | None) -> None:
-        """None when there is nothing to review."""
+        """Choose the result to review; None when there is none."""
         if result != self._result or (self._mode in MAPS and result and not getattr(result, self._mode)):
             self.choose("")
         self._result = result
@@ -131,3 +137,55 @@ def _hints() -> dict[str, str]:
         "spread": _("How far the network's answers scatter under dropout. A spread, and not an error."),
         "arrows": _("From {fixed} to {moving}, at true length and without the rigid alignment."),
     }
+
+
+class LandmarkTables:
+    """The summary of the landmark errors, and the table of each pair."""
+
+    def __init__(self, ui: Any) -> None:
+        self._ui = ui
+        self._tre: LandmarkErrors | None = None
+        for table, titles in (
+            (ui.summaryTable, [_("mm"), _("Mean"), _("SD"), _("95th pct."), _("Max")]),
+            (ui.pointsTable, [_("Point"), _("Before"), _("After"), _("L"), _("P"), _("S")]),
+        ):
+            set_columns(table, titles)
+            table.horizontalHeader().setSectionResizeMode(qt.QHeaderView.Stretch)
+        ui.pointsTable.horizontalHeader().setSectionResizeMode(0, qt.QHeaderView.ResizeToContents)
+        ui.pointsTable.connect("currentCellChanged(int,int,int,int)", self._jump)
+        ui.pointsTable.connect("cellClicked(int,int)", self._jump)  # the same row again, after scrolling away
+
+    def show(self, result: ResultNodes | None) -> None:
+        """Fill them for a result, or hide them."""
+        ui, self._tre = self._ui, None
+        note = _("Optional: matching points in the two scans chosen above, to measure their registration.")
+        try:
+            tre = result.landmark_errors() if result else None
+        except InputError as error:
+            tre, note = None, str(error)
+        ui.summaryTable.visible = ui.pointsTable.visible = tre is not None
+        ui.landmarksLabel.text = _describe(tre) if tre else note
+        if tre is None:
+            return
+        stages = {_("Before"): tre.before, _("After"): tre.after}
+        fill(ui.summaryTable, list(stages), [list(statistics(errors).values()) for errors in stages.values()])
+        fit_height(ui.summaryTable)
+        labels = [
+            _("{label} (outlier)").format(label=label) if far else label
+            for label, far in zip(tre.pairs.labels, tre.outliers(), strict=True)
+        ]
+        lengths = [np.linalg.norm(errors, axis=1) for errors in stages.values()]
+        fill(ui.pointsTable, labels, np.column_stack([*lengths, tre.after]).tolist())
+        self._tre = tre  # last, so that refilling does not move the views
+
+    def _jump(self, row: int, *_cell: int) -> None:
+        if self._tre and row >= 0:
+            jump_views(slicer.mrmlScene, self._tre.pairs.fixed[row])
+
+
+def _describe(tre: LandmarkErrors) -> str:
+    paired = _("{count} pairs, by label.") if tre.pairs.paired_by == "label" else _("{count} pairs, by order.")
+    parts = [paired.format(count=len(tre.after)), _("L, P and S are the error after, by axis.")]
+    if outliers := int(tre.outliers().sum()):
+        parts.append(_("Outliers: {count}. They count in the figures; check them.").format(count=outliers))
+    return " ".join(parts)

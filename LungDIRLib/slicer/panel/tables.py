@@ -7,6 +7,7 @@ import qt
 
 
 def set_columns(table: Any, titles: Sequence[str]) -> None:
+    """Give a table its headings."""
     table.columnCount = len(titles)
     table.setHorizontalHeaderLabels(list(titles))
     table.verticalHeader().visible = False
@@ -14,6 +15,7 @@ def set_columns(table: Any, titles: Sequence[str]) -> None:
 
 
 def fill(table: Any, labels: Sequence[str], rows: Sequence[Sequence[float | str | None]]) -> None:
+    """Fill a table with a label and figures in each row."""
     table.rowCount = len(rows)
     for row, (label, values) in enumerate(zip(labels, rows, strict=True)):
         for column, text in enumerate([label, *map(_text, values)]):
@@ -26,6 +28,7 @@ def fill(table: Any, labels: Sequence[str], rows: Sequence[Sequence[float | str 
 
 
 def fit_height(table: Any, most: int = 220) -> None:
+    """Make a table as tall as its rows, up to `most` pixels."""
     table.setFixedHeight(min(most, table.horizontalHeader().sizeHint.height() + table.verticalHeader().length() + 4))
 
 
@@ -41,7 +44,7 @@ class CheckList:
         self._keys: list[Any] = []
 
     def offer(self, titles: dict[Any, str]) -> None:
-        """What stays on offer keeps its tick."""
+        """List these things. What stays on offer keeps its tick."""
         if list(titles) != self._keys:
             states = {key: self._widget.item(row).checkState() for row, key in enumerate(self._keys)}
             self._keys = []  # it signals while it is filled
@@ -57,4 +60,5 @@ class CheckList:
 
     @property
     def chosen(self) -> list[Any]:
+        """What is ticked, in order."""
         return [key for row, key in enumerate(self._keys) if self._widget.item(row).checkState() == qt.Qt.Checked]

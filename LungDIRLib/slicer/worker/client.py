@@ -31,20 +31,22 @@ class Worker:
 
     @property
     def pid(self) -> int | None:
-        """None unless it is running."""
+        """The process's ID; None unless it is running."""
         return self._child.process.pid if self._child and self._child.process.poll() is None else None
 
     def warm_up(self) -> None:
-        """Returns at once."""
+        """Start the process if there is none, and return at once."""
         if self.pid is None and not self.busy:
             self.stop()
             self._child = _Child(self._command)
 
     def require_idle(self) -> None:
+        """Refuse a second job while one is running."""
         if self.busy:
             raise WorkerError("Another job of LungDIR's is still running.")
 
     def submit(self, request: Request) -> None:
+        """Send a request, and return at once."""
         self.require_idle()
         self.warm_up()
         assert self._child
@@ -86,6 +88,7 @@ class Worker:
         return message
 
     def stop(self) -> None:
+        """End the process, and whatever it is doing."""
         if self._child:
             self._child.end()
         self._child, self.busy = None, False

@@ -69,6 +69,7 @@ class Finished:
 
 
 def send(message: object, stream: IO[bytes]) -> None:
+    """Write one message to a pipe."""
     _Pickler(stream, protocol=5).dump(message)
     stream.flush()
 

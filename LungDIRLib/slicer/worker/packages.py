@@ -16,30 +16,32 @@ _FOR_WRITING = ("contourpy", "matplotlib", "Jinja2")
 
 
 class MissingPackages(RuntimeError):
-    pass
+    """The worker lacks a package that `install_packages` would download."""
 
 
 @cache
 def shared_worker() -> Worker:
+    """The one worker that all jobs use."""
     return Worker([shutil.which("PythonSlicer") or sys.executable], [private_folder()], [writing_folder()])
 
 
 def private_folder() -> Path:
-    """Only the worker looks here."""
+    """The folder of packages that only the worker looks in."""
     return Path.home() / ".lungdir" / f"python{sys.version_info.major}.{sys.version_info.minor}"
 
 
 def writing_folder() -> Path:
-    """Searched last, so that the copies of numpy and the like that pip brings along never count."""
+    """The folder that is searched last, so that the copies of numpy that pip brings along never count."""
     return private_folder() / "for-writing"
 
 
 def torch_is_missing() -> bool:
+    """Whether the worker would find no torch that is new enough."""
     return _version("torch") < (2, 2)
 
 
 def missing_private_packages() -> list[str]:
-    """As pip's requirements."""
+    """What the worker needs besides torch, as pip's requirements."""
     missing = [] if _version("safetensors") else ["safetensors"]
     if (2, 2) <= _version("torch") < (2, 3) and _version("numpy") >= (2,):  # the last torch for Slicer on macOS
         missing += ["numpy==1.26.4", "scipy==1.13.1"]
@@ -47,20 +49,23 @@ def missing_private_packages() -> list[str]:
 
 
 def missing_writing_packages() -> list[str]:
+    """What RTSTRUCT outlines and the report still need, as pip's requirements."""
     return [name for name in _FOR_WRITING if not _version(name)]
 
 
 def packages_are_ready(*, for_writing: bool = False) -> bool:
+    """Whether the worker would find all that it needs."""
     return not (torch_is_missing() or missing_private_packages() or (for_writing and missing_writing_packages()))
 
 
 def require_packages(*, for_writing: bool = False) -> None:
+    """Refuse to start a job unless the packages are ready."""
     if not packages_are_ready(for_writing=for_writing):
         raise MissingPackages("Packages are missing. LungDIRLogic().installPackages() downloads them.")
 
 
 def install_packages() -> None:
-    """Downloads, so ask the user first. Without the PyTorch extension it installs that, and Slicer offers a restart."""
+    """Download what is missing, so ask the user first. If that is the PyTorch extension, Slicer offers a restart."""
     shared_worker().stop()
     if torch_is_missing():
         try:

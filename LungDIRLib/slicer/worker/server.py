@@ -16,6 +16,7 @@ from .messages import GREETING, Call, Callback, Failed, Finished, Request, send
 
 
 def serve() -> None:
+    """Answer requests on standard input, until it closes."""
     # The pipes move off the standard streams: a stray print would garble one, and on Windows a pending read of
     # standard input blocks the loading of libraries.
     source, sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")

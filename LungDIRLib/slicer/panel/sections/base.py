@@ -52,9 +52,10 @@ class Section:
         """Connect the section's own widgets."""
 
     def update(self) -> None:
-        """Enable and fill them."""
+        """Enable and fill the section's own widgets."""
 
     def refresh(self, *_signal: object) -> None:
+        """Bring the section up to date."""
         if self._refreshing:
             return
         self._refreshing = True
@@ -67,7 +68,7 @@ class Section:
             self._refreshing = False
 
     def clear(self) -> None:
-        """Nothing of one patient may stay for the next."""
+        """Empty the section, since nothing of one patient may stay for the next."""
         for edit in self._paths:
             edit.currentPath = ""
         for edit in self._texts:
@@ -76,13 +77,17 @@ class Section:
 
     @property
     def result(self) -> ResultNodes:
+        """The result that the panel shows."""
         assert self.panel.shown_result is not None
         return self.panel.shown_result
 
     def allow(self, button: Any, *needs: object) -> None:
+        """Enable a button if it has all that it needs, and no job is running."""
         button.enabled = all(needs) and not self.panel.jobs.busy
 
     def on_click(self, button: Any, action: Callable[[], None]) -> None:
+        """Connect a button, which first clears the last outcome."""
+
         def clicked() -> None:
             self.report("")
             action()
@@ -107,6 +112,7 @@ class Section:
         self.control.message = "\n".join(filter(None, [text, *remarks]))
 
     def show_over(self, back: slicer.vtkMRMLVolumeNode | None, front: slicer.vtkMRMLVolumeNode | None = None) -> None:
+        """End any review, and show a map on a scan."""
         self.panel.end_review()
         show_over(back, front)
 
@@ -124,6 +130,7 @@ class ContourChoice:
 
     @property
     def chosen(self) -> Any:
+        """The path or the node, if there is either."""
         return Path(self._edit.currentPath) if self._edit.currentPath else self._selector.currentNode()
 
 
@@ -135,6 +142,7 @@ class SideChoice:
         box.addItems([unsaid or _("As its DICOM references say"), *SIDES])
 
     def offer(self, result: ResultNodes | None, data: object) -> None:
+        """Name a result's scans as the choices."""
         if self._about != (result, data):
             self._about, self._box.currentIndex = (result, data), 0
         scans = result.scans if result else {}
@@ -143,6 +151,7 @@ class SideChoice:
 
     @property
     def chosen(self) -> str | None:
+        """The side, if the user has said one."""
         side: str | None = (None, *SIDES)[self._box.currentIndex]
         return side
 
@@ -153,6 +162,7 @@ def listed(edit: Any) -> list[str]:
 
 
 def contour_columns() -> dict[str, str]:
+    """The columns that the panel shows of propagated contours."""
     return {
         "name": _("Structure"),
         "volume_after_ml": _("mL"),
@@ -164,6 +174,7 @@ def contour_columns() -> dict[str, str]:
 
 
 def dvh_columns() -> dict[str, str]:
+    """The columns that the panel shows of a DVH."""
     return {
         "name": _("Structure"),
         "mean_gy": _("Mean"),

@@ -9,6 +9,8 @@ from .base import ContourChoice, Section, SideChoice, contour_columns
 
 
 class ContoursSection(Section):
+    """Propagates contours."""
+
     NAME = "Contours"
 
     def set_up(self) -> None:
@@ -32,6 +34,8 @@ class ContoursSection(Section):
 
 
 class AdaptationSection(Section):
+    """Makes the adaptive CT."""
+
     NAME = "Adaptation"
 
     def set_up(self) -> None:

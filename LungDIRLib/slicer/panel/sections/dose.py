@@ -18,6 +18,8 @@ from .base import ContourChoice, Section, SideChoice, dvh_columns, listed
 
 
 class DoseSection(Section):
+    """Loads and warps a dose."""
+
     NAME, NEEDS_RESULT = "Dose", False
 
     def set_up(self) -> None:
@@ -52,6 +54,8 @@ class DoseSection(Section):
 
 
 class AccumulationSection(Section):
+    """Lists doses and sums them."""
+
     NAME, NEEDS_RESULT = "Accumulation", False
 
     def set_up(self) -> None:
@@ -142,6 +146,8 @@ def _describe(entry: DoseEntry, registration: slicer.vtkMRMLNode | None) -> str:
 
 
 class DvhSection(Section):
+    """Measures a dose within contours."""
+
     NAME, NEEDS_RESULT = "Dvh", False
 
     def set_up(self) -> None:

@@ -1,3 +1,5 @@
+"""The section that writes DICOM."""
+
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +12,8 @@ from .base import Section
 
 
 class ExportSection(Section):
+    """Writes DICOM."""
+
     NAME, NEEDS_RESULT = "Export", False
 
     def set_up(self) -> None:

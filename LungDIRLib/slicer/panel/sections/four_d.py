@@ -1,3 +1,5 @@
+"""The section for a 4D CT."""
+
 import re
 from functools import partial
 from pathlib import Path
@@ -9,15 +11,16 @@ from slicer.i18n import tr as _
 from ....provenance import Overrides
 from ....radiotherapy.four_d.phases import contour_flag_rows
 from ...jobs.four_d import load_phases, rebuild_itv, register_4d
-from ...mrml.cycles import CycleNodes
+from ...mrml.cycles import CycleNodes, frames_of, proxy_of
 from ...mrml.provenance import ROLE
-from ...mrml.sequences import frames_of, proxy_of
 from ..result import finding_lines
 from ..tables import CheckList
 from .base import ContourChoice, Section, listed
 
 
 class FourDSection(Section):
+    """Registers a 4D CT, and rebuilds its ITV."""
+
     NAME, NEEDS_RESULT = "FourD", False
 
     def set_up(self) -> None:

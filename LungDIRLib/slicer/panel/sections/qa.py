@@ -1,3 +1,5 @@
+"""The section for the error map and the report."""
+
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,8 @@ from .base import Section
 
 
 class QaSection(Section):
+    """Maps a result's error, and reports on a transform."""
+
     NAME, NEEDS_RESULT = "Qa", False
 
     def set_up(self) -> None:

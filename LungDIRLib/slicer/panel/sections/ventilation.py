@@ -1,3 +1,5 @@
+"""The section for ventilation."""
+
 from functools import partial
 
 import slicer
@@ -8,6 +10,8 @@ from .base import Section
 
 
 class VentilationSection(Section):
+    """Maps ventilation."""
+
     NAME = "Ventilation"
 
     def set_up(self) -> None:

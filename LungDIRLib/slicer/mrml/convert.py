@@ -1,21 +1,23 @@
-"""From nodes. The user's nodes are never changed."""
+"""Nodes to values and back. The user's nodes are never changed, and the caller adds new ones to a scene."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 import slicer
 import vtk
+from vtk.util.numpy_support import get_vtk_array_type, numpy_to_vtk, vtk_to_numpy
 
 from ...errors import InputError
-from ...geometry import AIR_HU, Grid, Landmarks, Transform, Volume, apply_matrix, best_rigid_fit
+from ...geometry import AIR_HU, Array, Grid, Landmarks, Transform, Volume, apply_matrix, best_rigid_fit
 from ...inputs import require_plausible_grid
 from ..steps import Steps
 from . import RAS_TO_LPS
 from .origins import with_origin
 from .placement import Placement
-from .writing import voxels, vtk_image
 
 _SAMPLING_MM = 4
 _BENT_POINTS_A_STEP = 20_000  # Slicer may have to invert a field at each
@@ -73,6 +75,7 @@ def as_label_maps(node: slicer.vtkMRMLSegmentationNode, segments: Sequence[str])
 
 
 def oriented_volume(image: slicer.vtkOrientedImageData, name: str) -> Volume:
+    """View a segment's label map as a volume."""
     to_ras = vtk.vtkMatrix4x4()
     image.GetImageToWorldMatrix(to_ras)
     return _volume(image, to_ras, name)
@@ -88,12 +91,12 @@ def _volume(image: vtk.vtkImageData | None, to_ras: vtk.vtkMatrix4x4, name: str)
 
 
 def local_scan(node: slicer.vtkMRMLScalarVolumeNode) -> Volume:
-    """With what is known of its DICOM series."""
+    """View a scan without parent transforms, with what is known of its DICOM series."""
     return with_origin(local_volume(node), node)
 
 
 def placed_scan(node: slicer.vtkMRMLScalarVolumeNode, placement: Placement | None = None) -> Steps[Volume]:
-    """`placement` is for a frame of a sequence, which has no parent of its own."""
+    """Read a scan where it is shown. `placement` is for a frame of a sequence, which has no parent of its own."""
     scan, placement = local_scan(node), placement or Placement.of(node, node)
     require_plausible_grid(scan.grid, scan.name)
     if (matrix := placement.matrix) is not None:
@@ -104,6 +107,7 @@ def placed_scan(node: slicer.vtkMRMLScalarVolumeNode, placement: Placement | Non
 
 
 def placed_mask(mask: Volume, placement: Placement) -> Steps[Volume]:
+    """Move a mask or a dose to where it is shown."""
     if (matrix := placement.matrix) is not None:
         return replace(mask, grid=mask.grid.moved(matrix))
     return (yield from resampled(mask, placement, placement.grid(mask.grid), 0))  # rounding keeps it 0 or 1
@@ -136,7 +140,7 @@ def resampled(volume: Volume, placement: Placement, grid: Grid, fill: float) -> 
 
 
 def sampled_transform(placement: Placement, over: Grid, name: str, step_mm: float = _SAMPLING_MM) -> Steps[Transform]:
-    """From fixed to moving, for a `placement` that puts the moving scan on the fixed one."""
+    """Sample a `placement` that puts the moving scan on the fixed one, as a transform from fixed to moving."""
     if (matrix := placement.matrix) is not None:
         if not np.linalg.det(matrix) > 0:
             raise InputError(f"{name}: the transform mirrors or flattens the patient, or is not finite.")
@@ -153,7 +157,7 @@ def sampled_transform(placement: Placement, over: Grid, name: str, step_mm: floa
 
 
 def transform_parts(node: slicer.vtkMRMLTransformNode) -> list[vtk.vtkAbstractTransform]:
-    """From the parent, in the order in which they act."""
+    """List the parts of a transform from its parent, in the order in which they act."""
     collection = vtk.vtkCollection()
     slicer.vtkMRMLTransformNode.FlattenGeneralTransform(collection, node.GetTransformFromParent())
     parts = list(collection)
@@ -178,6 +182,7 @@ def own_transform(node: slicer.vtkMRMLTransformNode) -> Transform:
 
 
 def landmarks_from_node(node: slicer.vtkMRMLMarkupsNode, scan: slicer.vtkMRMLVolumeNode) -> Landmarks:
+    """Read the placed points of a list that was marked on `scan`, where they are shown."""
     placed = [
         n
         for n in range(node.GetNumberOfControlPoints())
@@ -194,3 +199,107 @@ def keep_linear(node: slicer.vtkMRMLTransformNode) -> slicer.vtkMRMLTransformNod
         if part.IsA("vtkOrientedGridTransform") and not part.GetInverseFlag():
             part.SetInterpolationModeToLinear()
     return node
+
+
+def volume_node(volume: Volume, *, of_labels: bool = False) -> slicer.vtkMRMLScalarVolumeNode:
+    """Copy a volume into a new node."""
+    node = slicer.vtkMRMLLabelMapVolumeNode() if of_labels else slicer.vtkMRMLScalarVolumeNode()
+    node.SetIJKToRASMatrix(slicer.util.vtkMatrixFromArray(RAS_TO_LPS @ volume.grid.affine))
+    node.SetAndObserveImageData(vtk_image(volume.array[None]))
+    return node
+
+
+def copy_place(node: slicer.vtkMRMLVolumeNode, voxels_of: slicer.vtkMRMLVolumeNode, placed: Volume) -> None:
+    """Let `node` share another's voxels, and lie where `placed` does."""
+    affine = RAS_TO_LPS @ placed.grid.affine
+    affine[:3, 3] = apply_matrix(affine, np.negative(voxels_of.GetImageData().GetExtent()[::2]))
+    node.SetIJKToRASMatrix(slicer.util.vtkMatrixFromArray(affine))
+    node.SetAndObserveImageData(voxels_of.GetImageData())
+
+
+def point_list(labels: Sequence[str], points: Array) -> slicer.vtkMRMLMarkupsFiducialNode:
+    """Put labelled points in LPS into a new markups node."""
+    node = slicer.vtkMRMLMarkupsFiducialNode()
+    for label, point in zip(labels, apply_matrix(RAS_TO_LPS, points).tolist(), strict=True):
+        node.AddControlPoint(point, label)
+    return node
+
+
+def transform_node(transform: Transform) -> slicer.vtkMRMLTransformNode:
+    """The node under which data from the far side of `transform` appears on its near side."""
+    node = slicer.vtkMRMLTransformNode()
+    rigid = slicer.util.vtkMatrixFromArray(RAS_TO_LPS @ transform.rigid @ RAS_TO_LPS)
+    if transform.is_rigid:
+        node.SetMatrixTransformFromParent(rigid)
+        return node
+    chain = vtk.vtkGeneralTransform()
+    linear = vtk.vtkTransform()
+    linear.SetMatrix(rigid)
+    chain.Concatenate(linear)
+    chain.Concatenate(_grid_transform(transform))  # VTK applies the last one first
+    node.SetAndObserveTransformFromParent(chain)
+    return node
+
+
+def _grid_transform(transform: Transform) -> slicer.vtkOrientedGridTransform:
+    flip, grid = RAS_TO_LPS[:3, :3], transform.grid
+    vectors = vtk_image(transform.displacement)
+    voxels(vectors)[0] *= -1
+    voxels(vectors)[1] *= -1
+    vectors.SetOrigin(flip @ grid.origin)
+    vectors.SetSpacing(grid.spacing)
+    direction = np.eye(4)
+    direction[:3, :3] = flip @ grid.direction
+    field = slicer.vtkOrientedGridTransform()
+    field.SetGridDirectionMatrix(slicer.util.vtkMatrixFromArray(direction))
+    field.SetDisplacementGridData(vectors)
+    return field
+
+
+def vtk_image(channels: Array) -> vtk.vtkImageData:
+    """Copy an array (channel, x, y, z) into a VTK image."""
+    image = vtk.vtkImageData()
+    image.SetDimensions(channels.shape[1:])
+    image.AllocateScalars(get_vtk_array_type(channels.dtype), len(channels))
+    for target, channel in zip(voxels(image), channels, strict=True):
+        for y in range(channel.shape[1]):  # a plane fits the cache, which makes reordering several times faster
+            target[:, y] = channel[:, y]
+    return image
+
+
+def voxels(image: vtk.vtkImageData) -> Array:
+    """A view, as (channel, x, y, z)."""
+    return np.asarray(vtk_to_numpy(image.GetPointData().GetScalars()).reshape(*image.GetDimensions()[::-1], -1).T)
+
+
+def table_node(rows: Sequence[Mapping[str, Any]], description: str) -> slicer.vtkMRMLTableNode:
+    """A figure that is None becomes NaN."""
+    columns: dict[str, Array | Sequence[str]] = {}
+    for name in rows[0] if rows else ():
+        cells = [row.get(name) for row in rows]
+        is_text = any(isinstance(cell, str) for cell in cells)
+        columns[name] = [cell or "" for cell in cells] if is_text else np.array(cells, float)
+    node = slicer.vtkMRMLTableNode()
+    fill_table(node, columns, description)
+    return node
+
+
+def fill_table(node: slicer.vtkMRMLTableNode, columns: Mapping[str, Array | Sequence[str]], description: str) -> None:
+    """Replace a table node's columns, if they have changed."""
+    content = [np.asarray(values).tolist() for values in columns.values()]
+    checksum = str(zlib.crc32(repr([description, content]).encode()))
+    if node.GetAttribute("LungDIR.Checksum") == checksum:  # or a saved table would count as changed again
+        return
+    with slicer.util.NodeModify(node):
+        node.SetAttribute("LungDIR.Checksum", checksum)
+        node.RemoveAllColumns()
+        for name, values in columns.items():
+            if isinstance(values, np.ndarray):
+                column = numpy_to_vtk(values.round(3), deep=True)
+            else:
+                column = vtk.vtkStringArray()
+                for text in values:
+                    column.InsertNextValue(text)
+            column.SetName(name)
+            node.AddColumn(column)
+        node.SetDescription(description)
