@@ -20,6 +20,7 @@ from ..fields.separable import as_float
 from ..geometry import Array, Grid, Volume
 
 _RAY_STEPS, _RAY_LENGTH_IN_RADII = 22, 2.3
+_DENSITY_AT_RADII = (0.6, 0.8)
 _LEAST_FACING = 0.55  # the cosine between a ray and the surface's normal; a ray that grazes has met a vessel or pleura
 _REGION_VOXEL_MM = 2.0
 _LONGEST_RAY = 1.9  # times the median; a longer one has run along a vessel
@@ -146,7 +147,17 @@ class Density:
         step = ((_RAY_LENGTH_IN_RADII * radius_mm + 2) / _RAY_STEPS)[:, None]
         along = step[..., None] * torch.arange(_RAY_STEPS, device=centres.device)
         profiles = sample(self.hu, self.grid, centres.T[..., None, None] + directions.movedim(-1, 0)[..., None] * along)
-        core = profiles[:, ::4, 1:5].flatten(1).median(1).values
+        # Its density is read a little under the surface, since a mass may be hollow, or have a solid core.
+        depths = (
+            ((radius_mm[:, None] - 2).clamp(min=1) * radius_mm.new_tensor(_DENSITY_AT_RADII) / step).round_().long()
+        )
+        core = (
+            profiles[:, ::2]
+            .gather(2, depths[:, None].expand(-1, directions.shape[1] // 2, -1))
+            .flatten(1)
+            .median(1)
+            .values
+        )
         lung = profiles[..., _RAY_STEPS // 2 :].mean(2).kthvalue(profiles.shape[1] // 7, 1).values
         above = profiles.sub_(((core + lung) / 2)[:, None, None])
         ended, index = ((above[..., :-1] > 0) & (above[..., 1:] <= 0)).max(2, keepdim=True)
