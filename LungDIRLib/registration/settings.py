@@ -20,7 +20,7 @@ class SolverSettings:
     search_levels: tuple[Level, ...] = (Level(12, 24, 8, 0.3), Level(8, 16, 8, 0.3))
     """The cavity's coarse search, which runs where the cascade's field matches poorly."""
     middle_level: Level = Level(5, 10, 8, 0.3)
-    fine_levels: tuple[Level, ...] = (Level(3.2, 6.4, 5, 0.25), Level(2, 6, 5, 0.2))
+    fine_levels: tuple[Level, ...] = (Level(3.2, 6.4, 5, 0.25), Level(2, 6, 6, 0.2))
     wall_levels: tuple[Level, ...] = (Level(12, 30, 8, 0.6), Level(6.4, 18, 6, 0.6), Level(3.2, 14, 3, 0.9))
     shoulder_levels: tuple[Level, ...] = (Level(10, 20, 12, 0.08), Level(6, 12, 12, 0.04), Level(4, 10, 7, 0.05))
     far_shoulder_levels: tuple[Level, ...] = (Level(20, 32, 14, 0.1), Level(14, 24, 20, 0.05))
