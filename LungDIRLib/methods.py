@@ -2,8 +2,8 @@
 
 METHODS = {
     "auto": "the cascade's coarse scales, then refinement of the whole thorax",
-    "mjcnn": "the MJ-CNN network alone, which follows only the lungs",
-    "gdl-fire": "the GDL-FIRE4D network alone, which follows only the lungs, and the spread of its dropout",
+    "mjcnn": "the MJ-CNN network for the lungs, without refinement",
+    "gdl-fire": "the GDL-FIRE4D network for the lungs, without refinement, and the spread of its dropout",
     "rigid": "rigid alignment only; an initial transform is kept as it is, and checked",
 }
 

@@ -17,7 +17,7 @@ from LungDIRLib.registration.solver import Solver
 from LungDIRLib.simulation.phantom import Phantom
 
 from .cases import Case
-from .compare import CASES, heading, listed, lungdir, row
+from .compare import CASES, USUAL_CASES, heading, listed, lungdir, row
 from .peers import timed
 
 CPU = torch.device("cpu")
@@ -30,14 +30,12 @@ def pair_of(case):
 
 def alone():
     heading("Case", "Mean error, mm", "Folded lung before unfolding, %", "Verdict")
-    for case in map(Case, sorted(CASES.iterdir())):
+    for case in map(Case, USUAL_CASES):
         result, _ = lungdir(case, method="mjcnn")
         fixed, moving = (pair := pair_of(case)).fixed, pair.moving
         field = predict(load_model(None, CPU), fixed, moving, result.registration.fixed_to_moving.rigid)
         folded = determinant(field.on(field.grid), field.grid)[shrink(fixed.lungs, fixed.grid, field.grid) > 0.5] <= 0
-        errors = {
-            group: error for group, error in case.errors(result.transform).items() if group not in ("soft", "bone")
-        }
+        errors = {group: error for group, error in case.errors(result.transform).items() if group != "soft"}
         row(
             case.folder.name,
             listed(errors),
@@ -57,7 +55,7 @@ def with_and_without(name, pair, error_of):
 
 
 def added():
-    heading("Case", "Refinement alone, mm", "With the cascade, mm", "Seconds in the cascade")
+    heading("Case", "From the coarse search, mm", "From the cascade, mm", "Seconds in the cascade")
     for case in (Case(CASES / name) for name in ("breathing-large", "popi-10-60", "trees-094", "trees-097")):
         with_and_without(
             case.folder.name, pair_of(case), lambda t, case=case: next(iter(case.errors(transform_to_itk(t)).values()))

@@ -29,7 +29,7 @@ class Case:
 
     def given_masks(self):
         """Vessel trees are no whole scans, so they come with their masks."""
-        if not self.folder.name.startswith("trees"):
+        if not self.folder.name.startswith(("trees", "copd")):
             return {}
         return dict(zip(("fixed_mask", "moving_mask"), self.images("_lungs"), strict=True))
 

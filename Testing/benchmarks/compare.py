@@ -1,6 +1,6 @@
 """Run LungDIR, Elastix and Greedy on the same cases, and print the tables of docs/results.md.
 
-From Testing/: python -m benchmarks.compare [accuracy] [peers]. LUNGDIR_TEST_DATA names the data.
+From Testing/: python -m benchmarks.compare [accuracy] [copd] [peers] [operations]. LUNGDIR_TEST_DATA names the data.
 """
 
 import os
@@ -8,9 +8,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import LungDIRLib
 
@@ -19,6 +21,7 @@ from .network import network_seconds
 from .peers import elastix, greedy, timed
 
 CASES = Path(os.environ["LUNGDIR_TEST_DATA"]) / "cases"
+USUAL_CASES = [folder for folder in sorted(CASES.iterdir()) if not folder.name.startswith("copd")]
 
 
 def row(*cells):
@@ -62,15 +65,30 @@ def measured(*arguments):
     return seconds, int(kilobytes) * 1024 / 1e9
 
 
-def accuracy():
-    heading("Case", "Mean error, mm", "Folded lung, %", "Folded tissue, %", "Round trip, mm", "Verdict")
-    for folder in sorted(CASES.iterdir()):
+def copd():
+    """For a final measurement only: nothing may be tuned on these."""
+    accuracy(sorted(CASES.glob("copd-*")))
+
+
+def accuracy(folders=USUAL_CASES):
+    names = (
+        "Mean error, mm",
+        "Folded lung, %",
+        "Folded tissue, %",
+        "Round trip, mm",
+        "Verdict",
+        "Findings",
+        "Coarse search",
+    )
+    heading("Case", *names)
+    for folder in folders:
         for swapped in (False, True)[: 1 + folder.name.startswith("breathing")]:
             case = Case(folder, swapped)
             result, _ = lungdir(case)
             soundness = (f"{figure:.2f}" for figure in case.soundness(result.transform, result.inverse))
             verdict = "passed" if result.verdict.passed else "failed"
-            row(folder.name + ", swapped" * swapped, listed(case.errors(result.transform)), *soundness, verdict)
+            outcome = verdict, len(result.findings), "yes" if result.summary["coarse_search"] else "no"
+            row(folder.name + ", swapped" * swapped, listed(case.errors(result.transform)), *soundness, *outcome)
 
 
 def peers():
@@ -96,7 +114,25 @@ def peers():
             )
 
 
+def operations():
+    """How many tensor operations one registration dispatches. A view computes nothing, and launches no kernel."""
+    counts, images = Counter(), Case(CASES / "breathing-large").images()
+
+    class Counting(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            counts[operation.is_view] += 1
+            return operation(*args, **kwargs or {})
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # the mode sees only its own thread
+    with Counting():
+        LungDIRLib.register(*images, device="cpu")
+    torch.set_num_threads(threads)
+    heading("Operations", "Views")
+    row(counts[False], counts[True])
+
+
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (accuracy, peers)}
+    tables = {table.__name__: table for table in (accuracy, copd, peers, operations)}
     for chosen in sys.argv[1:] or tables:
         tables[chosen]()

@@ -16,7 +16,7 @@ from LungDIRLib.report.options import ReportOptions
 from LungDIRLib.workflows.register import register
 
 from .cases import Case
-from .compare import CASES, heading, row
+from .compare import CASES, USUAL_CASES, heading, row
 from .peers import timed
 
 
@@ -34,7 +34,7 @@ def scores(image, points, true):
 def table(methods, maps):
     heading("Case", "Method", "Map", "Mean true error, mm", "Spearman", "AUC", "Predicted over true", "Alarms")
     found = {}
-    for folder in sorted(CASES.iterdir()):
+    for folder in USUAL_CASES:
         case, kind = Case(folder), "real" if folder.name.startswith(("popi", "trees")) else "simulated"
         start, end = np.hsplit(np.loadtxt(folder / "points.csv", delimiter=",", skiprows=1, usecols=range(1, 7)), 2)
         for method in methods:

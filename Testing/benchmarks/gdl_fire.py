@@ -13,7 +13,7 @@ import torch
 from LungDIRLib.networks.weights import BUNDLED_SLABS, load_slab_model, weights_bytes
 
 from .cases import Case
-from .compare import CASES, heading, listed, lungdir, row
+from .compare import CASES, USUAL_CASES, heading, listed, lungdir, row
 from .peers import elastix
 
 
@@ -21,7 +21,7 @@ def accuracy():
     heading("Case", "Passes", "Mean error, mm", "Verdict")
     model = load_slab_model(BUNDLED_SLABS, torch.device("cpu"))
     with tempfile.TemporaryDirectory() as folder:
-        for case in map(Case, sorted(CASES.iterdir())):
+        for case in map(Case, USUAL_CASES):
             for passes in (1, 2, 4) if case.folder.name == "breathing-large" else (4,):
                 model.network.architecture = replace(model.network.architecture, passes=passes)
                 (weights := Path(folder, "weights.safetensors")).write_bytes(weights_bytes(model))

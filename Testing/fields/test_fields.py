@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -12,7 +14,8 @@ from LungDIRLib.fields.devices import choose_device
 from LungDIRLib.fields.fading import fade_out
 from LungDIRLib.fields.inversion import invert
 from LungDIRLib.fields.jacobian import determinant, jacobian_map
-from LungDIRLib.fields.sampling import compose, warp
+from LungDIRLib.fields.parallel import side_by_side
+from LungDIRLib.fields.sampling import compose, sample_quickly, sample_unit_cube, warp
 from LungDIRLib.fields.separable import Filter, blur
 from LungDIRLib.fields.unfolding import unfold
 from LungDIRLib.geometry import Grid, Transform, Volume, rigid_matrix
@@ -34,6 +37,31 @@ def test_banded_filters_equal_dense_products(channels):
     volume = rng.normal(size=(*channels, 90, 90, 90))
     expected = np.einsum("ax,by,cz,...xyz->...abc", *matrices, volume, optimize=True)
     assert_allclose(Filter.of(matrices, CPU)(torch.tensor(volume)), expected, atol=1e-3)
+
+
+@given(seeds)
+def test_quick_sampling_is_trilinear_inside_and_repeats_the_edge_outside(seed):
+    rng = np.random.default_rng(seed)
+    image = torch.tensor(rng.normal(size=(2, *rng.integers(2, 40, 3))), dtype=torch.float32)
+    coordinates = torch.tensor(rng.uniform(-1.3, 1.3, (3, 71, 61)), dtype=torch.float32)
+    assert_allclose(sample_quickly(image, coordinates), sample_unit_cube(image, coordinates), atol=2e-3)
+
+
+def test_two_stages_run_at_once_and_leave_the_number_of_threads_as_it_was():
+    before, meeting = torch.get_num_threads(), threading.Barrier(2, timeout=30)
+
+    def stage():
+        meeting.wait()
+        return torch.get_num_threads()
+
+    torch.set_num_threads(4)
+    try:
+        assert side_by_side(stage, stage) == (2, 2)
+        with pytest.raises(ZeroDivisionError):
+            side_by_side(lambda: 1, lambda: 1 / 0)
+        assert torch.get_num_threads() == 4
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_blurring_is_in_millimetres():

@@ -122,15 +122,29 @@ def test_the_bundled_network_alone_follows_the_phantoms_lungs(phantom, scans):
     result = register_volumes(*scans, method="mjcnn")
     assert BUNDLED.stat().st_size < 10e6
     assert group_errors(phantom, result.fixed_to_moving)["vessel"] < 1.2
+    assert group_errors(phantom, result.fixed_to_moving)["bone"] < 0.5
     assert result.verdict.passed and "lungs only" in str(result.verdict)
+
+
+def test_the_default_starts_from_the_network(phantom, scans, registration, tmp_path):
+    tensors = {name: values * (0.8 if "head" in name else 1) for name, values in load_file(BUNDLED).items()}
+    other = register_volumes(*scans, weights=rewritten(tmp_path / "other.safetensors", tensors))
+    assert registration.coarse_search is False and other.coarse_search is False
+    points = phantom.landmarks(400)["soft"]
+    assert (
+        np.abs(other.fixed_to_moving.map_points(points) - registration.fixed_to_moving.map_points(points)).max() > 0.005
+    )
 
 
 def test_a_wrong_network_fails_alone_and_does_the_default_no_harm(phantom, scans, registration, tmp_path):
     tensors = {name: values * (-2 if "head" in name else 1) for name, values in load_file(BUNDLED).items()}
     weights = rewritten(tmp_path / "wrong.safetensors", tensors)
     assert not register_volumes(*scans, method="mjcnn", weights=weights).verdict.passed
-    errors = group_errors(phantom, register_volumes(*scans, weights=weights).fixed_to_moving)
-    assert errors == pytest.approx(group_errors(phantom, registration.fixed_to_moving), abs=0.1)
+    result = register_volumes(*scans, weights=weights)
+    assert result.coarse_search
+    assert group_errors(phantom, result.fixed_to_moving) == pytest.approx(
+        group_errors(phantom, registration.fixed_to_moving), abs=0.1
+    )
 
 
 def test_the_network_works_through_a_change_of_frame(phantom, scans):

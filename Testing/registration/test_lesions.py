@@ -4,10 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import distances
+import torch
+from helpers import ball, distances
+from helpers import painted as painted_in
 from tumours import Tumour, with_tumours
 
 import LungDIRLib
+from LungDIRLib.anatomy.lesion_matching import match_lesions
+from LungDIRLib.anatomy.lesions import find_lesions
+from LungDIRLib.anatomy.thorax import find_thorax
+from LungDIRLib.geometry import Grid
 from LungDIRLib.registration.pipeline import register_volumes
 from LungDIRLib.registration.series import SeriesRegistrar
 
@@ -91,6 +97,21 @@ def test_a_nodule_in_one_scan_alone_is_a_finding_and_takes_no_other_ones_place(s
     result = register_volumes(*pair)
     assert [each.kind for each in findings_on(nodule, result)] == ["lesion_mismatch"]
     assert nodule.measured(result.fixed_to_moving)[0] < 1 and neighbour.measured(result.fixed_to_moving)[0] < 1
+
+
+def test_a_hollow_tumour_is_found_by_its_outer_surface(scans, cpu):
+    centre = (65, 10, 30)
+    scan = painted_in(painted_in(scans[1], ball(centre, 15), 30), ball(centre, 9), -950)
+    found = find_thorax(scan, cpu).lesions.surfaces
+    [radius] = found.radius_mm[distances(found.centres, centre) < 2].tolist()
+    assert radius == pytest.approx(15, abs=1)
+
+
+def test_lungs_without_any_texture_hold_no_lesion(cpu):
+    grid = Grid.create((40, 40, 40), spacing=3)
+    everywhere = torch.ones(grid.shape, dtype=torch.bool)
+    lesions = find_lesions(torch.full(grid.shape, -850.0), everywhere, everywhere, everywhere, grid, 3)
+    assert not len(lesions.surfaces) and not match_lesions(lesions, lesions, [(torch.clone, torch.clone)])
 
 
 def test_new_pneumonitis_passes_with_a_finding(phantom, scans):

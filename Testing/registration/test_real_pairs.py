@@ -13,6 +13,7 @@ def errors_of_sound_result(case):
     result = LungDIRLib.register(*case.paths(), **case.given_masks())
     folded_lung, folded_tissue, round_trip = case.soundness(result.transform, result.inverse)
     assert result.verdict.passed, result.verdict
+    assert case.given_masks() or not (result.summary["coarse_search"] or result.findings), result.verdict
     assert folded_lung == 0 and folded_tissue <= 0.1 and round_trip <= 0.1
     assert 24 * np.prod(result.registration.fixed_to_moving.grid.shape) < 63.9e6
     return case.errors(result.transform)
@@ -33,6 +34,12 @@ def errors_of_sound_result(case):
 def test_known_answers_are_met(name, swapped, limits, data):
     errors = errors_of_sound_result(Case(data / "cases" / name, swapped))
     assert all(errors[group] <= limit for group, limit in limits.items()), errors
+
+
+@pytest.mark.parametrize("method", ["mjcnn", "gdl-fire"])
+def test_no_network_moves_the_bones(method, data):
+    case = Case(data / "cases" / "breathing-medium")
+    assert case.errors(LungDIRLib.register(*case.paths(), method=method).transform)["bone"] < 0.4
 
 
 def test_deep_breaths_of_real_vessel_trees_are_followed(data):
