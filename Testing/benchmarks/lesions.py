@@ -56,9 +56,7 @@ def main(seed=1):
         counts = (abs(volume - 1) <= 0.07).sum(), int(flagged.sum()), ((miss > 3) & (flagged == 0)).sum()
         row(kind, len(rows), (miss <= 2).sum(), f"{miss.mean():.2f}", *counts)
     near, far = np.mean(lungs, axis=0)
-    print(
-        f"\n{sum(passed)} of {len(passed)} passed. Lung 15 to 20 mm from a tumour: {near:.2f} mm; far away: {far:.2f} mm"
-    )
+    print(f"\n{sum(passed)} of {len(passed)} passed. Lung 15 to 20 mm away: {near:.2f} mm; farther: {far:.2f} mm")
 
 
 if __name__ == "__main__":

@@ -130,9 +130,9 @@ def test_the_default_starts_from_the_network(phantom, scans, registration, tmp_p
     tensors = {name: values * (0.8 if "head" in name else 1) for name, values in load_file(BUNDLED).items()}
     other = register_volumes(*scans, weights=rewritten(tmp_path / "other.safetensors", tensors))
     assert registration.coarse_search is False and other.coarse_search is False
-    points = phantom.landmarks(400)["soft"]
+    points = np.random.default_rng(0).uniform(-120, 120, (5000, 3))
     assert (
-        np.abs(other.fixed_to_moving.map_points(points) - registration.fixed_to_moving.map_points(points)).max() > 0.005
+        np.abs(other.fixed_to_moving.map_points(points) - registration.fixed_to_moving.map_points(points)).max() > 0.01
     )
 
 
