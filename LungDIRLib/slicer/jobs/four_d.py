@@ -16,20 +16,9 @@ from ...io.records import pack_findings, packed
 from ...progress import Progress, part_of
 from ...provenance import Provenance
 from ...radiotherapy.contours.structures import Contours
-from ...radiotherapy.four_d.phases import (
-    Trajectory,
-    choose_reference,
-    phase_index,
-)
+from ...radiotherapy.four_d.phases import Trajectory, choose_reference, phase_index
 from ...workflows.outputs import Cycle, Itvs, PhaseResult
-from ..mrml.contours import (
-    ContourSource,
-    add_contours,
-    frame_contours,
-    read_contours,
-    reference_of,
-    segmentation_node,
-)
+from ..mrml.contours import ContourSource, add_contours, frame_contours, read_contours, reference_of, segmentation_node
 from ..mrml.convert import copy_place, table_node, transform_node, volume_node
 from ..mrml.cycles import (
     CycleNodes,
