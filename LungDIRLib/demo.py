@@ -22,10 +22,8 @@ def run_demo(output: Path, *, progress: Progress, **options: Any) -> Result:
     require_result_room(output, (), _FILES)
     progress("Making the phantom", 0)
     phantom = Phantom()
-    scans = [
-        replace(scan, path=str(output.absolute() / f"{scan.name}.nrrd"))
-        for scan in (phantom.exhale(), phantom.inhale())
-    ]
+    scans = [phantom.exhale(), phantom.inhale()]
+    scans = [replace(scan, path=str(output.absolute() / f"{scan.name}.nrrd")) for scan in scans]
     marks = phantom.landmark_pairs()
     pairs = LandmarkPairs(marks[0].labels, marks[0].points, marks[1].points, "label")
     result = Result(register(*scans, landmarks=pairs, progress=part_of(progress, 0.3, 0.9), **options))

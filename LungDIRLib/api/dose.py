@@ -57,12 +57,9 @@ def dose_volume_histograms(
     Example:
         >>> LungDIRLib.dose_volume_histograms("RD.dcm", "RS.dcm").table[0]["D95%_gy"]  # doctest: +SKIP
     """
-    options: dict[str, Any] = {
-        "scan": _scan(scan),
-        "overrides": Overrides(same_patient=same_patient),
-        "progress": progress,
-    }
-    return workflow.dvh(read_dose(dose), read_contours(contours), structures=structures, metrics=metrics, **options)
+    options: dict[str, Any] = {"overrides": Overrides(same_patient=same_patient), "progress": progress}
+    options |= {"structures": structures, "metrics": metrics, "scan": _scan(scan)}
+    return workflow.dvh(read_dose(dose), read_contours(contours), **options)
 
 
 def dvh(dose: DoseLike, contours: ContoursLike, output: PathLike, **options: Any) -> dict[str, Any]:
@@ -199,9 +196,5 @@ def _write_rtdose(
         first = next((next(iter(each.values())) if isinstance(each, dict) else each for each in results), None)
         series = identified(scan, first.scans if first else ())
         write_dose(folder / _RTDOSE, total.dose, series)
-        export_if_not_dicom(
-            folder / "CT",
-            scan,
-            series,
-            first.read if stated is None and first else lambda _: as_volume(stated, "the scan"),
-        )
+        read = first.read if stated is None and first else lambda _: as_volume(stated, "the scan")
+        export_if_not_dicom(folder / "CT", scan, series, read)

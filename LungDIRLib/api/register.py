@@ -121,12 +121,8 @@ def review(
                     f"{scan.name}: this is not the scan that the result has in its place, {registered.name}."
                 )
         options["listed"] |= {name: settings.get(name) for name in ("initial", "weights")}
-        options |= {
-            "transform": made.forward,
-            "method": made.method,
-            "findings": made.findings,
-            "patient": made.patient,
-        }
+        options |= {"transform": made.forward, "method": made.method}
+        options |= {"findings": made.findings, "patient": made.patient}
     else:
         options["transform"] = _transform(transform, *scans)
     options["listed"]["transform"] = describe_input(transform)

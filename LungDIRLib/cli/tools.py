@@ -49,12 +49,8 @@ def add_to(add_parser: AddParser) -> None:
     add = parser.add_argument
     add_output(parser, "for the scans, the answers and the results", "DIR")
     add("--ct", metavar="F", help="your own chest CT, in place of the phantom")
-    add(
-        "--tests",
-        nargs="+",
-        metavar="TEST",
-        help="shift, rotation, deformation, and on the phantom breath (default: all)",
-    )
+    tests = "shift, rotation, deformation, and on the phantom breath (default: all)"
+    add("--tests", nargs="+", metavar="TEST", help=tests)
     add("--transforms", metavar="DIR", help="score another system's transforms, named shift.dcm and so on")
     add("--last-run", metavar="DIR", help="the run to compare with (default: the one in the output folder)")
     add_tolerances(parser, "mean_mm (1), p95_mm (2) or drift_mm (0.2)")

@@ -75,10 +75,8 @@ def commission(
     )
     progress("Reading", 0)
     original = _original(ct, hu_offset)
-    setup = {
-        "scan": "phantom" if ct is None else ImageInfo.of(original).digest,
-        "method": EXTERNAL if foreign else method,
-    }
+    digest = "phantom" if ct is None else ImageInfo.of(original).digest
+    setup = {"scan": digest, "method": EXTERNAL if foreign else method}
     earlier = _earlier_runs(Path(last_run or output), setup, required=last_run is not None)
     last = next((run for run in earlier if run["setup"] == setup), None)
     thorax = find_thorax(original, chosen)
@@ -176,10 +174,8 @@ def _earlier_runs(folder: Path, setup: Mapping[str, str], *, required: bool) -> 
         stored = json.loads(path.read_bytes())
         if (stored["format"], stored["format_version"]) != (FORMAT, 1):
             raise ValueError(f"Its format is {stored['format']!r}, version {stored['format_version']}.")
-        runs = [
-            {key: stored[key] for key in ("made", "setup", "versions", "passed", "results")},
-            *stored["earlier_runs"],
-        ]
+        last = {key: stored[key] for key in ("made", "setup", "versions", "passed", "results")}
+        runs = [last, *stored["earlier_runs"]]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder}: this holds no run of `lungdir commission`. {error}") from error
     if required and not any(run["setup"] == setup for run in runs):

@@ -124,17 +124,9 @@ def open_result(
     if not np.median(np.linalg.norm(backward.map_points(forward.map_points(probes)) - probes, axis=1)) < 0.5:
         raise InputError(f"{folder}: inverse.h5 does not undo transform.h5, so one of them has been replaced.")
     regions = read_volume(folder / "regions.nrrd") if (folder / "regions.nrrd").exists() else None
+    findings, patient = read_findings(folder, summary), PatientCheck.parse(summary["settings"].get("patient"))
     registration = SpatialRegistration(
-        scans[0],
-        scans[1],
-        forward,
-        backward,
-        method,
-        failures,
-        regions,
-        read_findings(folder, summary),
-        PatientCheck.parse(summary["settings"].get("patient")),
-        read_scan,
+        scans[0], scans[1], forward, backward, method, failures, regions, findings, patient, read_scan
     )
     return registration if summary.get("rigid_outside_field_of_view") else restrict_to_field_of_view(registration)
 
@@ -164,11 +156,8 @@ def described_scan(summary: Mapping[str, Any], side: str) -> ImageInfo:
 def read_scan(scan: ImageInfo) -> Volume:
     """Read the voxels of a recorded scan, which must be the same as when it was registered."""
     if not scan.path or not Path(scan.path.partition(CHOICE)[0]).exists():
-        raise InputError(
-            f"{scan.path or scan.name}: this registered scan is needed, and is not there. Say where it is now",
-            *map(Option, ("fixed_image", "moving_image")),
-            ".",
-        )
+        message = f"{scan.path or scan.name}: this registered scan is needed, and is not there. Say where it is now"
+        raise InputError(message, Option("fixed_image"), Option("moving_image"), ".")
     volume = without_offset(read_volume(Path(scan.path)), scan.hu_offset)
     if not scan.describes(volume):
         raise InputError(f"{scan.path}: this is not the scan that was registered as {scan.name}.")

@@ -137,14 +137,10 @@ def _tests(
     structures: list[Row], landmarks: list[Row], contours: list[Row], verdict: Verdict, limits: Tolerances
 ) -> list[Row]:
     lungs, folds = structures[0], [row["folded_percent"] for row in structures if row["jacobian"]]
+    expected, consistency = lungs["expected_error"]["mean_mm"], lungs["inverse_consistency"]["p95_mm"]
     tests = [
-        _test("Expected error in the lungs, mean", lungs["expected_error"]["mean_mm"], "mm", limits.expected_error_mm),
-        _test(
-            "Inverse consistency in the lungs, 95th percentile",
-            lungs["inverse_consistency"]["p95_mm"],
-            "mm",
-            limits.consistency_mm,
-        ),
+        _test("Expected error in the lungs, mean", expected, "mm", limits.expected_error_mm),
+        _test("Inverse consistency in the lungs, 95th percentile", consistency, "mm", limits.consistency_mm),
         _test("Folded share of the worst structure", max(folds), "%", limits.folded_percent),
     ]
     if verdict.findings or verdict.passed:  # beside a failure, a count of 0 would read as an all-clear

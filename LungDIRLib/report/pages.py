@@ -60,13 +60,8 @@ def _middle_of_a_lung(lungs: Volume) -> tuple[float, ...]:
 
 def render(template: str, **values: Any) -> str:
     """Fill in a template. Every value is escaped, so that what users typed stays text."""
-    pages = Environment(
-        loader=PackageLoader("LungDIRLib.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    loader = PackageLoader("LungDIRLib.report")
+    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     pages.filters["number"] = _number
     # A file's name may hold bytes that are no text.
     return pages.get_template(template).render(**values).encode(errors="replace").decode()

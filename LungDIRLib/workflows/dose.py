@@ -72,11 +72,9 @@ def accumulate(
     metrics, contributions = all_metrics(as_texts(metrics)), _contributions(entries, energy)
     ratios = None if alpha_beta is None or alpha_beta in ((), [], {}) else AlphaBeta.of(alpha_beta)
     place = scan_of_sum(contributions, scan)
-    drawn = (
-        _with_structures(contours, place or entries[0].dose.own_scan())
-        if contours
-        else Contours((), ImageReference(""))
-    )
+    drawn = Contours((), ImageReference(""))
+    if contours:
+        drawn = _with_structures(contours, place or entries[0].dose.own_scan())
     for name in as_texts(structures):  # before the long work
         terms_of(name, drawn.structures)
     total = sum_contributions(

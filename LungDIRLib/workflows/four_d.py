@@ -143,11 +143,9 @@ def rebuild_itv(
     by_phase: dict[str, Contours] = {phase.name: phase.read() for phase in _chosen(cycle, phases)}
     everything = [each for contours in by_phase.values() for each in contours.structures]
     drawn = list({each.name: each for each in everything if each.volume_ml}.values())
-    names = (
-        [drawn[index].name for index in choose_targets(drawn, as_texts(targets))]
-        if targets or not followed
-        else followed
-    )
+    names = followed
+    if targets or not followed:
+        names = [drawn[index].name for index in choose_targets(drawn, as_texts(targets))]
     if not names:
         raise InputError("None of the structures is a GTV or a CTV. Name the target", Option("targets"), ".")
     for name, (phase, contours) in product(names, by_phase.items()):

@@ -37,11 +37,9 @@ class RegistrationRun:
     @property
     def summary(self) -> dict[str, Any]:
         """The content of summary.json."""
-        return (
-            self.report.summary
-            if self.report
-            else summarise(self.registration, self.tre, self.settings, self.error_map)
-        )
+        if self.report:
+            return self.report.summary
+        return summarise(self.registration, self.tre, self.settings, self.error_map)
 
     def reviewed(self, options: ReportOptions | None = None, progress: Progress = silent) -> "RegistrationRun":
         """Add the error map, whose alarms become findings, and given options for one, the report."""

@@ -118,11 +118,8 @@ def identified(scan: ImageInfo, relatives: Sequence[ImageInfo] = (), frame_of: I
     The UIDs follow from the voxels, so that objects exported at different times refer to one and the same CT.
     """
     if not scan.digest:
-        raise InputError(
-            f"{scan.name}: the result does not record this scan's patient. Say where the scan is",
-            *map(Option, ("fixed_image", "moving_image")),
-            ".",
-        )
+        message = f"{scan.name}: the result does not record this scan's patient. Say where the scan is"
+        raise InputError(message, Option("fixed_image"), Option("moving_image"), ".")
     if is_dicom_scan(scan):
         return scan
     kin = next((other for other in (scan, *relatives) if other.dicom.get("PatientID")), None)

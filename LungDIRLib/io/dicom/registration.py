@@ -6,6 +6,7 @@ takes a point x of the registered frame to post(pre(x) + offset(x)) in its item'
 
 from dataclasses import replace
 from functools import reduce
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -62,10 +63,8 @@ def _registration_item(scan: ImageInfo) -> Dataset:
 
 
 def _matrix_item(matrix: Array) -> Dataset:
-    return item(
-        FrameOfReferenceTransformationMatrix=decimals(matrix.round(10).ravel()),
-        FrameOfReferenceTransformationMatrixType="RIGID",
-    )
+    values = decimals(matrix.round(10).ravel())
+    return item(FrameOfReferenceTransformationMatrix=values, FrameOfReferenceTransformationMatrixType="RIGID")
 
 
 def _grid_item(transform: Transform, image: Grid) -> Dataset:
@@ -121,12 +120,8 @@ def _entries_for(dataset: Dataset, entries: list[Dataset], fixed: ImageInfo, mov
             return -np.inf
         return 2 * image_reference.refers_to(scan) + (image_reference.frame == scan.dicom.get("FrameOfReferenceUID"))
 
-    scores = {
-        (a, b): fit(references[a], fixed) + fit(references[b], moving)
-        for a in range(len(places))
-        for b in range(len(places))
-        if a != b
-    }
+    pairs = permutations(range(len(places)), 2)
+    scores = {(a, b): fit(references[a], fixed) + fit(references[b], moving) for a, b in pairs}
     best = [pair for pair, score in scores.items() if score == max(scores.values()) > -np.inf]
     if not best:
         raise InputError(
@@ -188,12 +183,9 @@ def _deformation(entry: Dataset | None, image: Grid, name: str) -> Transform:
         return linear
     stored = entry.DeformableRegistrationGridSequence[0]
     across, down = np.array(stored.ImageOrientationPatient, float).reshape(2, 3)
-    grid = Grid.create(
-        stored.GridDimensions,
-        spacing=stored.GridResolution,
-        origin=np.array(stored.ImagePositionPatient, float),
-        direction=np.column_stack([across, down, np.cross(across, down)]),
-    )
+    origin = np.array(stored.ImagePositionPatient, float)
+    direction = np.column_stack([across, down, np.cross(across, down)])
+    grid = Grid.create(stored.GridDimensions, spacing=stored.GridResolution, origin=origin, direction=direction)
     offsets = np.frombuffer(stored.VectorGridData, "<f4").reshape(*grid.shape[::-1], 3)
     offsets = _defined(offsets, name)
     undo = np.linalg.inv(linear.rigid)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -94,12 +95,8 @@ def _geometry(header: Dataset, name: str) -> tuple[Grid, Array, Array]:
         raise InputError(f"{name}: its grid frame offsets neither rise nor fall throughout.")
     even = _even_offsets(np.sort(offsets))
     normal, spacing = np.cross(along, down), [*map(float, header.PixelSpacing[::-1]), even[1] - even[0]]
-    grid = Grid.create(
-        (header.Columns, header.Rows, len(even)),
-        spacing=spacing,
-        origin=corner + even[0] * normal,
-        direction=np.column_stack([along, down, normal]),
-    )
+    shape, direction = (header.Columns, header.Rows, len(even)), np.column_stack([along, down, normal])
+    grid = Grid.create(shape, spacing=spacing, origin=corner + even[0] * normal, direction=direction)
     require_valid_grid(grid, name)
     return grid, offsets, even
 
@@ -191,14 +188,8 @@ def _describe_derivation(dataset: Dataset, dose: Dose, converted: bool, is_sum: 
         dataset.ReferencedSpatialRegistrationSequence = []
     purpose = [_code("121372", "Source dose for composing current dose")]
     if sources := sorted(origin for origin in dose.origins if origin.replace(".", "").isdigit()):
-        dataset.ReferencedInstanceSequence = [
-            item(
-                ReferencedSOPClassUID=RTDoseStorage,
-                ReferencedSOPInstanceUID=uid,
-                PurposeOfReferenceCodeSequence=purpose,
-            )
-            for uid in sources
-        ]
+        source = partial(item, ReferencedSOPClassUID=RTDoseStorage, PurposeOfReferenceCodeSequence=purpose)
+        dataset.ReferencedInstanceSequence = [source(ReferencedSOPInstanceUID=uid) for uid in sources]
 
 
 def _plan_references(dose: Dose) -> list[Dataset]:

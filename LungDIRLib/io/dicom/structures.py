@@ -159,11 +159,8 @@ def _filled(label: Label, contours: list[Array], grid: Grid, own: Array | None) 
     if np.prod(shape, dtype=float) > MOST_VOXELS:
         raise InputError(f"{label.name}: this structure is far larger than any patient.")
     occupancy = fill_rings([ring[:, :2] - low[:2] for ring in rings], np.array(slices) - int(low[2]), shape)
-    return Structure(
-        label,
-        occupancy,
-        Grid.create(shape, spacing=grid.spacing, origin=grid.to_patient(low), direction=grid.direction),
-    )
+    box = Grid.create(shape, spacing=grid.spacing, origin=grid.to_patient(low), direction=grid.direction)
+    return Structure(label, occupancy, box)
 
 
 def write_structure_set(path: Path, items: Sequence[Contoured], scan: ImageInfo, title: str, made: Provenance) -> None:
@@ -199,14 +196,8 @@ def write_structure_set(path: Path, items: Sequence[Contoured], scan: ImageInfo,
     places = list(map(on_slice, images))
     for number, parts in zip(numbers, rois.values(), strict=True):
         label = parts[0].label
-        dataset.StructureSetROISequence.append(
-            item(
-                ROINumber=number,
-                ReferencedFrameOfReferenceUID=frame,
-                ROIName=short(label.name),
-                ROIGenerationAlgorithm="AUTOMATIC",
-            )
-        )
+        naming = {"ROINumber": number, "ROIName": short(label.name), "ROIGenerationAlgorithm": "AUTOMATIC"}
+        dataset.StructureSetROISequence.append(item(ReferencedFrameOfReferenceUID=frame, **naming))
         shape = item(ReferencedROINumber=number, ROIDisplayColor=list(label.colour))
         set_contours(shape, (contour for part in parts for contour in _contours_of(part, scan, places)))
         dataset.ROIContourSequence.append(shape)

@@ -195,11 +195,8 @@ def _occasion(each: Contribution) -> Hashable:
     if each.session or each.weight is not None:
         return each.course, each.session
     if groups := frozenset(part[:2] for part in each.dose.parts if len(part) > 2):
-        return (
-            each.course,
-            groups,
-            each.registration and (each.registration.source.digest or each.registration.source.name),
-        )
+        source = each.registration and each.registration.source
+        return each.course, groups, source and (source.digest or source.name)
     return None
 
 
@@ -214,12 +211,8 @@ def _require_countable(each: Contribution) -> None:
         if count is not None and not (least <= count <= 1000 and count == int(count)):
             raise InputError(f"{dose.name}: {count:g} is no number of {what} fractions.")
     if each.of_one_fraction and each.given is None:
-        raise InputError(
-            f"{dose.name}: it is the dose of one fraction ({dose.summation}). ",
-            "Say how many were given",
-            Option("delivered"),
-            ".",
-        )
+        cause = f"{dose.name}: it is the dose of one fraction ({dose.summation}). "
+        raise InputError(cause, "Say how many were given", Option("delivered"), ".")
     if not each.of_one_fraction and each.delivered is not None and each.fractions is None:
         raise InputError(
             f"{dose.name}: it is the dose of all fractions. Say how many were planned", Option("fractions"), "."
@@ -236,12 +229,8 @@ def _require_no_dose_twice(contributions: Sequence[Contribution]) -> None:
     for first, second in combinations(contributions, 2):
         names = f"{first.dose.name} and {second.dose.name}"
         if first.dose.identities & second.dose.identities and _on_one_scan(first, second):
-            raise InputError(
-                f"{names} hold the same dose, which would count twice. ",
-                "To repeat one, say how many fractions were delivered",
-                Option("delivered"),
-                ".",
-            )
+            cause = f"{names} hold the same dose, which would count twice. "
+            raise InputError(cause, "To repeat one, say how many fractions were delivered", Option("delivered"), ".")
         if first.dose.parts != second.dose.parts and _overlap(first.dose, second.dose):
             raise InputError(
                 f"{names} are the {first.dose.summation} and the {second.dose.summation} dose of one plan, so one "
@@ -329,22 +318,13 @@ def choose_quantity(found: Sequence[Delivery], asked: str, has_alpha_beta: bool)
     if asked == PHYSICAL or (asked == AUTO and alike and not has_alpha_beta):
         return PHYSICAL, [] if alike else ["plain sum, as asked for, of courses whose fractionation may differ"]
     if first.quantity != PHYSICAL:
-        raise InputError(
-            f"{first.name}: it is {first.quantity} dose already, and is not converted again. To add such doses as "
-            "they are, ask for a plain sum",
-            Option("quantity", PHYSICAL),
-            ".",
-        )
+        cause = f"{first.name}: it is {first.quantity} dose already, and is not converted again. "
+        raise InputError(cause, "To add such doses as they are, ask for a plain sum", Option("quantity", PHYSICAL), ".")
     for each in (delivery[0] for delivery in found):
         if each.given is None:
-            raise InputError(
-                f"{each.dose.name}: its number of fractions is not known, and is needed to compare or convert courses. "
-                "Give it",
-                Option("fractions"),
-                ", or ask for a plain sum",
-                Option("quantity", PHYSICAL),
-                ".",
-            )
+            cause = "its number of fractions is not known, and is needed to compare or convert courses"
+            ways = "Give it", Option("fractions"), ", or ask for a plain sum", Option("quantity", PHYSICAL)
+            raise InputError(f"{each.dose.name}: {cause}. ", *ways, ".")
     if asked == AUTO and not alike:
         return EQD2, ["converted to EQD2, since the courses differ in fractionation"]
     return EQD2 if asked == AUTO else asked, []

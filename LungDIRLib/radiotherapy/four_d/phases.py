@@ -86,11 +86,8 @@ def internal_target(phases: Sequence[Structure], grid: Grid) -> Structure:
         np.maximum(place, occupancy, out=place)
     label = phases[0].label
     # DICOM has no type for an ITV. A target that has no margin for set-up is nearest to a CTV.
-    return Structure(
-        Label(ITV_PREFIX + label.name, label.number, label.colour, label.kind if label.kind == "GTV" else "CTV"),
-        union.array,
-        union.grid,
-    )
+    itv = Label(ITV_PREFIX + label.name, label.number, label.colour, label.kind if label.kind == "GTV" else "CTV")
+    return Structure(itv, union.array, union.grid)
 
 
 @dataclass(frozen=True, eq=False)

@@ -81,10 +81,8 @@ def dvh(
     """Measure a dose within contours, both where they are shown."""
     dose = yield from placed_dose((yield from local_dose(node)), Placement.of(node, None))
     require_one_scan(node, source)
-    options |= {
-        "contours": (yield from read_contours(source, node)),
-        "scan": scan and ImageInfo.of((yield from placed_scan(scan))),
-    }
+    options["contours"] = yield from read_contours(source, node)
+    options["scan"] = scan and ImageInfo.of((yield from placed_scan(scan)))
     measured = yield from in_worker("workflows.dose.dvh", dose=dose, progress=part_of(progress, 0.2, 0.95), **options)
     with new_folder(f"DVH of {dose.name}", measured.provenance) as folder:
         return _add_dvh(folder, measured, dose.name)

@@ -87,11 +87,8 @@ def export_objects(
     frame_node, derived, objects = ct, None, list[Contours | Dose]()
     made = derivation_of(ct)
     for result in filter(lambda result: result.warped is ct, ResultNodes.all_in(slicer.mrmlScene)):
-        made = (
-            result.settings.fixed,
-            result.settings.moving,
-            (yield from open_registration(result)).authorize(overrides),
-        )
+        provenance = (yield from open_registration(result)).authorize(overrides)
+        made = result.settings.fixed, result.settings.moving, provenance
     if made:
         frame_node, frame = made[0], (yield from placed_scan(made[0]))
         derived = volume, ImageInfo.of(local_scan(made[1])), made[2]
@@ -106,12 +103,8 @@ def export_objects(
     others = (
         _dicom_scans() if any(each.image_reference.series or each.image_reference.instances for each in objects) else []
     )
-    given: dict[str, Any] = {
-        "frame": frame,
-        "relatives": (yield from _relatives(frame_node)),
-        "others": others,
-        "derived": derived,
-    }
+    relatives = yield from _relatives(frame_node)
+    given: dict[str, Any] = {"frame": frame, "relatives": relatives, "others": others, "derived": derived}
     return (yield from _export("write_objects", folder, progress, objects=objects, overrides=overrides, **given))
 
 
@@ -126,10 +119,8 @@ def export_phases(cycle: CycleNodes, folder: Path, *, progress: Progress) -> Ste
     def read(name: str) -> Steps[tuple[Volume, Contours]]:
         return (yield from placed_phase(cycle.phases, name)), (yield from frame_contours(cycle.contours, name))
 
-    given: dict[str, Any] = {
-        "reference": cycle.names.index(cycle.record["reference"]),
-        "made": provenance_of(cycle.transforms),
-    }
+    reference = cycle.names.index(cycle.record["reference"])
+    given: dict[str, Any] = {"reference": reference, "made": provenance_of(cycle.transforms)}
     return (yield from _export("write_phases", folder, progress, phases=phases_of(cycle.phases, read), **given))
 
 

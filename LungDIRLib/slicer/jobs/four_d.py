@@ -94,9 +94,8 @@ def register_4d(
         if image is not None:
             images[role] = volume_node(image)
     summary = cycle.summary
-    record = {key: summary[key] for key in ("reference", "targets", "amplitudes")} | {
-        "phases": done.records,
-        FADED: True,
+    record = {"phases": done.records, FADED: True} | {
+        key: summary[key] for key in ("reference", "targets", "amplitudes")
     }
     record |= {"method": done.method, "warnings": list(dict.fromkeys(warnings))}
     with new_folder(f"{sequence.GetName()}, 4D", cycle.provenance, failed=not summary["passed"]) as folder:
@@ -158,10 +157,8 @@ class _PhaseNodes:
         self.method = registration.method
         landed = Placement([node]).backward(np.array(self._inputs[self._reference]["points"]))
         self.records[name] = phase.summary() | {"input": self._inputs[name], "landed": landed.round(3).tolist()}
-        self.records[name] |= {
-            "findings": pack_findings(registration.findings),
-            "regions": packed(registration.regions),
-        }
+        self.records[name]["findings"] = pack_findings(registration.findings)
+        self.records[name]["regions"] = packed(registration.regions)
         # A phase that may not be used gets no segments. Without a frame, Slicer would show another phase's.
         drawn = contours or Contours((), ImageReference(name))
         self._contours.SetDataNodeAtValue(
@@ -193,10 +190,8 @@ def _add_reference(folder: Folder, phases: slicer.vtkMRMLSequenceNode, name: str
     node, is_bent = slicer.vtkMRMLScalarVolumeNode(), placement_of(phases).matrix is None
     copy_place(node, volume_node(volume) if is_bent else frames_of(phases)[name], volume)
     keep_origin(node, volume)
-    show_as(
-        replace(folder, provenance=Provenance()).add(node, f"{phases.GetName()}, reference phase {name}"),
-        LUNG_WINDOW_HU,
-    )
+    replace(folder, provenance=Provenance()).add(node, f"{phases.GetName()}, reference phase {name}")
+    show_as(node, LUNG_WINDOW_HU)
     return node
 
 

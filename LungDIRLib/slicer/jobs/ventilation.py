@@ -47,13 +47,9 @@ def ventilation(result: ResultNodes, *, progress: Progress, **options: Any) -> S
     result.require_fresh()
     exhale, figures = result.scans[found.side], found.figures
     lungs = {key: value for key, value in figures.items() if "_lung_" in key}
+    parts = "left_percent", "right_percent", "total_ml"
     rows: list[Row] = [
-        {
-            "by": title,
-            **{part: figures[f"{key}_{part}"] for part in ("left_percent", "right_percent", "total_ml")},
-            **lungs,
-        }
-        for key, title in _METHODS.items()
+        {"by": title, **{part: figures[f"{key}_{part}"] for part in parts}, **lungs} for key, title in _METHODS.items()
     ]
     with new_folder(f"ventilation of {exhale.GetName()}", found.provenance) as folder:
         for node, title in zip(maps, _METHODS.values(), strict=False):

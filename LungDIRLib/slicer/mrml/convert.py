@@ -183,11 +183,8 @@ def own_transform(node: slicer.vtkMRMLTransformNode) -> Transform:
 
 def landmarks_from_node(node: slicer.vtkMRMLMarkupsNode, scan: slicer.vtkMRMLVolumeNode) -> Landmarks:
     """Read the placed points of a list that was marked on `scan`, where they are shown."""
-    placed = [
-        n
-        for n in range(node.GetNumberOfControlPoints())
-        if node.GetNthControlPointPositionStatus(n) == node.PositionDefined
-    ]
+    numbers = range(node.GetNumberOfControlPoints())
+    placed = [n for n in numbers if node.GetNthControlPointPositionStatus(n) == node.PositionDefined]
     points = np.reshape([tuple(node.GetNthControlPointPositionVector(n)) for n in placed], (-1, 3))
     world = Placement.of(node, scan).forward(apply_matrix(RAS_TO_LPS, points)) if placed else points
     return Landmarks(world, tuple(map(node.GetNthControlPointLabel, placed)), node.GetName())

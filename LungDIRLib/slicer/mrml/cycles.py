@@ -204,9 +204,5 @@ def phases_of(sequence: slicer.vtkMRMLSequenceNode, read: Callable[[str], Steps[
     """Describe the frames of a sequence as phases, which the worker can `read` by name when it needs them."""
     placement = placement_of(sequence)
     volumes = {name: local_scan(frame) for name, frame in frames_of(sequence).items()}
-    return [
-        Phase(
-            name, ImageInfo(f"phase {name}", placement.grid(volume.grid), volume.dicom), Callback(partial(read, name))
-        )
-        for name, volume in volumes.items()
-    ]
+    scans = {name: ImageInfo(f"phase {name}", placement.grid(each.grid), each.dicom) for name, each in volumes.items()}
+    return [Phase(name, scan, Callback(partial(read, name))) for name, scan in scans.items()]

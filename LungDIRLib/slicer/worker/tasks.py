@@ -57,12 +57,8 @@ def register(
     if made.spread is not None:
         send("spread", made.spread)
     record = {"checks": list(map(asdict, made.verdict.checks)), "scope": made.verdict.scope, "seconds": made.seconds}
-    return record | {
-        "device": str(made.device),
-        "patient": run.settings["patient"],
-        "regions": made.regions(),
-        **_doubts(run),
-    }
+    record |= {"device": str(made.device), "patient": run.settings["patient"], "regions": made.regions()}
+    return record | _doubts(run)
 
 
 def map_error(**arguments: Any) -> dict[str, Any]:
@@ -79,9 +75,8 @@ def _doubts(run: workflow.RegistrationRun) -> dict[str, Any]:
 def complete(registration: SpatialRegistration, has_inverse: bool, is_faded: bool) -> tuple[Transform, Transform]:
     """Give both transforms of a result whose nodes lack the inverse, or which release 0.2 saved without its fade."""
     faded = registration if is_faded else restrict_to_field_of_view(registration)
-    return faded.forward, faded.backward if has_inverse or faded is not registration else invert(
-        faded.forward, torch.device("cpu")
-    )
+    has_inverse = has_inverse or faded is not registration
+    return faded.forward, faded.backward if has_inverse else invert(faded.forward, torch.device("cpu"))
 
 
 def contours_on(path: Path, scan: ImageInfo) -> Contours:
@@ -212,13 +207,8 @@ def write_phases(
         if contours.items:
             (place := folder / f"phase-{index + 1:02}").mkdir()
             series, title = phase_in_dicom(scan, first), f"LungDIR {phases[index].name}"
-            write_contours(
-                place / "contours.dcm",
-                _on_slices(contours.items, series),
-                series,
-                title,
-                made.including(contours.provenance),
-            )
+            items, provenance = _on_slices(contours.items, series), made.including(contours.provenance)
+            write_contours(place / "contours.dcm", items, series, title, provenance)
             export_if_not_dicom(place / "CT", scan, series, lambda _: volume)  # noqa: B023 (it is called at once)
     return made.record()
 

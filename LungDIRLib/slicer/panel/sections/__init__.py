@@ -3,9 +3,8 @@
 from .contours import AdaptationSection, ContoursSection
 from .dose import AccumulationSection, DoseSection, DvhSection
 from .export import ExportSection
-from .four_d import FourDSection
+from .four_d import FourDSection, VentilationSection
 from .qa import QaSection
-from .ventilation import VentilationSection
 
 SECTIONS = (
     ContoursSection,

@@ -1,4 +1,4 @@
-"""The section for a 4D CT."""
+"""The sections for breathing: 4D CT and ventilation."""
 
 import re
 from functools import partial
@@ -11,6 +11,7 @@ from slicer.i18n import tr as _
 from ....provenance import Overrides
 from ....radiotherapy.four_d.phases import contour_flag_rows
 from ...jobs.four_d import load_phases, rebuild_itv, register_4d
+from ...jobs.ventilation import VentilationNodes, ventilation
 from ...mrml.cycles import CycleNodes, frames_of, proxy_of
 from ...mrml.provenance import ROLE
 from ..result import finding_lines
@@ -140,3 +141,36 @@ def _plain_volumes() -> list[slicer.vtkMRMLScalarVolumeNode]:
 def _by_numbers_in_name(node: slicer.vtkMRMLNode) -> list[int | str]:
     """Phase 10 comes after phase 5."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", node.GetName() or ""))]
+
+
+class VentilationSection(Section):
+    """Maps ventilation."""
+
+    NAME = "Ventilation"
+
+    def set_up(self) -> None:
+        self._nodes: VentilationNodes | None = None
+        self.on_click(self.ui.estimateButton, self._estimate)
+        self.ui.byJacobianButton.connect("clicked()", lambda: self._show("by_jacobian"))
+        self.ui.byHuButton.connect("clicked()", lambda: self._show("by_hu"))
+
+    def update(self) -> None:
+        nodes = self._nodes
+        if nodes and not all(map(slicer.mrmlScene.IsNodePresent, (nodes.by_jacobian, nodes.by_hu, nodes.exhale))):
+            self._nodes = None
+        self.ui.byJacobianButton.visible = self.ui.byHuButton.visible = self._nodes is not None
+        self.allow(self.ui.estimateButton)
+
+    def _estimate(self) -> None:
+        self.control.start(partial(ventilation, self.result), self._on_done)
+
+    def _on_done(self, nodes: VentilationNodes) -> None:
+        self._nodes = nodes
+        self._show("by_jacobian")
+        columns = {"by": _("By"), "left_percent": _("Left, %"), "right_percent": _("Right, %"), "total_ml": _("mL")}
+        text = _("A surrogate of ventilation, on {name}, the exhale scan.").format(name=nodes.exhale.GetName())
+        self.report(text, nodes.rows, columns)
+
+    def _show(self, role: str) -> None:
+        if self._nodes:
+            self.show_over(self._nodes.exhale, getattr(self._nodes, role))
