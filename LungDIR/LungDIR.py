@@ -28,12 +28,11 @@ from LungDIRLib.io import PathLike
 from LungDIRLib.progress import Progress, silent
 from LungDIRLib.provenance import Overrides
 from LungDIRLib.quality.landmarks import statistics
-from LungDIRLib.radiotherapy.dose.dose import DoseEntry
+from LungDIRLib.radiotherapy import DoseEntry
 from LungDIRLib.slicer.jobs import contours as contour_jobs
 from LungDIRLib.slicer.jobs import dose as dose_jobs
-from LungDIRLib.slicer.jobs import export, four_d, qa
-from LungDIRLib.slicer.jobs.register import add_phantom, register
-from LungDIRLib.slicer.jobs.ventilation import VentilationNodes, ventilation
+from LungDIRLib.slicer.jobs import export, four_d
+from LungDIRLib.slicer.jobs.register import Reported, add_phantom, map_error, register, report
 from LungDIRLib.slicer.mrml.cycles import CycleNodes
 from LungDIRLib.slicer.mrml.results import ResultNodes, paired_landmarks
 from LungDIRLib.slicer.mrml.settings import OUTPUTS, Settings
@@ -235,9 +234,9 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
 
     def ventilation(
         self, result: ResultNodes, *, allowFailed: bool = False, progress: Progress = silent
-    ) -> VentilationNodes:
+    ) -> four_d.VentilationNodes:
         """Map two surrogates of ventilation, from a result of an inhale and an exhale scan."""
-        return _run(ventilation(result, overrides=Overrides(allowFailed), progress=progress))
+        return _run(four_d.ventilation(result, overrides=Overrides(allowFailed), progress=progress))
 
     def loadDose(self, path: PathLike, *, progress: Progress = silent) -> Node:
         """Load an RTDOSE, with what it and the plan beside it say. It needs no SlicerRT."""
@@ -309,7 +308,7 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
 
     def mapErrors(self, result: ResultNodes, *, progress: Progress = silent) -> Node:
         """Add the error map to a result that has none."""
-        return _run(qa.map_error(result, progress=progress))
+        return _run(map_error(result, progress=progress))
 
     def report(
         self,
@@ -326,14 +325,14 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         tolerances: Mapping[str, float] | None = None,
         samePatient: bool = False,
         progress: Progress = silent,
-    ) -> qa.Reported:
+    ) -> Reported:
         """Report on a result; or on another system's transform node, which needs the scans and may have landmarks."""
         scans = Settings(fixedNode, movingNode, fixed_landmarks=fixedLandmarks, moving_landmarks=movingLandmarks)
         if isinstance(subject, ResultNodes) and scans != Settings():
             raise InputError("A result has its own scans and landmarks. Use result.set_landmarks.")
         contours = _nodeOrPath(fixedContours), _nodeOrPath(movingContours)
         options = {"anonymous": anonymous, "tolerances": tolerances, "overrides": Overrides(same_patient=samePatient)}
-        return _run(qa.report(subject, Path(folder), scans, contours, progress=progress, **options))
+        return _run(report(subject, Path(folder), scans, contours, progress=progress, **options))
 
     def exportDicom(
         self,

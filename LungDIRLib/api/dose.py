@@ -18,9 +18,8 @@ from ..io.plots import DVH_FILES, write_histograms
 from ..io.results import open_result, phase_names
 from ..progress import Progress, part_of, silent
 from ..provenance import Overrides
+from ..radiotherapy import DoseEntry, SpatialRegistration
 from ..radiotherapy.dose.courses import AUTO, AlphaBetaLike
-from ..radiotherapy.dose.dose import DoseEntry
-from ..radiotherapy.spatial_registration import SpatialRegistration
 from ..workflows import dose as workflow
 from ..workflows.outputs import Accumulation, Dvh
 from .result import Result

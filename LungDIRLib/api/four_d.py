@@ -35,10 +35,9 @@ from ..io.results import CYCLE_FORMAT, described_scan, phase_names, read_scan, r
 from ..io.tables import write_table
 from ..progress import Progress, part_of, silent
 from ..provenance import Overrides, Provenance
+from ..radiotherapy import SIDES, Contours
 from ..radiotherapy.contours.labelmaps import require_no_overlap
-from ..radiotherapy.contours.structures import Contours
 from ..radiotherapy.four_d.phases import ITV_PREFIX, Phase
-from ..radiotherapy.spatial_registration import SIDES
 from ..report.summary import summarise
 from ..workflows import four_d as workflow
 from ..workflows.outputs import Cycle, PhaseResult
@@ -88,9 +87,7 @@ def register_4d(
     found = [replace(phase, read=partial(_in_hu, phase, hu_offset)) for phase in _phases(given)]
     drawn = None if contours is None else read_contours(contours)
     format = _format(contours, dicom or any(is_dicom_scan(phase.scan) for phase in found))
-    settings: dict[str, Any] = {"weights": describe_input(weights)} | {
-        f"{side}_hu_offset": hu_offset or None for side in SIDES
-    }
+    settings = {"weights": describe_input(weights), **{f"{side}_hu_offset": hu_offset or None for side in SIDES}}
     summary: dict[str, Any] = {}
     with folder.writing(summary) as unfinished:
         cycle = workflow.register_4d(

@@ -32,10 +32,8 @@ from ..io.outputs import PROPAGATION_FORMAT, Output, provenance_beside
 from ..io.tables import write_table
 from ..progress import Progress, part_of, silent
 from ..provenance import Overrides, Provenance
+from ..radiotherapy import ContourSet, Dose, SpatialRegistration
 from ..radiotherapy.contours.labelmaps import label_values, require_no_overlap
-from ..radiotherapy.contours.structures import ContourSet
-from ..radiotherapy.dose.dose import Dose
-from ..radiotherapy.spatial_registration import SpatialRegistration
 from ..workflows import propagate as workflow
 from ..workflows.outputs import Propagation
 from .result import Result, ResultLike, load

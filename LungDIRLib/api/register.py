@@ -20,7 +20,7 @@ from ..io.results import write_review, write_tre
 from ..progress import Progress, silent
 from ..provenance import Overrides
 from ..quality.landmarks import pair_landmarks
-from ..radiotherapy.spatial_registration import SIDES
+from ..radiotherapy import SIDES
 from ..report.options import Report
 from ..workflows import register as workflow
 from .result import Result, ResultLike, load

@@ -28,8 +28,8 @@ from ..io.results import (
 from ..provenance import PatientCheck
 from ..quality.findings import Finding
 from ..quality.trust import ErrorMap
+from ..radiotherapy import SIDES, SpatialRegistration
 from ..radiotherapy.contours.labelmaps import label_values
-from ..radiotherapy.spatial_registration import SIDES, SpatialRegistration
 from ..registration.error_map import on_scan
 from ..registration.result import Registration
 from ..report.options import Report

@@ -11,14 +11,11 @@ from numpy.typing import ArrayLike
 from ..errors import InputError
 from ..geometry import Landmarks, Structure, Volume
 from ..io import PathLike
-from ..io.contours import label_map_contours, open_contours
-from ..io.doses import open_dose
 from ..io.images import read_volume
 from ..io.itk import grid_of, volume_from_itk, volume_to_itk
 from ..io.landmarks import read_landmarks
+from ..radiotherapy import ContourSet, Dose
 from ..radiotherapy.contours.interpolation import resampled
-from ..radiotherapy.contours.structures import ContourSet
-from ..radiotherapy.dose.dose import Dose
 
 ImageLike: TypeAlias = sitk.Image | PathLike
 ContoursLike: TypeAlias = ContourSet | ImageLike
@@ -34,6 +31,8 @@ def read_contours(contours: ContoursLike) -> ContourSet:
     Example:
         >>> contours = LungDIRLib.read_contours("RS.dcm")  # doctest: +SKIP
     """
+    from ..io.contours import label_map_contours, open_contours  # here, since registering images needs no pydicom
+
     if isinstance(contours, sitk.Image):
         return label_map_contours(as_volume(contours, "the label map"))
     return open_contours(Path(contours)) if isinstance(contours, str | os.PathLike) else contours
@@ -48,6 +47,8 @@ def read_dose(dose: DoseLike) -> Dose:
     Example:
         >>> LungDIRLib.read_dose("RD.dcm").fractions  # doctest: +SKIP
     """
+    from ..io.doses import open_dose
+
     if isinstance(dose, sitk.Image):
         return Dose.of(as_volume(dose, "the dose"))
     return open_dose(Path(dose)) if isinstance(dose, str | os.PathLike) else dose

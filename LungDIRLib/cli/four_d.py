@@ -22,15 +22,12 @@ _COLUMNS = {
 def add_to(add_parser: AddParser) -> None:
     """Add the commands."""
     shared = "--hu-offset", "--allow-failed", "--same-patient", "--weights", "--device"
-    parser = add_command(
-        add_parser, "4d", "register the phases of a 4D CT, and follow contours through them", _4d, *shared
-    )
+    summary = "register the phases of a 4D CT, and follow contours through them"
+    parser = add_command(add_parser, "4d", summary, _4d, *shared)
     add = parser.add_argument
     add("phases", metavar="PHASE", nargs="+", help="images in breathing order, or one DICOM folder")
     add_output(parser, metavar="DIR")
-    add(
-        "--reference", metavar="PHASE", help="a path or label (default: the phase that the contours cite, or the first)"
-    )
+    add("--reference", metavar="PHASE", help="a path or label (default: the one that the contours cite, or the first)")
     add("--contours", metavar="F", help="an RTSTRUCT, .seg.nrrd or label map on the reference")
     _add_choices(parser, "each GTV and CTV", "--itv-phases")
     add("--dicom", action="store_true", help="write DICOM, even if the phases did not come as DICOM")
@@ -43,10 +40,9 @@ def add_to(add_parser: AddParser) -> None:
 
 
 def _add_choices(parser: argparse.ArgumentParser, targets: str, phases: str) -> None:
-    parser.add_argument(
-        "--target", dest="targets", metavar="NAME", action="append", default=[], help=f"default: {targets}"
-    )
-    parser.add_argument(phases, metavar="PHASE", nargs="+", default=[], help="the phases in the ITV (default: all)")
+    add = parser.add_argument
+    add("--target", dest="targets", metavar="NAME", action="append", default=[], help=f"default: {targets}")
+    add(phases, metavar="PHASE", nargs="+", default=[], help="the phases in the ITV (default: all)")
 
 
 def _4d(given: dict[str, Any]) -> int:

@@ -31,9 +31,8 @@ def add_to(add_parser: AddParser) -> None:
     add("--reference", metavar="F", help="contours on the destination, to compare with by name")
     add("--energy", action="store_true", help="for dose between phases: transfer energy and mass")
 
-    add_output(
-        add_result_command(add_parser, "export", "write a result as DICOM: a deformable REG and the warped CT", _export)
-    )
+    summary = "write a result as DICOM: a deformable REG and the warped CT"
+    add_output(add_result_command(add_parser, "export", summary, _export))
 
     summary = "estimate a surrogate of regional ventilation from a registered inhale and exhale"
     add_output(add_result_command(add_parser, "ventilation", summary, _ventilation, "--device"))

@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..geometry import Contoured, Grid, ImageInfo, Label, Structure, Volume
 from ..identity import ImageReference
 from ..provenance import Provenance
+from ..radiotherapy import Contours, ContourSet, fine_slices, slicewise_grid
 from ..radiotherapy.contours.labelmaps import (
     MOST_LABELS,
     default_colour,
@@ -21,7 +22,6 @@ from ..radiotherapy.contours.labelmaps import (
     split_labels,
     stack_labels,
 )
-from ..radiotherapy.contours.structures import Contours, ContourSet, fine_slices, slicewise_grid
 from .dicom import is_dicom
 from .dicom.derived import axial_grid, is_dicom_scan
 from .dicom.files import only_file

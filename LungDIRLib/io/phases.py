@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..geometry import Grid, ImageInfo
-from ..radiotherapy.four_d.phases import Phase
+from ..radiotherapy import Phase
 from .dicom import CHOICE, labels
 from .dicom.series import Series, choose_series, find_series
 from .images import is_series, read_volume, require_file

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..radiotherapy import Trajectory
 from ..radiotherapy.dose.dose import UNREGISTERED
 from ..radiotherapy.dose.histograms import Histogram, curves
-from ..radiotherapy.four_d.phases import Trajectory
 from .tables import write_table
 
 DVH_FILES = ("dvh.csv", "dvh-curves.csv", "dvh.png")

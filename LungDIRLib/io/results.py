@@ -17,8 +17,8 @@ from ..provenance import PatientCheck
 from ..quality.landmarks import LandmarkErrors
 from ..quality.trust import ErrorMap
 from ..quality.verdict import Check, Verdict
+from ..radiotherapy import SpatialRegistration
 from ..radiotherapy.field_of_view import restrict_to_field_of_view
-from ..radiotherapy.spatial_registration import SpatialRegistration
 from ..registration.error_map import on_scan
 from ..registration.result import Registration
 from ..report.summary import RESULT_FORMAT, RESULT_VERSION, SPREAD_MEANING

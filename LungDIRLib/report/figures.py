@@ -22,10 +22,9 @@ from ..quality.findings import finding_flags
 from ..quality.landmarks import LandmarkErrors
 from ..quality.trust import ErrorMap, spread_of, values_at
 from ..quality.verdict import Verdict
+from ..radiotherapy import SpatialRegistration, fine_slices
 from ..radiotherapy.contours.agreement import agreement
 from ..radiotherapy.contours.propagation import propagate_structures
-from ..radiotherapy.contours.structures import fine_slices
-from ..radiotherapy.spatial_registration import SpatialRegistration
 from ..registration.result import Registration
 from .options import ReportOptions, Tolerances
 

@@ -13,9 +13,8 @@ from ..geometry.structure import FULL
 from ..identity import ImageReference
 from ..progress import Progress, silent
 from ..provenance import Overrides
-from ..radiotherapy.contours.structures import Contours, ContourSet, fine_slices
+from ..radiotherapy import Contours, ContourSet, SpatialRegistration, fine_slices
 from ..radiotherapy.field_of_view import field_of_view, inside
-from ..radiotherapy.spatial_registration import SpatialRegistration
 from .outputs import AdaptiveCt
 from .propagate import propagate_contours
 

@@ -8,15 +8,12 @@ from ..geometry import ImageInfo
 from ..identity import ImageReference, require_one_patient, resolve_image
 from ..progress import Progress, part_of, silent
 from ..provenance import Overrides, Provenance
+from ..radiotherapy import Contours, ContourSet, Dose, DoseEntry, Phase, SpatialRegistration, phase_index
 from ..radiotherapy.contours.expressions import terms_of
-from ..radiotherapy.contours.structures import Contours, ContourSet
 from ..radiotherapy.dose.accumulation import scan_of_sum, sum_contributions
 from ..radiotherapy.dose.courses import AUTO, AlphaBeta, AlphaBetaLike, Contribution, Sum, over_phases
-from ..radiotherapy.dose.dose import Dose, DoseEntry
 from ..radiotherapy.dose.dvh import measure_histograms
 from ..radiotherapy.dose.histograms import all_metrics
-from ..radiotherapy.four_d.phases import Phase, phase_index
-from ..radiotherapy.spatial_registration import SpatialRegistration
 from . import as_texts
 from .outputs import Accumulation, Dvh
 

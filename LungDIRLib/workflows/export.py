@@ -6,9 +6,7 @@ from collections.abc import Callable, Sequence
 from ..geometry import ImageInfo, Volume
 from ..identity import require_one_patient, resolve_image
 from ..provenance import Overrides, Provenance
-from ..radiotherapy.contours.structures import Contours
-from ..radiotherapy.dose.dose import Dose
-from ..radiotherapy.spatial_registration import SpatialRegistration
+from ..radiotherapy import Contours, Dose, SpatialRegistration
 from .outputs import WarpedImage
 from .propagate import warp_image
 

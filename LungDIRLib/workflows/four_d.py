@@ -14,6 +14,7 @@ from ..identity import ImageReference
 from ..methods import FOUR_D_METHODS
 from ..progress import Progress, part_of, silent
 from ..provenance import Overrides, Provenance
+from ..radiotherapy import SpatialRegistration
 from ..radiotherapy.contours.interpolation import resampled
 from ..radiotherapy.contours.propagation import propagate_structures
 from ..radiotherapy.contours.structures import Contours, ContourSet, PropagatedStructure, choose_targets, slicewise_grid
@@ -29,7 +30,6 @@ from ..radiotherapy.four_d.phases import (
     phase_index,
     require_one_acquisition,
 )
-from ..radiotherapy.spatial_registration import SpatialRegistration
 from ..registration.series import SeriesRegistrar
 from . import as_texts
 from .outputs import Cycle, Itvs, PhaseResult
@@ -100,9 +100,8 @@ def register_4d(
         for by_phase in followed.values()
         if all(phase.name in by_phase for phase in in_itv)  # an ITV that lacks a phase would be too small
     ]
-    override = f"FAILED registration of phases {', '.join(failed)}, used by override" * bool(
-        failed and overrides.allow_failed
-    )
+    is_overridden = bool(failed and overrides.allow_failed)
+    override = f"FAILED registration of phases {', '.join(failed)}, used by override" if is_overridden else ""
     provenance = Provenance(override, patient).including(drawn.provenance)
     average, maximum, image, centred, trajectories = composites.average(), composites.maximum(), None, [], []
     if override or not failed:

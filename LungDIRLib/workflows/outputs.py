@@ -8,11 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 from ..geometry import Contoured, ImageInfo, Structure, Volume
 from ..provenance import Provenance
 from ..quality.findings import Finding
-from ..radiotherapy.contours.structures import Contours, PropagatedStructure, Row
-from ..radiotherapy.dose.dose import Dose
-from ..radiotherapy.dose.histograms import Histogram
+from ..radiotherapy import Contours, Dose, Histogram, PropagatedStructure, Row, SpatialRegistration
 from ..radiotherapy.four_d.phases import Trajectory, flags_by_name
-from ..radiotherapy.spatial_registration import SpatialRegistration
 
 if TYPE_CHECKING:
     from ..registration.result import Registration

@@ -15,11 +15,9 @@ from ..identity import ImageReference
 from ..progress import Progress, silent
 from ..provenance import Overrides, Provenance
 from ..quality.landmarks import require_within
+from ..radiotherapy import Contours, ContourSet, Dose, SpatialRegistration, slicewise_grid
 from ..radiotherapy.contours.propagation import propagate_structures
-from ..radiotherapy.contours.structures import Contours, ContourSet, slicewise_grid
-from ..radiotherapy.dose.dose import Dose
 from ..radiotherapy.dose.warping import dose_grid, dose_on, notes_on, require_on_source
-from ..radiotherapy.spatial_registration import SpatialRegistration
 from .outputs import Propagation, WarpedImage
 
 

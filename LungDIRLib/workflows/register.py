@@ -12,7 +12,7 @@ from ..provenance import Overrides, PatientCheck
 from ..quality.findings import Finding, merged
 from ..quality.landmarks import LandmarkErrors, LandmarkPairs, landing_errors, landmark_errors
 from ..quality.trust import ErrorMap, with_alarms
-from ..radiotherapy.contours.structures import ContourSet
+from ..radiotherapy import ContourSet
 from ..registration.adoption import adopt
 from ..registration.error_map import map_errors
 from ..registration.pipeline import register_volumes

@@ -15,7 +15,7 @@ from ..fields.separable import as_float, blur
 from ..geometry import AIR_HU, Grid, Transform, Volume
 from ..progress import Progress, silent
 from ..provenance import Overrides
-from ..radiotherapy.spatial_registration import SpatialRegistration
+from ..radiotherapy import SpatialRegistration
 from .outputs import Ventilation
 
 _VESSEL_ABOVE_HU = -250

@@ -21,8 +21,10 @@ from LungDIRLib.radiotherapy.four_d.phases import Phase
 from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration
 from LungDIRLib.registration.error_map import on_scan
 from LungDIRLib.registration.pipeline import register_volumes
-from LungDIRLib.slicer.jobs import contours, export, four_d, qa, ventilation
+from LungDIRLib.slicer.jobs import contours, export, four_d
 from LungDIRLib.slicer.jobs import dose as doses
+from LungDIRLib.slicer.jobs import four_d as ventilation
+from LungDIRLib.slicer.jobs import register as qa
 from LungDIRLib.slicer.mrml.contours import segmentation_node
 from LungDIRLib.slicer.mrml.settings import Settings
 from LungDIRLib.workflows.adapt import adaptive_ct

@@ -8,7 +8,7 @@ from pydicom.uid import CTImageStorage, generate_uid
 from ...errors import InputError
 from ...geometry import Header, ImageInfo, ReadImage, Volume
 from ...provenance import Provenance
-from ...radiotherapy.spatial_registration import SpatialRegistration
+from ...radiotherapy import SpatialRegistration
 from . import attributes
 from .derived import copy_attributes, decimals, identified, is_dicom_scan, item, new_object, save
 from .registration import write_registration

@@ -21,8 +21,8 @@ from ...geometry.outlines import fill_rings, trace_rings
 from ...identity import ImageReference
 from ...inputs import MOST_VOXELS
 from ...provenance import Provenance
+from ...radiotherapy import Contours, fine_slices
 from ...radiotherapy.contours.labelmaps import default_colour
-from ...radiotherapy.contours.structures import Contours, fine_slices
 from .derived import item, new_object, save, short, slice_indices, slice_references, store_provenance, stored_provenance
 from .files import class_of, read_header, text, understanding
 

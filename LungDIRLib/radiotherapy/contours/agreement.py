@@ -1,7 +1,6 @@
 """How well two structures agree, by the measures of AAPM TG-132."""
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from ...geometry import Array, Grid, Structure
 from ...geometry.grid import covering
@@ -13,6 +12,8 @@ MEASURES = ("dice", "mean_distance_mm", "hausdorff_95_mm", "hausdorff_mm")
 
 def agreement(structure: Structure, reference: Structure) -> dict[str, float | None]:
     """Compare on the reference's voxels. Distances run both ways between the surfaces, and are None if one is empty."""
+    from scipy.spatial import cKDTree  # slow to import, and few commands compare contours
+
     grid = covering(reference.grid, np.r_[structure.grid.corners, reference.grid.corners], margin=2)
     if not structure.volume_ml or not reference.volume_ml:
         return dict.fromkeys(MEASURES) | {"dice": 0.0 if structure.volume_ml or reference.volume_ml else None}

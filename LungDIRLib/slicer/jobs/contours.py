@@ -8,8 +8,7 @@ import slicer
 
 from ...geometry import Volume
 from ...progress import Progress, part_of
-from ...radiotherapy.contours.structures import Contours, Row, fine_slices
-from ...radiotherapy.spatial_registration import SpatialRegistration
+from ...radiotherapy import Contours, Row, SpatialRegistration, fine_slices
 from ...workflows.outputs import AdaptiveCt, Propagation
 from ..mrml.contours import ContourSource, add_contours, read_contours, reference_of
 from ..mrml.convert import local_volume, table_node, volume_node

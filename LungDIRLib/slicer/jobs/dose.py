@@ -10,11 +10,8 @@ import slicer
 
 from ...geometry import ImageInfo
 from ...progress import Progress, part_of
-from ...radiotherapy.contours.structures import Row
-from ...radiotherapy.dose.dose import Dose, DoseEntry
+from ...radiotherapy import Dose, DoseEntry, Row, SpatialRegistration, phase_index
 from ...radiotherapy.dose.histograms import curves
-from ...radiotherapy.four_d.phases import phase_index
-from ...radiotherapy.spatial_registration import SpatialRegistration
 from ...workflows.outputs import Accumulation, Dvh
 from ..mrml.contours import ContourSource, read_contours
 from ..mrml.convert import placed_scan, table_node

@@ -18,8 +18,7 @@ from ...io.outputs import heading, staged
 from ...io.tables import write_json
 from ...progress import Progress, part_of
 from ...provenance import Overrides
-from ...radiotherapy.contours.structures import Contours
-from ...radiotherapy.dose.dose import Dose
+from ...radiotherapy import Contours, Dose
 from ..mrml.contours import ContourSource, frame_contours, read_contours
 from ..mrml.convert import local_scan, placed_scan, transform_node
 from ..mrml.cycles import CycleNodes, frames_of, phases_of, placed_phase

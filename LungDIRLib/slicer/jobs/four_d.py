@@ -1,7 +1,7 @@
-"""The jobs of registering a 4D CT, and of rebuilding its ITV."""
+"""The jobs for breathing: registering a 4D CT, rebuilding its ITV, and ventilation."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,8 @@ from ...identity import ImageReference
 from ...io.records import pack_findings, packed
 from ...progress import Progress, part_of
 from ...provenance import Provenance
-from ...radiotherapy.contours.structures import Contours
-from ...radiotherapy.four_d.phases import Trajectory, choose_reference, phase_index
-from ...workflows.outputs import Cycle, Itvs, PhaseResult
+from ...radiotherapy import Contours, Row, Trajectory, choose_reference, phase_index
+from ...workflows.outputs import Cycle, Itvs, PhaseResult, Ventilation
 from ..mrml.contours import ContourSource, add_contours, frame_contours, read_contours, reference_of, segmentation_node
 from ..mrml.convert import copy_place, table_node, transform_node, volume_node
 from ..mrml.cycles import (
@@ -32,7 +31,7 @@ from ..mrml.cycles import (
     sequence_of_folder,
     sequence_of_volumes,
 )
-from ..mrml.display import LUNG_WINDOW_HU, show_as
+from ..mrml.display import LUNG_WINDOW_HU, VENTILATION, show_as, show_on_scale
 from ..mrml.fingerprints import placed_fingerprint
 from ..mrml.origins import keep_origin
 from ..mrml.placement import CARRIES, Placement
@@ -49,13 +48,14 @@ from ..mrml.provenance import (
     put_in_folder,
     write_provenance,
 )
-from ..mrml.registrations import FADED
-from ..mrml.results import scan_extent
+from ..mrml.registrations import FADED, open_registration
+from ..mrml.results import ResultNodes, scan_extent
 from ..mrml.settings import refer, write_json
 from ..steps import Steps
 from ..worker.running import in_worker, job
 
 _AXES = {"left": (214, 94, 0), "posterior": (0, 158, 115), "superior": (0, 114, 178)}
+_METHODS = {"jacobian": "Jacobian", "hu": "HU change"}
 
 
 @job
@@ -233,3 +233,45 @@ def _add_motion(folder: Folder, trajectories: Sequence[Trajectory]) -> dict[str,
             folder, "Trajectory", {"Phase": list(trajectories[0].phases)}, "From the mean position (mm)", curves
         ),
     }
+
+
+@dataclass(frozen=True)
+class VentilationNodes:
+    """Both surrogates of ventilation, with their mask and their table."""
+
+    by_jacobian: slicer.vtkMRMLScalarVolumeNode
+    by_hu: slicer.vtkMRMLScalarVolumeNode
+    mask: slicer.vtkMRMLLabelMapVolumeNode
+    """1 in the right lung and 2 in the left."""
+    exhale: slicer.vtkMRMLScalarVolumeNode
+    """The scan that they lie on."""
+    table: slicer.vtkMRMLTableNode
+    rows: list[Row]
+
+
+@job
+def ventilation(result: ResultNodes, *, progress: Progress, **options: Any) -> Steps[VentilationNodes]:
+    """Add both surrogates of ventilation."""
+    options |= {"registration": (yield from open_registration(result)), "progress": part_of(progress, 0.1, 0.9)}
+    found: Ventilation = yield from in_worker(
+        "workflows.ventilation.estimate_ventilation", device=result.settings.device, **options
+    )
+    maps = []
+    for volume in (found.by_jacobian, found.by_hu, found.mask):
+        maps.append(volume_node(volume, of_labels=volume is found.mask))
+        yield
+    result.require_fresh()
+    exhale, figures = result.scans[found.side], found.figures
+    lungs = {key: value for key, value in figures.items() if "_lung_" in key}
+    parts = "left_percent", "right_percent", "total_ml"
+    rows: list[Row] = [
+        {"by": title, **{part: figures[f"{key}_{part}"] for part in parts}, **lungs} for key, title in _METHODS.items()
+    ]
+    with new_folder(f"ventilation of {exhale.GetName()}", found.provenance) as folder:
+        for node, title in zip(maps, _METHODS.values(), strict=False):
+            folder.add(node, f"Ventilation by {title}", on=exhale)
+            show_on_scale(node, VENTILATION, f"Ventilation\n(a surrogate)\nVolume gained,\nby {title}")
+        folder.add(maps[2], "Ventilated lungs", on=exhale).CreateDefaultDisplayNodes()
+        meaning = "A surrogate: (inhale volume - exhale volume) / exhale volume, without tumours and large vessels."
+        table = folder.add(table_node(rows, meaning), "Ventilation shares")
+    return VentilationNodes(maps[0], maps[1], maps[2], exhale, table, rows)

@@ -1,5 +1,7 @@
-"""Registering two volume nodes."""
+"""The jobs of registering two scans, mapping a result's error, and reporting on any transform."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -7,12 +9,16 @@ import slicer
 
 from ...errors import InputError
 from ...geometry import Transform, Volume
+from ...io import tables
+from ...io.outputs import heading
 from ...io.records import pack_findings, packed
-from ...progress import Progress
-from ...provenance import Overrides, Provenance
+from ...progress import Progress, part_of
+from ...provenance import Overrides, PatientCheck, Provenance
+from ..mrml.contours import ContourSource, read_contours
 from ..mrml.convert import (
     local_mask,
     local_volume,
+    own_transform,
     placed_mask,
     placed_scan,
     point_list,
@@ -23,12 +29,14 @@ from ..mrml.convert import (
 from ..mrml.display import ERROR, LUNG_WINDOW_HU, SPREAD, show_as, show_as_jacobian, show_on_scale
 from ..mrml.fingerprints import fingerprints
 from ..mrml.placement import CARRIES, Placement
-from ..mrml.provenance import ROLE, new_folder, put_in_folder
+from ..mrml.provenance import ROLE, all_or_nothing, known_scan, new_folder, put_in_folder
 from ..mrml.registrations import FADED
-from ..mrml.results import ResultNodes
+from ..mrml.results import ResultNodes, paired_landmarks
 from ..mrml.settings import ALL_OUTPUTS, Settings, write_json
 from ..steps import Steps
+from ..worker import packages
 from ..worker.running import in_worker, job
+from .export import new_subfolder
 
 _NAMES = {
     "transform": "Transform from {moving} to {fixed}",
@@ -39,6 +47,7 @@ _NAMES = {
     "spread": "Dropout spread on {fixed}, not an error",
 }
 Nodes = dict[str, slicer.vtkMRMLNode]
+_FOREIGN_NODE_MM = 2.5
 
 
 @job
@@ -52,7 +61,7 @@ def register(settings: Settings, *, overrides: Overrides, progress: Progress) ->
     if (parents := Placement.of(settings.moving, settings.moving)).chain:
         nodes["with_parents"] = parents.copy()
     yield
-    arguments = yield from scans_and_masks(settings)
+    arguments = yield from _scans_and_masks(settings)
     if settings.initial:
         start = Placement.initial(settings.initial, settings.moving)
         arguments["initial"] = yield from sampled_transform(start, arguments["fixed"].grid, settings.initial.GetName())
@@ -74,7 +83,7 @@ def register(settings: Settings, *, overrides: Overrides, progress: Progress) ->
     return _add_to_scene(settings, nodes, record)
 
 
-def scans_and_masks(settings: Settings) -> Steps[dict[str, Any]]:
+def _scans_and_masks(settings: Settings) -> Steps[dict[str, Any]]:
     """Read the scans and their masks, and give them with the device as the workflows' keywords."""
     volumes: dict[str, Any] = {"device": settings.device}
     for side, scan, mask, segments in settings.sides():
@@ -108,13 +117,13 @@ def _add_to_scene(settings: Settings, nodes: Nodes, record: dict[str, Any]) -> R
             if role in nodes:
                 result.adopt(role, nodes[role], name.format(**names))
         if error:
-            add_error_map(result, *error)
+            _add_error_map(result, *error)
         _link_and_style(result, settings)
         result.refresh()
     return result
 
 
-def add_error_map(result: ResultNodes, volume: Volume, figures: dict[str, Any]) -> None:
+def _add_error_map(result: ResultNodes, volume: Volume, figures: dict[str, Any]) -> None:
     """Add an error map to a result."""
     write_json(node := volume_node(volume), "Figures", figures)
     result.adopt("error", node, "Expected error on {fixed}".format(**result.record["names"]))
@@ -137,7 +146,7 @@ def _link_and_style(result: ResultNodes, settings: Settings) -> None:
 
 def add_phantom(scene: slicer.vtkMRMLScene, spacing_mm: tuple[float, float, float]) -> Settings:
     """Add the phantom's two scans and their landmarks, and give the settings that register inhale to exhale."""
-    from ...simulation.phantom import Phantom  # it needs scipy, which would make the panel slow to draw
+    from ...simulation.phantom import Phantom
 
     nodes, phantom = [], Phantom(spacing_mm=spacing_mm)
     for scan, landmarks in zip((phantom.exhale(), phantom.inhale()), phantom.landmark_pairs(4), strict=True):
@@ -148,3 +157,71 @@ def add_phantom(scene: slicer.vtkMRMLScene, spacing_mm: tuple[float, float, floa
         scene.AddNode(points).CreateDefaultDisplayNodes()
         nodes += [volume, points]
     return Settings(fixed=nodes[0], fixed_landmarks=nodes[1], moving=nodes[2], moving_landmarks=nodes[3])
+
+
+@dataclass(frozen=True)
+class Reported:
+    """The report's page, and its figures."""
+
+    page: Path
+    summary: dict[str, Any]
+
+
+@job
+def map_error(result: ResultNodes, *, progress: Progress) -> Steps[slicer.vtkMRMLScalarVolumeNode]:
+    """Add the error map, and the findings that its alarms are, to a result that has none."""
+    result.require_fresh()
+    if result.error is None:
+        arguments = (yield from _scans_and_masks(result.settings)) | _of_result(result)
+        found = yield from in_worker("slicer.worker.tasks.map_error", progress=part_of(progress, 0.05, 1), **arguments)
+        result.require_fresh()
+        with all_or_nothing():
+            _add_error_map(result, *found["error"])
+            result.set_findings(found["findings"])
+    return result.error
+
+
+@job
+def report(
+    subject: ResultNodes | slicer.vtkMRMLTransformNode,
+    folder: Path,
+    scans: Settings,
+    contours: Sequence["ContourSource | None"],
+    *,
+    progress: Progress,
+    **options: Any,
+) -> Steps[Reported]:
+    """Report on a result; or on another system's transform, under which the moving one of `scans` lies on the fixed."""
+    packages.require_packages(for_writing=True)
+    if result := subject if isinstance(subject, ResultNodes) else None:
+        result.require_fresh()
+    elif not isinstance(subject, slicer.vtkMRMLTransformNode):
+        raise InputError("A report needs a result, or another system's transform.")
+    require_usable(settings := result.settings if result else scans)
+    options |= (yield from _scans_and_masks(settings)) | {"landmarks": paired_landmarks(settings), "contours": []}
+    for source, scan in zip(contours, (settings.fixed, settings.moving), strict=True):
+        known_scan(source, [scan], 0)
+        options["contours"].append(source and (yield from read_contours(source, scan)))
+    listed = {f"{side}_mask": mask and mask.GetName() for side, _, mask, _ in settings.sides()}
+    if result:
+        options |= _of_result(result) | {"patient": PatientCheck.parse(result.record.get("patient"))}
+        listed |= {"weights": settings.weights or None, "initial": settings.initial and settings.initial.GetName()}
+    else:
+        listed["transform"] = name = subject.GetName()  # type: ignore[union-attr]
+        if not (placement := Placement.initial(subject, settings.moving)).chain:
+            raise InputError(f"{settings.moving.GetName()} lies under {name} already. Take it out for the report.")
+        options["transform"] = yield from sampled_transform(placement, options["fixed"].grid, name, _FOREIGN_NODE_MM)
+    made = yield from in_worker(
+        "workflows.register.review", listed=listed, progress=part_of(progress, 0.1, 1), **options
+    )
+    if result:
+        result.require_fresh()
+    with new_subfolder(folder, "report") as (unfinished, finished):
+        (unfinished / "report.html").write_text(made.html, encoding="utf-8")
+        if not options.get("anonymous"):
+            tables.write_json(unfinished / "summary.json", heading("lungdir-report") | made.summary)
+    return Reported(finished / "report.html", made.summary)
+
+
+def _of_result(result: ResultNodes) -> dict[str, Any]:
+    return {"transform": own_transform(result.transform), "method": result.settings.method, "findings": result.findings}

@@ -14,7 +14,7 @@ from ...geometry import Contoured, Grid, ImageInfo, Label, Marker, Structure, Vo
 from ...identity import ImageReference
 from ...io.records import KIND_TAG, PROVENANCE_TAG, provenance_of_segments, segment_label, segment_tags
 from ...provenance import Provenance
-from ...radiotherapy.contours.structures import Contours
+from ...radiotherapy import Contours
 from ..steps import Steps
 from ..worker.running import in_worker
 from . import RAS_TO_LPS

@@ -15,7 +15,7 @@ from ...geometry import ImageInfo, Volume
 from ...io.records import unpack_findings
 from ...progress import Progress
 from ...quality.findings import Finding
-from ...radiotherapy.four_d.phases import Flags, Phase
+from ...radiotherapy import Flags, Phase
 from ..steps import Steps
 from ..worker.messages import Callback
 from ..worker.running import in_worker

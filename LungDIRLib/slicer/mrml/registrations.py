@@ -9,7 +9,7 @@ from ...errors import InputError
 from ...geometry import ImageInfo, Volume, reader_of
 from ...io.records import unpacked
 from ...provenance import PatientCheck
-from ...radiotherapy.spatial_registration import SIDES, SpatialRegistration
+from ...radiotherapy import SIDES, SpatialRegistration
 from ..steps import Steps
 from ..worker.messages import Callback
 from ..worker.running import in_worker

@@ -40,7 +40,7 @@ class CheckList:
     """A `QListWidget` of things to tick."""
 
     def __init__(self, widget: Any, *, ticked: bool) -> None:
-        self._widget, self._ticked = widget, ticked
+        self._widget, self._default = widget, qt.Qt.Checked if ticked else qt.Qt.Unchecked
         self._keys: list[Any] = []
 
     def offer(self, titles: dict[Any, str]) -> None:
@@ -51,9 +51,7 @@ class CheckList:
             self._widget.clear()
             self._widget.addItems(list(titles.values()))
             for row, key in enumerate(titles):
-                self._widget.item(row).setCheckState(
-                    states.get(key, qt.Qt.Checked if self._ticked else qt.Qt.Unchecked)
-                )
+                self._widget.item(row).setCheckState(states.get(key, self._default))
             self._keys = list(titles)
         for row, title in enumerate(titles.values()):
             self._widget.item(row).setText(title)

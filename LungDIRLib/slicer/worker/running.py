@@ -6,18 +6,17 @@ A job touches the scene only in its last step, so an error or a cancel leaves th
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec
 
 import slicer
 
 from ...errors import InputError
-from ...radiotherapy.dose.dose import DoseEntry
-from ..steps import Steps
+from ...radiotherapy import DoseEntry
+from ..steps import Steps, T
 from . import packages
 from .messages import Call, Callback, Finished, Request
 
 P = ParamSpec("P")
-T = TypeVar("T")
 
 
 def job(make: Callable[P, Steps[T]]) -> Callable[P, Steps[T]]:

@@ -23,12 +23,9 @@ from ...io.images import read_transform_between
 from ...io.phases import find_phases
 from ...progress import Progress, part_of
 from ...provenance import Overrides, Provenance
+from ...radiotherapy import Contours, Dose, Phase, SpatialRegistration
 from ...radiotherapy.contours.interpolation import resampled
-from ...radiotherapy.contours.structures import Contours
-from ...radiotherapy.dose.dose import Dose
 from ...radiotherapy.field_of_view import restrict_to_field_of_view
-from ...radiotherapy.four_d.phases import Phase
-from ...radiotherapy.spatial_registration import SpatialRegistration
 from ...registration.error_map import on_scan
 from ...workflows import register as workflow
 from ...workflows.export import objects_to_export, registration_to_export

@@ -8,8 +8,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from ....radiotherapy.contours.structures import Row
-from ....radiotherapy.spatial_registration import SIDES
+from ....radiotherapy import SIDES, Row
 from ...mrml.results import ResultNodes
 from ...mrml.review import show_over
 from ..jobs import JobControl

@@ -8,8 +8,8 @@ import slicer
 from slicer.i18n import tr as _
 
 from ....errors import InputError
+from ....radiotherapy import DoseEntry
 from ....radiotherapy.dose.courses import QUANTITIES
-from ....radiotherapy.dose.dose import DoseEntry
 from ...jobs.dose import DvhNodes, SumNodes, accumulate, dvh, load_dose, warp
 from ...mrml.cycles import CycleNodes
 from ...mrml.provenance import ROLE, provenance_of

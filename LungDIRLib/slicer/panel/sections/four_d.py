@@ -10,8 +10,7 @@ from slicer.i18n import tr as _
 
 from ....provenance import Overrides
 from ....radiotherapy.four_d.phases import contour_flag_rows
-from ...jobs.four_d import load_phases, rebuild_itv, register_4d
-from ...jobs.ventilation import VentilationNodes, ventilation
+from ...jobs.four_d import VentilationNodes, load_phases, rebuild_itv, register_4d, ventilation
 from ...mrml.cycles import CycleNodes, frames_of, proxy_of
 from ...mrml.provenance import ROLE
 from ..result import finding_lines

@@ -8,7 +8,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from ...jobs.qa import Reported, map_error, report
+from ...jobs.register import Reported, map_error, report
 from ...mrml.provenance import ROLE
 from ...mrml.results import ResultNodes
 from ...mrml.review import jump_views
