@@ -19,6 +19,7 @@ _PATIENTS = "a folder with a subfolder of scans for each patient"
 
 
 def add_to(add_parser: AddParser) -> None:
+    """Add the command, and one below it for each trainer."""
     jobs = add_parser("train", help="train a network").add_subparsers(required=True, metavar="JOB")
     _add_mjcnn(_trainer(jobs.add_parser, "mjcnn", "MJ-CNN"))
     _add_gdl_fire(_slab_trainer(jobs.add_parser, "gdl-fire", "GDL-FIRE4D"))
@@ -170,6 +171,7 @@ def _start_path(options: argparse.Namespace) -> Path | None:
 
 
 def run_mjcnn(options: argparse.Namespace) -> int:
+    """Train the MJ-CNN cascade."""
     import torch
 
     from ..networks.weights import load_model
@@ -240,6 +242,7 @@ def _slab_recipe(
 
 
 def run_autoencoder(options: argparse.Namespace) -> int:
+    """Train GDL-FIRE4D's autoencoder."""
     from ..training.autoencoder import train_autoencoder
     from ..training.taught import Lessons
 
@@ -250,6 +253,7 @@ def run_autoencoder(options: argparse.Namespace) -> int:
 
 
 def run_gdl_fire(options: argparse.Namespace) -> int:
+    """Train GDL-FIRE4D."""
     import torch
 
     from ..networks.weights import load_autoencoder, load_slab_model
@@ -269,6 +273,7 @@ def run_gdl_fire(options: argparse.Namespace) -> int:
 
 
 def run_teacher(options: argparse.Namespace) -> int:
+    """Have a teacher register the pairs that GDL-FIRE4D learns from."""
     from ..training.slab_recipes import SLAB_PRESETS
     from ..training.teacher import write_teacher_fields
 
@@ -287,6 +292,7 @@ def run_teacher(options: argparse.Namespace) -> int:
 
 
 def run_pack(options: argparse.Namespace) -> int:
+    """Pack scans for training."""
     from ..training.patients import pack
 
     if options.output.suffix != ".npz" or options.output.exists() or not options.output.parent.is_dir():

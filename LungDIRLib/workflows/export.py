@@ -31,8 +31,6 @@ def objects_to_export(
     for reference in references:
         resolve_image(reference, [scan, *others])
         if reference.refers_elsewhere(scan):
-            logging.getLogger(__name__).warning(
-                "%s refers to other slices than those of the chosen CT.", reference.name
-            )
+            logging.getLogger(__name__).warning("%s refers to other slices than the chosen CT's.", reference.name)
     patient = require_one_patient([*references, scan], overrides)
     return Provenance(patient=patient).including(*(each.provenance for each in objects))

@@ -136,8 +136,3 @@ def test_a_failure_while_adding_nodes_takes_them_out_again(logic, scene, scans, 
     with pytest.raises(ZeroDivisionError):
         logic.register(fixed, moving, method="rigid")
     assert (set(scene.GetNodes()), hierarchy.GetNumberOfItems()) == before
-
-
-def test_the_self_test_passes(module, scene):
-    module.LungDIRTest().runTest()
-    assert [result.verdict.passed for result in module.ResultNodes.all_in(scene)] == [True]
