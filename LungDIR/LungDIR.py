@@ -23,10 +23,8 @@ if not Path(__file__).with_name("LungDIRLib").is_dir():
 from typing import TypeVar
 
 import LungDIRLib
-from LungDIRLib.errors import InputError, Option
+from LungDIRLib.core import InputError, Option, Overrides, Progress, silent
 from LungDIRLib.io import PathLike
-from LungDIRLib.progress import Progress, silent
-from LungDIRLib.provenance import Overrides
 from LungDIRLib.quality.landmarks import statistics
 from LungDIRLib.radiotherapy import DoseEntry
 from LungDIRLib.slicer.jobs import contours as contour_jobs

@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from .api.register import register, review
     from .api.result import Result, load
     from .api.values import read_contours, read_dose, to_image
-    from .cohorts.batch import run_batch
-    from .commissioning.run import commission
-    from .errors import InputError
+    from .core import InputError
     from .quality.trust import error_over
     from .radiotherapy.contours.structures import Contours
     from .radiotherapy.dose.dose import Dose, DoseEntry
+    from .tools.cohorts.batch import run_batch
+    from .tools.commissioning.run import commission
 
 __version__ = "0.2.0"
 _NAMES = {
@@ -30,12 +30,12 @@ _NAMES = {
     "api.register": "register review",
     "api.result": "Result load",
     "api.values": "read_contours read_dose to_image",
-    "cohorts.batch": "run_batch",
-    "commissioning.run": "commission",
-    "errors": "InputError",
+    "core": "InputError",
     "quality.trust": "error_over",
     "radiotherapy.contours.structures": "Contours",
     "radiotherapy.dose.dose": "Dose DoseEntry",
+    "tools.cohorts.batch": "run_batch",
+    "tools.commissioning.run": "commission",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = sorted(_HOMES)

@@ -12,7 +12,7 @@ from hypothesis import settings
 
 from LungDIRLib.io.itk import volume_to_itk
 from LungDIRLib.registration.pipeline import register_volumes
-from LungDIRLib.simulation.phantom import Phantom
+from LungDIRLib.tools.simulation.phantom import Phantom
 
 # A CUDA build of torch loads triton, whose LLVM crashes beside Mesa's. Only the tests draw and train in one process.
 sys.modules["triton"] = None

@@ -6,7 +6,7 @@ import numpy as np
 from helpers import voxel_points
 
 from LungDIRLib.cli.main import main
-from LungDIRLib.geometry import Grid, ImageInfo, Transform, Volume
+from LungDIRLib.core import Grid, ImageInfo, Transform, Volume
 from LungDIRLib.radiotherapy.dose.dose import Dose
 from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration
 

@@ -6,7 +6,7 @@ import numpy as np
 import SimpleITK as sitk
 from scanners import write_enhanced, write_slices
 
-from LungDIRLib.geometry import Volume
+from LungDIRLib.core import Volume
 from LungDIRLib.io.itk import volume_to_itk
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from hypothesis import strategies as st
 
-from LungDIRLib.geometry import Grid, Transform, rigid_matrix
+from LungDIRLib.core import Grid, Transform, rigid_matrix
 
 seeds = st.integers(0, 2**31)
 

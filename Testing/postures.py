@@ -7,7 +7,7 @@ import numpy as np
 from helpers import voxel_points
 from scipy import ndimage
 
-from LungDIRLib.geometry import AIR_HU, Volume, rigid_matrix
+from LungDIRLib.core import AIR_HU, Volume, rigid_matrix
 
 _ROOM_MM = 30
 _FAT_HU = -100

@@ -11,7 +11,7 @@ import pytest
 import SimpleITK as sitk
 from helpers import distances, voxel_points
 
-from LungDIRLib.geometry import Grid, Label, Structure, Transform, Volume
+from LungDIRLib.core import Grid, Label, Structure, Transform, Volume
 from LungDIRLib.io.itk import transform_to_itk
 from LungDIRLib.io.records import write_findings
 from LungDIRLib.io.tables import write_json

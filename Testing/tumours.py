@@ -7,7 +7,7 @@ from scipy import ndimage
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
-from LungDIRLib.geometry import Volume
+from LungDIRLib.core import Volume
 
 KINDS = ("free", "pleural", "wall", "resized", "displaced")
 _DIAMETERS_MM = {"free": (6, 45), "pleural": (10, 40), "wall": (14, 45), "resized": (12, 40), "displaced": (7, 25)}

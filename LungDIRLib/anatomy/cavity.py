@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from ..core import Grid
 from ..fields.separable import blur
-from ..geometry import Grid
 from . import shapes
 
 _BONE_ABOVE_TISSUE_HU = 130

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..core import Grid
 from ..fields.sampling import sample
 from ..fields.separable import as_float, blur, shrink
-from ..geometry import Grid
 from . import shapes
 from .thorax import Thorax
 

@@ -11,8 +11,8 @@ from functools import wraps
 import numpy as np
 from torch import Tensor
 
+from ..core import Grid
 from ..fields.separable import as_float, gaussian, interpolation
-from ..geometry import Grid
 from . import shapes
 from .thorax import Thorax
 

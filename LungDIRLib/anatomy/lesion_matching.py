@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..geometry import Array, best_rigid_fit
+from ..core import Array, best_rigid_fit
 from .lesions import NODULE_RADIUS_MM, Lesions, first_of_rivals
 from .surfaces import Density, Surfaces, weighted_fit
 

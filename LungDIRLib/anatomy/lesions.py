@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..core import Grid
 from ..fields.jacobian import dot, gradient, triple_product
 from ..fields.sampling import as_tensor, sample
 from ..fields.separable import as_float, blur, gaussian, interpolate
-from ..geometry import Grid
 from . import shapes
 from .surfaces import Density, Surfaces, spread_directions
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core import AIR_HU, Grid
 from ..fields.separable import blur, gaussian, interpolate
-from ..geometry import AIR_HU, Grid
 from . import shapes
 
 SMALLEST_LUNG_ML = 100

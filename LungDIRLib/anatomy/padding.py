@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..geometry import AIR_HU, Volume
+from ..core import AIR_HU, Volume
 
 _LEAST_TISSUE = 0.2  # a scan that was blanked to its lungs has less, and its background must stand in for the wall
 

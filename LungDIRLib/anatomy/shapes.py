@@ -5,9 +5,9 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from ..core import Array, Grid
 from ..fields.sampling import as_tensor
 from ..fields.separable import blur
-from ..geometry import Array, Grid
 
 _ANGLES = np.arange(32) * 2 * np.pi / 32
 HULL_DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], 1)

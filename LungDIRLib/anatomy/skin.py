@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from ..core import Array, Grid
 from ..fields.jacobian import dot, gradient
 from ..fields.sampling import grid_points, sample, turn
 from ..fields.separable import as_float, blur, shrink
-from ..geometry import Array, Grid
 from . import shapes
 from .thorax import Thorax
 

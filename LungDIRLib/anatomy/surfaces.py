@@ -15,9 +15,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..core import Array, Grid, Volume
 from ..fields.sampling import as_tensor, grid_points, move, sample, to_unit_cube
 from ..fields.separable import as_float
-from ..geometry import Array, Grid, Volume
 
 _RAY_STEPS, _RAY_LENGTH_IN_RADII = 22, 2.3
 _DENSITY_AT_RADII = (0.6, 0.8)

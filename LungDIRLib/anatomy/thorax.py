@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import InputError
+from ..core import AIR_HU, Array, Grid, InputError, Volume
 from ..fields.sampling import grid_points, sample
 from ..fields.separable import interpolate, resample_volume, shrink
-from ..geometry import AIR_HU, Array, Grid, Volume
 from . import cavity, lungs, shapes
 from .airways import central_airways
 from .lesions import Lesions, find_lesions

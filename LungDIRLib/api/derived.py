@@ -4,14 +4,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..core import Overrides, Progress, silent
 from ..io import PathLike
 from ..io.contours import write_contours
 from ..io.dicom.export import export_derived_ct, export_if_not_dicom, export_registration, in_dicom
 from ..io.images import write_derived
 from ..io.outputs import Output
 from ..io.tables import write_table
-from ..progress import Progress, silent
-from ..provenance import Overrides
 from ..workflows import adapt as adaptation
 from ..workflows.export import registration_to_export
 from ..workflows.outputs import AdaptiveCt

@@ -7,8 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ..errors import InputError, Option
-from ..geometry import ImageInfo
+from ..core import ImageInfo, InputError, Option, Overrides, Progress, part_of, silent
 from ..io import PathLike
 from ..io.dicom.derived import identified, is_dicom_scan
 from ..io.dicom.export import export_if_not_dicom
@@ -16,8 +15,6 @@ from ..io.doses import coverage_path, describe_dose, read_entries, write_dose
 from ..io.outputs import Output
 from ..io.plots import DVH_FILES, write_histograms
 from ..io.results import open_result, phase_names
-from ..progress import Progress, part_of, silent
-from ..provenance import Overrides
 from ..radiotherapy import DoseEntry, SpatialRegistration
 from ..radiotherapy.dose.courses import AUTO, AlphaBetaLike
 from ..workflows import dose as workflow

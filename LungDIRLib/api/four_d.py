@@ -9,10 +9,8 @@ from typing import Any
 
 import SimpleITK as sitk
 
-from ..errors import InputError
-from ..geometry import ImageInfo, Volume
-from ..identity import ImageReference
-from ..inputs import without_offset
+from ..core import ImageInfo, ImageReference, InputError, Overrides, Progress, Provenance, Volume, part_of, silent
+from ..core.inputs import without_offset
 from ..io import PathLike
 from ..io.contours import (
     LABEL_MAP,
@@ -33,8 +31,6 @@ from ..io.phases import find_phases
 from ..io.plots import plot_trajectories
 from ..io.results import CYCLE_FORMAT, described_scan, phase_names, read_scan, read_summary, write_result
 from ..io.tables import write_table
-from ..progress import Progress, part_of, silent
-from ..provenance import Overrides, Provenance
 from ..radiotherapy import SIDES, Contours
 from ..radiotherapy.contours.labelmaps import require_no_overlap
 from ..radiotherapy.four_d.phases import ITV_PREFIX, Phase

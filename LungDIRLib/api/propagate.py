@@ -10,8 +10,7 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
-from ..errors import InputError, Option
-from ..geometry import AIR_HU, ImageInfo, Marker
+from ..core import AIR_HU, ImageInfo, InputError, Marker, Option, Overrides, Progress, Provenance, part_of, silent
 from ..io import PathLike
 from ..io.contours import (
     LABEL_MAP,
@@ -30,8 +29,6 @@ from ..io.images import provenance_of_image, require_file, require_image_name, w
 from ..io.landmarks import POINT_SUFFIXES, write_landmarks
 from ..io.outputs import PROPAGATION_FORMAT, Output, provenance_beside
 from ..io.tables import write_table
-from ..progress import Progress, part_of, silent
-from ..provenance import Overrides, Provenance
 from ..radiotherapy import ContourSet, Dose, SpatialRegistration
 from ..radiotherapy.contours.labelmaps import label_values, require_no_overlap
 from ..workflows import propagate as workflow

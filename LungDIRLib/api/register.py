@@ -9,16 +9,13 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
-from ..errors import InputError
-from ..geometry import Transform, Volume
-from ..inputs import without_offset
+from ..core import InputError, Overrides, Progress, Transform, Volume, silent
+from ..core.inputs import without_offset
 from ..io import PathLike
 from ..io.images import read_transform_between
 from ..io.itk import transform_from_itk
 from ..io.outputs import Output
 from ..io.results import write_review, write_tre
-from ..progress import Progress, silent
-from ..provenance import Overrides
 from ..quality.landmarks import pair_landmarks
 from ..radiotherapy import SIDES
 from ..report.options import Report

@@ -11,7 +11,7 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
-from ..geometry import Array
+from ..core import Array, PatientCheck
 from ..io import PathLike
 from ..io.images import read_volume
 from ..io.itk import placed, transform_to_itk, volume_to_itk
@@ -25,7 +25,6 @@ from ..io.results import (
     write_result,
     write_review,
 )
-from ..provenance import PatientCheck
 from ..quality.findings import Finding
 from ..quality.trust import ErrorMap
 from ..radiotherapy import SIDES, SpatialRegistration

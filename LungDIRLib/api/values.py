@@ -8,8 +8,7 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
-from ..errors import InputError
-from ..geometry import Landmarks, Structure, Volume
+from ..core import InputError, Landmarks, Structure, Volume
 from ..io import PathLike
 from ..io.images import read_volume
 from ..io.itk import grid_of, volume_from_itk, volume_to_itk

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..core import InputError
 from .options import SIDES, AddParser, add_command, add_output, add_shared
 from .printing import call, print_dose, print_outcome, print_rows
 

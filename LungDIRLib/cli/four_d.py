@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..methods import FOUR_D_METHODS
+from ..core.methods import FOUR_D_METHODS
 from .options import AddParser, add_command, add_output
 from .printing import call, print_findings, print_outcome, print_rows
 

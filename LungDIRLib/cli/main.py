@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from .. import __version__
-from ..errors import InputError
+from ..core import InputError
 from . import dose, four_d, propagate, register, tools, train
 from .options import as_flag
 from .printing import BAD_INPUT

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..errors import Option
-from ..methods import METHODS
+from ..core import Option
+from ..core.methods import METHODS
 
 AddParser = Callable[..., argparse.ArgumentParser]
 Run = Callable[[dict[str, Any]], int]

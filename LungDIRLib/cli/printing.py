@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..progress import Progress
+from ..core import Progress
 from ..quality.findings import findings_text
 from ..quality.verdict import verdict_text
 

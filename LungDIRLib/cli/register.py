@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from ..progress import part_of
+from ..core import part_of
 from .options import SIDES, AddParser, add_command, add_output, add_shared, add_tolerances
 from .printing import call, print_summary, progress_bar
 
@@ -46,7 +46,7 @@ def _add_inputs(parser: argparse.ArgumentParser, output: str) -> None:
 
 
 def _demo(given: dict[str, Any]) -> int:
-    from ..demo import run_demo
+    from ..tools.demo import run_demo
 
     with progress_bar() as progress:
         result = run_demo(**given, progress=progress)

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..methods import METHODS
+from ..core.methods import METHODS
 from .options import SIDES, AddParser, add_command, add_output, add_shared, add_tolerances
 from .printing import DONE, call, print_outcome, print_rows, progress_bar
 
@@ -74,9 +74,9 @@ def _add_subject(add_parser: AddParser, name: str, summary: str, *methods: str) 
 
 
 def _batch(given: dict[str, Any]) -> int:
-    from ..cohorts.batch import run_batch
-    from ..cohorts.rows import PASSED, Outcome
-    from ..cohorts.summary import tally
+    from ..tools.cohorts.batch import run_batch
+    from ..tools.cohorts.rows import PASSED, Outcome
+    from ..tools.cohorts.summary import tally
 
     def show(name: str, outcome: Outcome, done: int, count: int) -> None:
         kept = " (kept from an earlier run)" * outcome.reused
@@ -99,12 +99,12 @@ def _commission(given: dict[str, Any]) -> int:
 
 
 def _evaluate(given: dict[str, Any]) -> int:
-    from ..evaluation.tables import landmark_table, similarity_table
     from ..io.datasets import find_cases
     from ..io.images import read_volume
     from ..io.outputs import require_room, staged
     from ..io.tables import as_text, write_cells
     from ..registration.pipeline import register_volumes
+    from ..tools.evaluation.tables import landmark_table, similarity_table
 
     if output := given["output"]:
         require_room(output.parent, [output.name])

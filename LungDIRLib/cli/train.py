@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InputError
-from ..methods import TEACHERS
+from ..core import InputError
+from ..core.methods import TEACHERS
 from .options import AddParser, add_shared
 from .printing import DONE, progress_bar
 

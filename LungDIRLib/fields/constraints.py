@@ -8,7 +8,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from ..geometry import Array, Grid, Volume
+from ..core import Array, Grid, Volume
 from .sampling import as_tensor, grid_points, move, sample
 
 _BLEND_MM, _BLEND_IN_WALL_MM = 6.0, 3.5  # lung yields, and ribs do not

@@ -4,7 +4,7 @@ import logging
 
 import torch
 
-from ..errors import InputError
+from ..core import InputError
 
 _log = logging.getLogger(__name__)
 

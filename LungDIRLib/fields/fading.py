@@ -5,7 +5,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from ..geometry import Grid
+from ..core import Grid
 from .jacobian import dot
 from .sampling import as_tensor
 from .separable import Filter, blur, interpolate

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..geometry import Grid, Transform, rigid_matrix
+from ..core import Grid, Transform, rigid_matrix
 from .fading import fade_out
 from .jacobian import cross, dot
 from .sampling import grid_points, sample, turn

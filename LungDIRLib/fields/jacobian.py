@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..geometry import Grid, Transform, Volume
+from ..core import Grid, Transform, Volume
 from .sampling import turn, warp
 from .separable import interpolate
 

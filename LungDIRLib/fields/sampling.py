@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..geometry import Array, Grid, Transform, Volume
+from ..core import Array, Grid, Transform, Volume
 from .separable import interpolate
 
 _SLAB_VOXELS = 500_000

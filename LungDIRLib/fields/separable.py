@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ..geometry import Array, Grid, Volume
+from ..core import Array, Grid, Volume
 
 Kernel = Callable[[Array], Array]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..geometry import Array, Grid
+from ..core import Array, Grid
 from .sampling import grid_points, move
 from .separable import b_spline, interpolation
 

@@ -5,7 +5,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from ..geometry import Grid
+from ..core import Grid
 from .jacobian import cross, dot, triple_product
 from .sampling import as_tensor
 

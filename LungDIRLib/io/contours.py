@@ -9,10 +9,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from ..errors import InputError
-from ..geometry import Contoured, Grid, ImageInfo, Label, Structure, Volume
-from ..identity import ImageReference
-from ..provenance import Provenance
+from ..core import Contoured, Grid, ImageInfo, ImageReference, InputError, Label, Provenance, Structure, Volume
 from ..radiotherapy import Contours, ContourSet, fine_slices, slicewise_grid
 from ..radiotherapy.contours.labelmaps import (
     MOST_LABELS,

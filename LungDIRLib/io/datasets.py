@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
-from ..geometry import Grid, Landmarks, Volume
-from ..inputs import stored_with_offset
+from ..core import Grid, InputError, Landmarks, Volume
+from ..core.inputs import stored_with_offset
 from .images import read_volume
 from .landmarks import read_landmarks
 

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from ..errors import InputError
-from ..geometry import ImageInfo
+from ..core import ImageInfo, InputError
 from ..radiotherapy.dose.dose import COVERED, Dose, DoseEntry
 from .dicom import is_dicom
 from .dicom.files import only_file

@@ -9,10 +9,8 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from ..errors import InputError
-from ..geometry import ImageInfo, Transform, Volume
-from ..inputs import require_plausible_grid, require_size_within_limit, require_valid_grid
-from ..provenance import Provenance
+from ..core import ImageInfo, InputError, Provenance, Transform, Volume
+from ..core.inputs import require_plausible_grid, require_size_within_limit, require_valid_grid
 from .dicom import CHOICE, is_dicom
 from .itk import ends_at, grid_of, reading, transform_from_itk, volume_from_itk, volume_to_itk, write_image
 from .outputs import provenance_beside

@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from ..errors import InputError
-from ..geometry import Array, Grid, Transform, Volume, apply_matrix, best_rigid_fit
+from ..core import Array, Grid, InputError, Transform, Volume, apply_matrix, best_rigid_fit
 
 _NIFTI_HEADER = 352
 SAMPLING_MM = 3

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
-from ..geometry import Landmarks
+from ..core import InputError, Landmarks
 from .tables import Row, read_table, read_text, write_table
 
 _SIGNS = {"LPS": (1, 1, 1), "RAS": (-1, -1, 1)}

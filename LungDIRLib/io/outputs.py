@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
-from ..errors import InputError
-from ..provenance import Provenance
+from ..core import InputError, Provenance
 from .tables import write_json
 
 PROPAGATION_FORMAT, ITV_FORMAT = "lungdir-propagation", "lungdir-itv"

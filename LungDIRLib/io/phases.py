@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from ..errors import InputError
-from ..geometry import Grid, ImageInfo
+from ..core import Grid, ImageInfo, InputError
 from ..radiotherapy import Phase
 from .dicom import CHOICE, labels
 from .dicom.series import Series, choose_series, find_series

@@ -10,10 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..geometry import Grid, Label, Structure, Volume
-from ..identity import ImageReference
-from ..provenance import Provenance
+from ..core import Grid, ImageReference, InputError, Label, Provenance, Structure, Volume
 from ..quality.findings import Finding
 from ..radiotherapy.dose.dose import COVERED, Dose
 from .tables import write_json

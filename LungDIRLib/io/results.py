@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from ..errors import InputError, Option
-from ..geometry import Grid, ImageInfo, Volume
-from ..inputs import without_offset
-from ..provenance import PatientCheck
+from ..core import Grid, ImageInfo, InputError, Option, PatientCheck, Volume
+from ..core.inputs import without_offset
 from ..quality.landmarks import LandmarkErrors
 from ..quality.trust import ErrorMap
 from ..quality.verdict import Check, Verdict

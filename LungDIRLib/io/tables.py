@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..core import InputError
 
 MAX_TEXT_BYTES = 2**25
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

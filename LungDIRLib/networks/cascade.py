@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..core import Grid
 from ..fields.jacobian import gradient
 from ..fields.sampling import grid_points, sample
 from ..fields.separable import Filter, gaussian
-from ..geometry import Grid
 from .base_models import TwoStepModel, UNet
 
 BASE_MODELS = ("two-step", "unet")

@@ -1,9 +1,9 @@
 """Running a trained cascade on two scans."""
 
 from ..anatomy.thorax import Thorax
+from ..core import Array, Grid
 from ..fields.sampling import as_tensor
 from ..fields.spline import Spline
-from ..geometry import Array, Grid
 from .preprocessing import LungScan
 from .weights import Model
 

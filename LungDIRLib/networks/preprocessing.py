@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ..anatomy import shapes
 from ..anatomy.thorax import Thorax
+from ..core import Array, Grid, apply_matrix
 from ..fields.sampling import grid_points, move, sample
 from ..fields.separable import as_float, interpolate
-from ..geometry import Array, Grid, apply_matrix
 
 _MARGIN_MM = 10
 _DENSEST_LUNG_HU = -750

@@ -10,11 +10,10 @@ from torch import Tensor
 
 from ..anatomy import shapes
 from ..anatomy.thorax import Thorax
+from ..core import Array, Grid, Progress, Volume, silent
 from ..fields.sampling import as_tensor, compose, grid_points, sample
 from ..fields.separable import blur, interpolate, shrink
 from ..fields.spline import Spline
-from ..geometry import Array, Grid, Volume
-from ..progress import Progress, silent
 from .inception import fold_norms
 from .slab_network import SLICES, SlabNetwork, slabs_of
 from .slab_preprocessing import SlabPreprocessing

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..anatomy.thorax import Thorax
+from ..core import Array, Grid
 from ..fields.separable import blur, interpolate, shrink
-from ..geometry import Array, Grid
 from .preprocessing import LungScan, Preprocessing
 
 _FAINTEST_TEXTURE = 0.025  # of the window; below it there is mostly noise

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import nn
 
-from ..errors import InputError
+from ..core import InputError
 from .cascade import Architecture, Cascade
 from .preprocessing import Preprocessing
 from .slab_network import Autoencoder, SlabArchitecture, SlabNetwork

@@ -7,12 +7,12 @@ from torch import Tensor
 from ..anatomy import shapes
 from ..anatomy.changes import Overlay
 from ..anatomy.thorax import Thorax
+from ..core import Transform, apply_matrix
+from ..core.methods import LUNG_ONLY_METHODS
 from ..fields.jacobian import determinant
 from ..fields.parallel import side_by_side
 from ..fields.sampling import mapped_points
 from ..fields.separable import as_float, interpolate, shrink
-from ..geometry import Transform, apply_matrix
-from ..methods import LUNG_ONLY_METHODS
 from .findings import Finding
 from .lesions import lesion_findings
 from .lungs import lung_findings

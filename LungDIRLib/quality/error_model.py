@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import InputError
+from ..core import InputError
 
 BUNDLED = Path(__file__).with_name("error_model.json")
 FORMAT, FORMAT_VERSION = "lungdir-error-model", 1

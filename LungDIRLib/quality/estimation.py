@@ -7,9 +7,9 @@ from torch import Tensor
 
 from ..anatomy import shapes
 from ..anatomy.thorax import Thorax
+from ..core import Array, Grid, Transform, Volume
 from ..fields.sampling import mapped_points
 from ..fields.separable import blur, interpolate, shrink
-from ..geometry import Array, Grid, Transform, Volume
 from .error_model import ErrorModel
 from .findings import Finding
 from .pair import Pair

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from ..anatomy.features import Features, plain_texture, solid_features
+from ..core import Grid, Transform
 from ..fields.jacobian import cross, dot, gradient
 from ..fields.sampling import grid_points, landing, mapped_points, move, sample, turn
 from ..fields.separable import as_float, blur, gaussian, interpolate, shrink
-from ..geometry import Grid, Transform
 from .pair import Pair
 
 _NEAR_MM, _WIDE_MM = 5, 14

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..geometry import Array, Contoured, Grid, Marker, Structure, Volume, apply_matrix
-from ..geometry.structure import FULL
+from ..core import Array, Contoured, Grid, Marker, Structure, Volume, apply_matrix
+from ..core.structure import FULL
 
 PointMap = Callable[[Array], Array]
 _SAME_PLACE_FRACTION = 0.25

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import InputError
-from ..geometry import Array, ImageInfo, Landmarks, Transform, Volume, apply_matrix
+from ..core import Array, ImageInfo, InputError, Landmarks, Transform, Volume, apply_matrix
 from .misreadings import better_reading, in_open_air
 
 _ADVICE = (

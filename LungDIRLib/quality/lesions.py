@@ -5,9 +5,9 @@ import torch
 from ..anatomy.lesion_matching import LesionMatch, PointMap, match_lesions, unmatched
 from ..anatomy.surfaces import Surfaces
 from ..anatomy.thorax import Thorax
+from ..core import Transform
 from ..fields.sampling import landing, sample
 from ..fields.separable import as_float
-from ..geometry import Transform
 from .findings import Finding
 from .pair import Pair
 from .places import place_text, volume_text

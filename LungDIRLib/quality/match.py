@@ -7,9 +7,9 @@ from torch import Tensor
 
 from ..anatomy.features import plain_texture
 from ..anatomy.thorax import Thorax
+from ..core import Grid
 from ..fields.sampling import sample
 from ..fields.separable import as_float, gaussian
-from ..geometry import Grid
 
 _LOST_BY = 0.45  # below the overall correlation; noise alone lowers both
 

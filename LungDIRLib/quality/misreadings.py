@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..geometry import Array, Grid, Volume
+from ..core import Array, Grid, Volume
 
 _FRAMES: dict[str, Callable[[Array, Grid], Array]] = {
     "RAS": lambda points, grid: points * [-1, -1, 1],

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..anatomy import shapes
 from ..anatomy.thorax import Thorax
-from ..geometry import Grid, Volume
+from ..core import Grid, Volume
 from .findings import Finding
 
 

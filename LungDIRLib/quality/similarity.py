@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from ..geometry import Array
+from ..core import Array
 
 WINDOW_HU = (-1000, 200)
 _PATCH = np.array([17, 17, 3])

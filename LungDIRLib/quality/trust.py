@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from ..geometry import Array, Structure, Volume
+from ..core import Array, Structure, Volume
 from .findings import Finding, merged
 
 FLOOR_MM = 1.0

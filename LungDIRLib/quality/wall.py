@@ -9,10 +9,10 @@ from torch import Tensor
 from ..anatomy import shapes
 from ..anatomy.skin import WIDEST_GAP_MM
 from ..anatomy.thorax import Thorax
+from ..core import Grid, Transform
 from ..fields.jacobian import dot, gradient
 from ..fields.sampling import as_tensor, grid_points, mapped_points, move, sample
 from ..fields.separable import as_float, blur, shrink
-from ..geometry import Grid, Transform
 from .findings import Finding
 from .match import Match
 from .pair import Pair

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core import Grid
+from ..core.methods import LUNG_ONLY_METHODS
 from ..fields.fading import fade_beyond
 from ..fields.inversion import invert
 from ..fields.sampling import move, sample, to_unit_cube
-from ..geometry import Grid
-from ..methods import LUNG_ONLY_METHODS
 from ..registration.refinement import one_to_one
 from .spatial_registration import LUNG, SEEN, SpatialRegistration
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..errors import InputError, Option
-from ..geometry import Array, ImageInfo, ReadImage, Transform, Volume, reader_of
-from ..identity import ImageReference, require_one_patient, resolve_image
-from ..provenance import FAILED_FLAG, Overrides, PatientCheck, Provenance
+from ..core import Array, InputError, Option, Overrides, PatientCheck, Provenance, Transform
+from ..core.identity import ImageReference, require_one_patient, resolve_image
+from ..core.provenance import FAILED_FLAG
+from ..core.volume import ImageInfo, ReadImage, Volume, reader_of
 from ..quality.findings import Finding
 
 if TYPE_CHECKING:

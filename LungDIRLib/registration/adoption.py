@@ -6,14 +6,12 @@ import numpy as np
 import torch
 
 from ..anatomy.thorax import Thorax
-from ..errors import InputError
+from ..core import Grid, InputError, Progress, Transform, Volume, silent
+from ..core.methods import METHODS
 from ..fields.devices import choose_device
 from ..fields.fading import fade_out
 from ..fields.inversion import invert, invert_foreign
 from ..fields.sampling import grid_points, landing, move, turn
-from ..geometry import Grid, Transform, Volume
-from ..methods import METHODS
-from ..progress import Progress, silent
 from ..quality.checks import check_transform, overlap_at_all
 from .pipeline import find_pair
 from .result import Registration

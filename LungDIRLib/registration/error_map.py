@@ -4,11 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core import Grid, Progress, Transform, Volume, silent
 from ..fields.inversion import invert
 from ..fields.parallel import side_by_side
 from ..fields.sampling import warp
-from ..geometry import Grid, Transform, Volume
-from ..progress import Progress, silent
 from ..quality.estimation import estimate
 from ..quality.evidence import image_evidence, rerun_evidence, round_trip
 from ..quality.pair import Pair

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from ..anatomy.lesion_matching import LesionMatch, PointMap, match_lesions
 from ..anatomy.surfaces import Surfaces
+from ..core import Array, Grid, best_rigid_fit
 from ..fields.constraints import RigidConstraint
 from ..fields.sampling import move, sample
 from ..fields.spline import Spline
-from ..geometry import Array, Grid, best_rigid_fit
 from ..quality.pair import Pair
 
 _IGNORED_MARGIN_MM = 3.0

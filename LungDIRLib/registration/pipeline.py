@@ -7,19 +7,17 @@ from pathlib import Path
 import torch
 
 from ..anatomy.thorax import Thorax, find_thorax
-from ..errors import InputError
+from ..core import Array, InputError, Progress, Transform, Volume, part_of, silent
+from ..core.inputs import require_ct
+from ..core.methods import LUNG_ONLY_METHODS, METHODS
 from ..fields.devices import choose_device
 from ..fields.inversion import invert
 from ..fields.parallel import side_by_side
 from ..fields.sampling import mapped_points
 from ..fields.spline import Spline
-from ..geometry import Array, Transform, Volume
-from ..inputs import require_ct
-from ..methods import LUNG_ONLY_METHODS, METHODS
 from ..networks.prediction import predict
 from ..networks.slab_prediction import predict_slabs
 from ..networks.weights import Model, SlabModel, load_model, load_slab_model
-from ..progress import Progress, part_of, silent
 from ..quality.checks import check_transform, overlap_at_all
 from ..quality.pair import Pair
 from .refinement import joined, prepare, refine, wall_fields

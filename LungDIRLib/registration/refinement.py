@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..anatomy.features import cavity_features
 from ..anatomy.lesion_matching import LesionMatch
+from ..core import Array, Grid, Progress, Transform, silent
 from ..fields.constraints import constrain
 from ..fields.fading import fade_beyond, fade_out, margins_mm
 from ..fields.parallel import side_by_side
@@ -15,8 +16,6 @@ from ..fields.sampling import grid_points, move, sample
 from ..fields.separable import interpolate, shrink
 from ..fields.spline import Spline
 from ..fields.unfolding import unfold
-from ..geometry import Array, Grid, Transform
-from ..progress import Progress, silent
 from ..quality.pair import Pair
 from .cavity import CavityMatcher
 from .lesions import follow_lesions, lesion_mask, rigid_constraints

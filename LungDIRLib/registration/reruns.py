@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from ..anatomy.features import cavity_features, wall_features
+from ..core import Grid, Progress, Transform, silent
 from ..fields.sampling import grid_points, mapped_points
 from ..fields.separable import blur, shrink
 from ..fields.spline import Spline
-from ..geometry import Grid, Transform
-from ..progress import Progress, silent
 from ..quality.pair import Pair
 from .refinement import refine
 from .rigid import align_rigidly

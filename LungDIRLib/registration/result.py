@@ -5,10 +5,10 @@ from functools import cached_property
 
 import torch
 
+from ..core import AIR_HU, Transform, Volume
 from ..fields.jacobian import jacobian_map
 from ..fields.sampling import mapped_points, warp
 from ..fields.separable import shrink
-from ..geometry import AIR_HU, Transform, Volume
 from ..quality.pair import Pair
 from ..quality.verdict import Verdict
 from .settings import SolverSettings

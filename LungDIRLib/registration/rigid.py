@@ -8,10 +8,10 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from ..anatomy.thorax import Thorax
+from ..core import Array, Grid, apply_matrix, best_rigid_fit, rigid_matrix
 from ..fields.jacobian import cross, dot, gradient
 from ..fields.sampling import grid_points, move, sample
 from ..fields.separable import as_float, blur, shrink
-from ..geometry import Array, Grid, apply_matrix, best_rigid_fit, rigid_matrix
 
 _SEARCH_VOXEL_MM = 10.0
 _FIT_VOXELS_MM = (10.0, 5.0)

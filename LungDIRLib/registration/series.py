@@ -7,10 +7,9 @@ import numpy as np
 import torch
 
 from ..anatomy.thorax import find_thorax
+from ..core import Progress, Transform, Volume, part_of
+from ..core.inputs import require_ct
 from ..fields.devices import choose_device
-from ..geometry import Transform, Volume
-from ..inputs import require_ct
-from ..progress import Progress, part_of
 from ..quality.checks import overlap_at_all
 from ..quality.pair import Pair
 from ..quality.verdict import Verdict

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from ..anatomy import shapes
 from ..anatomy.features import Features, solid_features
+from ..core import Array, Grid
 from ..fields.sampling import sample
 from ..fields.separable import as_float, blur, interpolate, shrink
 from ..fields.spline import Spline
-from ..geometry import Array, Grid
 from ..quality.pair import Pair
 
 _VOXEL_MM = 4

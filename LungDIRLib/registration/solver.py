@@ -10,11 +10,11 @@ from torch import Tensor
 
 from ..anatomy.features import COARSE_ABOVE_MM, Features
 from ..anatomy.thorax import Thorax
+from ..core import Array, Grid
 from ..fields.jacobian import determinant, dot, gradient
 from ..fields.sampling import grid_points, move, sample_quickly, sample_unit_cube, to_unit_cube, turn
 from ..fields.separable import Filter, b_spline, gaussian, interpolate, interpolation
 from ..fields.spline import Spline
-from ..geometry import Array, Grid
 from ..quality.pair import Pair
 from .settings import DEFAULT_SETTINGS, Level, SolverSettings
 

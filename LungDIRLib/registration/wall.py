@@ -11,11 +11,11 @@ from ..anatomy import shapes
 from ..anatomy.features import muscle_features, wall_features
 from ..anatomy.skin import Skin
 from ..anatomy.thorax import Thorax
+from ..core import Array, Grid
 from ..fields.jacobian import dot
 from ..fields.sampling import as_tensor, move, sample
 from ..fields.separable import blur, shrink
 from ..fields.spline import Spline
-from ..geometry import Array, Grid
 from ..quality.match import Match
 from ..quality.pair import Pair
 from ..quality.wall import noisiness, unmatched_wall

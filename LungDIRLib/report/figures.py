@@ -15,8 +15,8 @@ import SimpleITK as sitk
 import torch
 
 from .. import __version__
-from ..geometry import Array, Label, Marker, Structure, Volume
-from ..geometry.structure import FULL
+from ..core import Array, Label, Marker, Structure, Volume
+from ..core.structure import FULL
 from ..networks.weights import BUNDLED
 from ..quality.findings import finding_flags
 from ..quality.landmarks import LandmarkErrors

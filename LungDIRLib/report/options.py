@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from ..errors import InputError
-from ..geometry import Structure
+from ..core import InputError, Structure
 from ..quality.landmarks import LandmarkErrors
 from ..quality.trust import ErrorMap
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ..core import Volume
 from ..fields.jacobian import determinant
-from ..geometry import Volume
 from ..quality.landmarks import LandmarkErrors
 from ..quality.trust import ErrorMap
 from ..registration.result import Registration

@@ -11,7 +11,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from matplotlib.image import imsave
 
-from ..geometry import AIR_HU, Array, Transform, Volume, apply_matrix
+from ..core import AIR_HU, Array, Transform, Volume, apply_matrix
 from ..quality.trust import values_at
 
 ERROR_MM, JACOBIAN_RATIO = 6.0, 2.0

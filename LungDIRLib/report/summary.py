@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from .. import __version__
-from ..geometry import ImageInfo, Volume
+from ..core import ImageInfo, Volume
 from ..quality.landmarks import LandmarkErrors, statistics
 from ..quality.trust import FLOOR_MM, ErrorMap
 from ..registration.result import Registration

@@ -1,6 +1,5 @@
 """Pre-train GDL-FIRE4D's CT autoencoder. `python -m LungDIRLib.training.autoencoder` is `lungdir train autoencoder`."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from ..networks.weights import AutoencoderModel
 from .examples import Dataset
 from .loop import Schedule
 from .processes import process_group
-from .runs import describe_run, require_run, train_and_write, uses_bfloat16
+from .runs import describe_run, require_run, run_as_command, train_and_write, uses_bfloat16
 from .slab_recipes import SlabRecipe, autoencoder_phase, recipe_as_begun
 from .slabs import Slabs
 from .taught import Lessons, slab_dataset
@@ -61,6 +60,4 @@ def pretrain(
 
 
 if __name__ == "__main__":
-    from ..cli.main import command
-
-    sys.exit(command(["train", "autoencoder", *sys.argv[1:]]))
+    run_as_command("autoencoder")

@@ -11,18 +11,17 @@ import torch
 from torch import Tensor
 
 from ..anatomy.thorax import find_thorax
-from ..errors import InputError
+from ..core import Array, InputError, Transform
 from ..fields.inversion import invert
 from ..fields.sampling import as_tensor, sample
 from ..fields.separable import blur
-from ..geometry import Array, Transform
 from ..quality.error_model import FORMAT, FORMAT_VERSION, ErrorModel, levels
 from ..registration.error_map import evidence_for
 from ..registration.pipeline import register_volumes
 from ..registration.reruns import register_in_reverse
-from ..simulation.breathing import Anatomy
-from ..simulation.faults import with_bump
-from ..simulation.motion import read_motion
+from ..tools.simulation.breathing import Anatomy
+from ..tools.simulation.faults import with_bump
+from ..tools.simulation.motion import read_motion
 from .hard_pairs import KINDS, hard_pair
 from .patients import read_single_scans
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from ..errors import InputError
+from ..core import InputError
 from .processes import from_first_process, rank_and_count
 from .record import replace_file
 

@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from ..anatomy.thorax import find_thorax
-from ..errors import InputError
+from ..core import Array, Grid, InputError, apply_matrix
 from ..fields.separable import interpolate
-from ..geometry import Array, Grid, apply_matrix
 from ..networks.preprocessing import LungScan, Preprocessing
 from ..quality.landmarks import pair_landmarks
 from ..registration.rigid import align_rigidly

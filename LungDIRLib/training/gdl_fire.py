@@ -1,17 +1,16 @@
 """Train GDL-FIRE4D. `python -m LungDIRLib.training.gdl_fire` is `lungdir train gdl-fire`; torchrun can start either."""
 
-import sys
 from pathlib import Path
 
 import torch
 
-from ..errors import InputError
+from ..core import InputError
 from ..networks.slab_network import SlabNetwork
 from ..networks.weights import AutoencoderModel, SlabModel
 from . import autoencoder
 from .loop import Schedule
 from .processes import process_group
-from .runs import describe_run, require_run, train_and_write, uses_bfloat16
+from .runs import describe_run, require_run, run_as_command, train_and_write, uses_bfloat16
 from .slab_recipes import SlabRecipe, recipe_as_begun, set_z_scores, student_phase
 from .slabs import Slabs
 from .taught import Lessons, slab_dataset
@@ -65,6 +64,4 @@ def train_gdl_fire(
 
 
 if __name__ == "__main__":
-    from ..cli.main import command
-
-    sys.exit(command(["train", "gdl-fire", *sys.argv[1:]]))
+    run_as_command("gdl-fire")

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from ..anatomy import shapes
+from ..core import AIR_HU, Array, Grid, Volume
 from ..fields.sampling import grid_points
 from ..fields.separable import blur, shrink
-from ..geometry import AIR_HU, Array, Grid, Volume
-from ..simulation import augmentation
-from ..simulation.breathing import Anatomy, Breather
+from ..tools.simulation import augmentation
+from ..tools.simulation.breathing import Anatomy, Breather
 
 KINDS = ("plain", "lungs only", "rough", "coarse", "cut off", "lungs only", "sorted wrongly")
 _POINTS = {"lung": 1500, "subpleural": 500, "soft": 500, "bone": 500, "other": 300}

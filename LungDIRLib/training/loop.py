@@ -15,7 +15,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ConstantLR, CosineAnnealingLR, LinearLR, LRScheduler, SequentialLR
 from tqdm import tqdm
 
-from ..errors import InputError
+from ..core import InputError
 from .checkpoints import open_checkpoint, write_checkpoint
 from .processes import from_first_process, rank_and_count
 from .record import write_curves

@@ -1,6 +1,5 @@
 """Train MJ-CNN. `python -m LungDIRLib.training.mjcnn` is `lungdir train mjcnn`, and torchrun can start either."""
 
-import sys
 from pathlib import Path
 
 import torch
@@ -11,7 +10,7 @@ from .checkpoints import migrated_recipe, version_1_description
 from .examples import real_dataset
 from .processes import process_group, rank_and_count
 from .recipes import Recipe, phases, preset
-from .runs import describe_run, require_run, train_and_write, uses_bfloat16
+from .runs import describe_run, require_run, run_as_command, train_and_write, uses_bfloat16
 from .simulated import simulated_dataset
 
 _SIMULATED_VALIDATION_PAIRS = 12
@@ -87,6 +86,4 @@ def _as_begun(folder: Path, recipe: Recipe, start: Model | None, *, simulated: b
 
 
 if __name__ == "__main__":
-    from ..cli.main import command
-
-    sys.exit(command(["train", "mjcnn", *sys.argv[1:]]))
+    run_as_command("mjcnn")

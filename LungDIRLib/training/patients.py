@@ -10,9 +10,8 @@ import torch
 
 from ..anatomy import shapes
 from ..anatomy.thorax import find_thorax
-from ..errors import InputError
-from ..geometry import Grid, Landmarks, Volume
-from ..inputs import require_ct
+from ..core import Grid, InputError, Landmarks, Volume
+from ..core.inputs import require_ct
 
 _IMAGE_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".nhdr", ".mha", ".mhd")
 _LANDMARK_SUFFIXES = (".mrk.json", ".fcsv", ".csv")

@@ -9,8 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..errors import InputError
-from ..geometry import Transform
+from ..core import InputError, Transform
 from ..networks.cascade import Architecture, Cascade, halved, warp_by
 from ..networks.preprocessing import Preprocessing
 from . import losses

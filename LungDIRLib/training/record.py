@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from matplotlib.figure import Figure
 
-from ..errors import InputError
+from ..core import InputError
 
 
 def make_folder(folder: Path) -> None:

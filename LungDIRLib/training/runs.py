@@ -1,5 +1,7 @@
 """What every trainer does around its phases: guard the folder, run the loop, and write the weights."""
 
+import runpy
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from datetime import date
@@ -9,7 +11,7 @@ from typing import Any
 import torch
 
 from .. import __version__
-from ..errors import InputError
+from ..core import InputError
 from ..networks.weights import AnyModel, weights_bytes
 from .checkpoints import CHECKPOINT_NAME
 from .loop import Phase, Schedule, train
@@ -59,3 +61,9 @@ def train_and_write(
         }
         with replace_file(weights) as file:
             file.write(weights_bytes(replace(model, provenance={**model.provenance, **outcome})))
+
+
+def run_as_command(trainer: str) -> None:
+    """Hand a trainer that was started as a script over to `python -m LungDIRLib train`."""
+    sys.argv[1:1] = ["train", trainer]
+    runpy.run_module("LungDIRLib", run_name="__main__")

@@ -13,14 +13,13 @@ import torch
 import torch.utils.data
 
 from ..anatomy.thorax import find_thorax
-from ..errors import InputError
+from ..core import Array, Grid, InputError
 from ..fields.sampling import as_tensor
 from ..fields.separable import as_float
-from ..geometry import Array, Grid
 from ..networks.preprocessing import Preprocessing
-from ..simulation import augmentation
-from ..simulation.breathing import Anatomy, Breather, SimulatedPair, deep_amplitude_mm
-from ..simulation.motion import read_motion
+from ..tools.simulation import augmentation
+from ..tools.simulation.breathing import Anatomy, Breather, SimulatedPair, deep_amplitude_mm
+from ..tools.simulation.motion import read_motion
 from .examples import Dataset, Example, scattered_points, split
 from .patients import read_single_scans
 

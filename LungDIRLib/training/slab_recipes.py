@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..geometry import Transform
+from ..core import Transform
 from ..networks.slab_network import Autoencoder, SlabArchitecture, SlabNetwork
 from ..networks.slab_prediction import run_passes
 from ..networks.slab_preprocessing import SlabPreprocessing

@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..core import Array, Grid
 from ..fields.sampling import grid_points, sample
 from ..fields.separable import shrink
-from ..geometry import Array, Grid
 from ..networks.cascade import warp_by
 from ..networks.slab_network import SLICES, slabs_of
 from ..networks.slab_preprocessing import SlabPreprocessing

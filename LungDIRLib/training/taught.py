@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..errors import InputError
+from ..core import InputError
 from ..fields.sampling import grid_points, mapped_points, move
 from .examples import (
     Dataset,

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import sys
 from functools import lru_cache
 from pathlib import Path
 
@@ -11,21 +10,20 @@ import SimpleITK as sitk
 import torch
 
 from ..anatomy.thorax import Thorax, find_thorax
-from ..errors import InputError
+from ..core import Grid, InputError, Progress, Transform, Volume, silent
+from ..core.inputs import require_ct
+from ..core.methods import TEACHERS
 from ..fields.devices import choose_device
 from ..fields.sampling import grid_points, mapped_points, move, sample
 from ..fields.separable import shrink
-from ..geometry import Grid, Transform, Volume
-from ..inputs import require_ct
 from ..io.images import read_volume
 from ..io.itk import volume_to_itk, write_image
 from ..io.outputs import staged
-from ..methods import TEACHERS
-from ..progress import Progress, silent
 from ..registration.pipeline import register_volumes
 from ..registration.rigid import align_rigidly
 from .outside_teachers import OUTSIDE_TEACHERS
 from .patients import patient_folders, scan_paths
+from .runs import run_as_command
 from .taught import chosen_pairs, field_name
 
 _RECORD, _RECORD_VERSION = "teacher.json", 1
@@ -103,6 +101,4 @@ def _write_field(transform: Transform, grid: Grid, path: Path, device: torch.dev
 
 
 if __name__ == "__main__":
-    from ..cli.main import command
-
-    sys.exit(command(["train", "teacher", *sys.argv[1:]]))
+    run_as_command("teacher")

@@ -4,15 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import InputError, Option
+from ..core import AIR_HU, Grid, ImageReference, Label, Overrides, Progress, Structure, Volume, silent
+from ..core.errors import InputError, Option
+from ..core.grid import axis_aligned_after, covering
+from ..core.structure import FULL
 from ..fields.sampling import grid_points, mapped_points, warp
 from ..fields.separable import blur, interpolate
-from ..geometry import AIR_HU, Grid, Label, Structure, Volume
-from ..geometry.grid import axis_aligned_after, covering
-from ..geometry.structure import FULL
-from ..identity import ImageReference
-from ..progress import Progress, silent
-from ..provenance import Overrides
 from ..radiotherapy import Contours, ContourSet, SpatialRegistration, fine_slices
 from ..radiotherapy.field_of_view import field_of_view, inside
 from .outputs import AdaptiveCt

@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..errors import InputError, Option
-from ..geometry import ImageInfo
-from ..identity import ImageReference, require_one_patient, resolve_image
-from ..progress import Progress, part_of, silent
-from ..provenance import Overrides, Provenance
+from ..core import ImageInfo, InputError, Option, Overrides, Progress, Provenance, part_of, silent
+from ..core.identity import ImageReference, require_one_patient, resolve_image
 from ..radiotherapy import Contours, ContourSet, Dose, DoseEntry, Phase, SpatialRegistration, phase_index
 from ..radiotherapy.contours.expressions import terms_of
 from ..radiotherapy.dose.accumulation import scan_of_sum, sum_contributions

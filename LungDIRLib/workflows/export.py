@@ -3,9 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 
-from ..geometry import ImageInfo, Volume
-from ..identity import require_one_patient, resolve_image
-from ..provenance import Overrides, Provenance
+from ..core import ImageInfo, Overrides, Provenance, Volume, require_one_patient, resolve_image
 from ..radiotherapy import Contours, Dose, SpatialRegistration
 from .outputs import WarpedImage
 from .propagate import warp_image

@@ -8,12 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, Option
-from ..geometry import Contoured, Grid, ImageInfo, Structure
-from ..identity import ImageReference
-from ..methods import FOUR_D_METHODS
-from ..progress import Progress, part_of, silent
-from ..provenance import Overrides, Provenance
+from ..core import Contoured, Grid, ImageInfo, ImageReference, InputError, Option, Overrides, Provenance, Structure
+from ..core.methods import FOUR_D_METHODS
+from ..core.progress import Progress, part_of, silent
 from ..radiotherapy import SpatialRegistration
 from ..radiotherapy.contours.interpolation import resampled
 from ..radiotherapy.contours.propagation import propagate_structures

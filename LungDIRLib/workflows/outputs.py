@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
-from ..geometry import Contoured, ImageInfo, Structure, Volume
-from ..provenance import Provenance
+from ..core import Contoured, ImageInfo, Provenance, Structure, Volume
 from ..quality.findings import Finding
 from ..radiotherapy import Contours, Dose, Histogram, PropagatedStructure, Row, SpatialRegistration
 from ..radiotherapy.four_d.phases import Trajectory, flags_by_name

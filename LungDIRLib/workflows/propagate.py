@@ -9,11 +9,9 @@ from typing import Any
 
 import torch
 
+from ..core import AIR_HU, Grid, ImageInfo, ImageReference, Overrides, Progress, Provenance, Volume, silent
+from ..core.structure import Contoured, Label, Landmarks, Marker
 from ..fields.sampling import warp
-from ..geometry import AIR_HU, Contoured, Grid, ImageInfo, Label, Landmarks, Marker, Volume
-from ..identity import ImageReference
-from ..progress import Progress, silent
-from ..provenance import Overrides, Provenance
 from ..quality.landmarks import require_within
 from ..radiotherapy import Contours, ContourSet, Dose, SpatialRegistration, slicewise_grid
 from ..radiotherapy.contours.propagation import propagate_structures

@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..errors import InputError, Option
-from ..geometry import ImageInfo, Structure, Transform, Volume
-from ..identity import require_one_patient, resolve_image
-from ..progress import Progress, part_of, silent
-from ..provenance import Overrides, PatientCheck
+from ..core import ImageInfo, InputError, Option, Overrides, PatientCheck, Structure, Transform, Volume
+from ..core.identity import require_one_patient, resolve_image
+from ..core.progress import Progress, part_of, silent
 from ..quality.findings import Finding, merged
 from ..quality.landmarks import LandmarkErrors, LandmarkPairs, landing_errors, landmark_errors
 from ..quality.trust import ErrorMap, with_alarms

@@ -7,14 +7,11 @@ from torch import Tensor
 
 from ..anatomy import shapes
 from ..anatomy.thorax import Thorax, find_thorax
-from ..errors import InputError
+from ..core import AIR_HU, Grid, InputError, Overrides, Progress, Transform, Volume, silent
 from ..fields.devices import choose_device
 from ..fields.jacobian import determinant
 from ..fields.sampling import grid_points, mapped_points, sample
 from ..fields.separable import as_float, blur
-from ..geometry import AIR_HU, Grid, Transform, Volume
-from ..progress import Progress, silent
-from ..provenance import Overrides
 from ..radiotherapy import SpatialRegistration
 from .outputs import Ventilation
 

@@ -6,7 +6,7 @@ from helpers import ball, painted, voxel_points
 
 from LungDIRLib import InputError
 from LungDIRLib.anatomy.thorax import find_thorax
-from LungDIRLib.geometry import Grid, Volume
+from LungDIRLib.core import Grid, Volume
 from LungDIRLib.io.images import read_volume
 
 RIGHT_LUNG, LEFT_LUNG, HEART, LIVER = (-70, -20, 40), (80, 30, 30), (20, -30, -35), (-50, 0, -110)

@@ -14,7 +14,7 @@ from LungDIRLib.quality.pair import Pair
 from LungDIRLib.registration.refinement import refine
 from LungDIRLib.registration.rigid import align_rigidly
 from LungDIRLib.registration.solver import Solver
-from LungDIRLib.simulation.phantom import Phantom
+from LungDIRLib.tools.simulation.phantom import Phantom
 
 from .cases import Case
 from .compare import CASES, USUAL_CASES, heading, listed, lungdir, row

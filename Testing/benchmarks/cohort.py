@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from LungDIRLib.cohorts.batch import run_batch
 from LungDIRLib.io.images import write_volume
-from LungDIRLib.simulation.phantom import Phantom
+from LungDIRLib.tools.cohorts.batch import run_batch
+from LungDIRLib.tools.simulation.phantom import Phantom
 
 
 def write_cohort(folder, count):

@@ -14,8 +14,8 @@ import torch
 from helpers import distances
 from rt import dice
 
+from LungDIRLib.core import AIR_HU, Grid, Label, Structure, Transform, rigid_matrix
 from LungDIRLib.fields.sampling import warp
-from LungDIRLib.geometry import AIR_HU, Grid, Label, Structure, Transform, rigid_matrix
 from LungDIRLib.io.contours import open_contours
 from LungDIRLib.io.images import read_volume, write_volume
 from LungDIRLib.io.landmarks import read_landmarks

@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from helpers import bump_transform, distances, voxel_points
 
+from LungDIRLib.core import AIR_HU, ImageInfo, Label, Overrides, Structure, Volume, rigid_matrix
 from LungDIRLib.fields.sampling import warp
-from LungDIRLib.geometry import AIR_HU, ImageInfo, Label, Structure, Volume, rigid_matrix
 from LungDIRLib.io.contours import open_contours
 from LungDIRLib.io.doses import open_dose
 from LungDIRLib.io.images import read_volume
-from LungDIRLib.provenance import Overrides
 from LungDIRLib.radiotherapy.dose.dose import Dose
 from LungDIRLib.radiotherapy.dose.dvh import measure_histograms
 from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration

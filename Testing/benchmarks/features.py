@@ -15,15 +15,15 @@ import torch
 from helpers import distances, voxel_points
 
 from LungDIRLib.cli.main import main
+from LungDIRLib.core import AIR_HU, Grid, ImageInfo, Label, Structure, Transform, Volume
 from LungDIRLib.fields.sampling import warp
-from LungDIRLib.geometry import AIR_HU, Grid, ImageInfo, Label, Structure, Transform, Volume
 from LungDIRLib.io.contours import write_contours
 from LungDIRLib.io.dicom.derived import identified
 from LungDIRLib.io.dicom.export import write_ct
 from LungDIRLib.io.images import write_volume
 from LungDIRLib.radiotherapy.contours.interpolation import resampled
 from LungDIRLib.radiotherapy.contours.structures import fine_slices
-from LungDIRLib.simulation.phantom import Phantom
+from LungDIRLib.tools.simulation.phantom import Phantom
 
 from .compare import heading, measured, row
 from .peers import timed

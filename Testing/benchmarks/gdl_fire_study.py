@@ -18,15 +18,15 @@ from helpers import distances
 from scipy import ndimage, stats
 
 from LungDIRLib.anatomy.thorax import find_thorax
+from LungDIRLib.core import Grid, Volume
 from LungDIRLib.fields.jacobian import jacobian_map
-from LungDIRLib.geometry import Grid, Volume
 from LungDIRLib.io.images import read_volume
 from LungDIRLib.io.itk import volume_to_itk
 from LungDIRLib.networks.weights import load_autoencoder
 from LungDIRLib.registration.pipeline import register_volumes
-from LungDIRLib.simulation.breathing import Anatomy, Breather
-from LungDIRLib.simulation.motion import read_motion
-from LungDIRLib.simulation.scanner import with_sorting_artefact
+from LungDIRLib.tools.simulation.breathing import Anatomy, Breather
+from LungDIRLib.tools.simulation.motion import read_motion
+from LungDIRLib.tools.simulation.scanner import with_sorting_artefact
 from LungDIRLib.training.autoencoder import train_autoencoder
 from LungDIRLib.training.gdl_fire import train_gdl_fire
 from LungDIRLib.training.outside_teachers import OUTSIDE_TEACHERS

@@ -12,11 +12,11 @@ from scipy import ndimage
 from tumours import KINDS, scans_of, scattered_tumours, with_tumours
 
 from LungDIRLib.anatomy.thorax import find_thorax
-from LungDIRLib.geometry import Grid
+from LungDIRLib.core import Grid
 from LungDIRLib.io.images import read_volume
 from LungDIRLib.registration.pipeline import register_volumes
-from LungDIRLib.simulation.breathing import Anatomy, Breather
-from LungDIRLib.simulation.motion import read_motion
+from LungDIRLib.tools.simulation.breathing import Anatomy, Breather
+from LungDIRLib.tools.simulation.motion import read_motion
 
 from .compare import CASES, heading, row
 

@@ -8,10 +8,9 @@ from doses import dose_of
 from helpers import distances, voxel_points
 from standins.nodes import add
 
-from LungDIRLib.geometry import ImageInfo, Label, Structure
+from LungDIRLib.core import ImageInfo, Label, Provenance, Structure
 from LungDIRLib.io.dicom.export import export_registration
 from LungDIRLib.io.images import read_volume
-from LungDIRLib.provenance import Provenance
 from LungDIRLib.radiotherapy.contours.propagation import propagate_structures
 from LungDIRLib.radiotherapy.dose.accumulation import sum_contributions
 from LungDIRLib.radiotherapy.dose.courses import Contribution

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import SimpleITK as sitk
 
-from LungDIRLib.geometry import Landmarks, rigid_matrix
+from LungDIRLib.core import Landmarks, rigid_matrix
 from LungDIRLib.io.itk import volume_to_itk
 from LungDIRLib.io.landmarks import write_landmarks
 

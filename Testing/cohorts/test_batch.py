@@ -12,8 +12,8 @@ from matplotlib.image import imread
 
 from LungDIRLib import InputError
 from LungDIRLib.cli.main import main
-from LungDIRLib.cohorts import workers
-from LungDIRLib.cohorts.batch import run_batch
+from LungDIRLib.tools.cohorts import workers
+from LungDIRLib.tools.cohorts.batch import run_batch
 
 TABLE = """name;fixed;moving;method;initial;fixed landmarks;moving landmarks;Arm
 gone;a.nrrd;missing.nrrd;;;;;A

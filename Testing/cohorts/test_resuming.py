@@ -6,10 +6,10 @@ import pytest
 import SimpleITK as sitk
 from scanners import write_enhanced, write_slices
 
-from LungDIRLib.cohorts import receipts
-from LungDIRLib.cohorts.receipts import is_finished, order_of
-from LungDIRLib.cohorts.rows import ERROR, LOCKS, PASSED, Task, run_row
 from LungDIRLib.io.images import read_volume
+from LungDIRLib.tools.cohorts import receipts
+from LungDIRLib.tools.cohorts.receipts import is_finished, order_of
+from LungDIRLib.tools.cohorts.rows import ERROR, LOCKS, PASSED, Task, run_row
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from LungDIRLib import InputError
-from LungDIRLib.cohorts.table import Pair, read_pairs
+from LungDIRLib.tools.cohorts.table import Pair, read_pairs
 
 CLEAN = "name,fixed,moving,fixed_mask,hu_offset,initial\nMüller 1,ct/a.nii,ct/4d::50%,m.nii,1024,none\nMax,a,b,,,\n"
 

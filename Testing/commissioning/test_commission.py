@@ -8,7 +8,7 @@ import SimpleITK as sitk
 from helpers import distances, through_itk
 
 from LungDIRLib.cli.main import main
-from LungDIRLib.geometry import ImageInfo
+from LungDIRLib.core import ImageInfo
 from LungDIRLib.io.dicom.derived import identified
 from LungDIRLib.io.dicom.export import write_ct
 

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 from LungDIRLib import InputError
 from LungDIRLib.cli.main import main
+from LungDIRLib.core import Transform, rigid_matrix
 from LungDIRLib.fields.sampling import warp
-from LungDIRLib.geometry import Transform, rigid_matrix
 from LungDIRLib.io.datasets import DIRLAB_GRIDS, find_cases
 from LungDIRLib.io.itk import volume_to_itk
 from LungDIRLib.quality.similarity import harris_corners, similarity

@@ -3,9 +3,9 @@ import torch
 from helpers import distances, seeds, voxel_points
 from hypothesis import given
 
+from LungDIRLib.core import Grid, Transform, Volume, apply_matrix, rigid_matrix
 from LungDIRLib.fields.constraints import RigidConstraint, constrain
 from LungDIRLib.fields.jacobian import determinant
-from LungDIRLib.geometry import Grid, Transform, Volume, apply_matrix, rigid_matrix
 
 GRID = Grid.create((48, 48, 48), spacing=2.5, origin=-58.75)
 

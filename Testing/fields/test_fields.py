@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import ndimage
 
 from LungDIRLib import InputError
+from LungDIRLib.core import Grid, Transform, Volume, rigid_matrix
 from LungDIRLib.fields.devices import choose_device
 from LungDIRLib.fields.fading import fade_out
 from LungDIRLib.fields.inversion import invert
@@ -18,7 +19,6 @@ from LungDIRLib.fields.parallel import side_by_side
 from LungDIRLib.fields.sampling import compose, sample_quickly, sample_unit_cube, warp
 from LungDIRLib.fields.separable import Filter, blur
 from LungDIRLib.fields.unfolding import unfold
-from LungDIRLib.geometry import Grid, Transform, Volume, rigid_matrix
 from LungDIRLib.io.itk import transform_to_itk, volume_to_itk
 
 CPU = torch.device("cpu")

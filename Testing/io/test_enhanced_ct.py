@@ -10,7 +10,7 @@ from pydicom.uid import EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageSt
 from scanners import write_enhanced, write_slices
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import ImageInfo, Volume
+from LungDIRLib.core import ImageInfo, Volume
 from LungDIRLib.io.dicom.derived import slice_references
 from LungDIRLib.io.dicom.series import find_series
 from LungDIRLib.io.images import read_volume

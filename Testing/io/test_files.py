@@ -8,7 +8,7 @@ from hypothesis import given
 from numpy.testing import assert_allclose
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import Volume
+from LungDIRLib.core import Volume
 from LungDIRLib.io.images import read_transform, read_volume, write_volume
 from LungDIRLib.io.itk import transform_from_itk, transform_to_itk, volume_to_itk
 from LungDIRLib.io.landmarks import read_landmarks

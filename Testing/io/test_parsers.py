@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from scanners import write_enhanced, write_slices
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import Grid, ImageInfo, Label, Landmarks, Structure, Volume
+from LungDIRLib.core import Grid, ImageInfo, Label, Landmarks, Structure, Volume
 from LungDIRLib.io.contours import contour_format, contour_grid, open_contours, write_contours
 from LungDIRLib.io.dicom.derived import identified, item
 from LungDIRLib.io.dicom.labels import SOURCES, is_combined, phase_label

@@ -10,7 +10,7 @@ import LungDIRLib
 from LungDIRLib import InputError
 from LungDIRLib.anatomy.padding import with_air_for_padding
 from LungDIRLib.anatomy.thorax import find_thorax
-from LungDIRLib.geometry import rigid_matrix
+from LungDIRLib.core import rigid_matrix
 from LungDIRLib.io.images import read_volume
 from LungDIRLib.registration.pipeline import register_volumes
 

@@ -2,7 +2,7 @@ import codecs
 
 import numpy as np
 
-from LungDIRLib.geometry import Landmarks
+from LungDIRLib.core import Landmarks
 from LungDIRLib.io.landmarks import read_landmarks, write_landmarks
 from LungDIRLib.io.tables import write_table
 

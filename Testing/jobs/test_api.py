@@ -11,7 +11,7 @@ from helpers import distances, through_itk, voxel_points
 from numpy.testing import assert_allclose, assert_array_equal
 
 import LungDIRLib
-from LungDIRLib.geometry import Transform, Volume, rigid_matrix
+from LungDIRLib.core import Transform, Volume, rigid_matrix
 from LungDIRLib.io.images import write_volume
 from LungDIRLib.io.itk import volume_to_itk
 from LungDIRLib.workflows.register import RegistrationRun

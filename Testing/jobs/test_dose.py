@@ -13,7 +13,7 @@ from pydicom.uid import RTPlanStorage, RTStructureSetStorage
 from rt import centroid, dicom_errors, known_result, sphere
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import Grid, ImageInfo, Volume, rigid_matrix
+from LungDIRLib.core import Grid, ImageInfo, Volume, rigid_matrix
 from LungDIRLib.io.contours import open_contours, write_contours
 from LungDIRLib.io.dicom.derived import identified, item, new_object, save
 from LungDIRLib.io.dicom.export import derived_scan, write_ct

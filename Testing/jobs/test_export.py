@@ -10,7 +10,7 @@ from scipy.ndimage import map_coordinates
 import LungDIRLib
 from LungDIRLib import InputError
 from LungDIRLib.cli.main import main
-from LungDIRLib.geometry import ImageInfo, apply_matrix, rigid_matrix
+from LungDIRLib.core import ImageInfo, apply_matrix, rigid_matrix
 from LungDIRLib.io.dicom.derived import decimals, item, new_object, save
 from LungDIRLib.io.images import read_transform_between, read_volume, write_volume
 from LungDIRLib.io.results import open_result

@@ -12,15 +12,15 @@ from rt import finding_at, known_result, sphere
 
 import LungDIRLib
 from LungDIRLib import InputError
-from LungDIRLib.cohorts.rows import Task, run_row
-from LungDIRLib.geometry import ImageInfo, Volume, rigid_matrix
+from LungDIRLib.core import ImageInfo, Volume, rigid_matrix
 from LungDIRLib.io.contours import write_contours
 from LungDIRLib.io.doses import coverage_path, open_dose
 from LungDIRLib.io.images import read_volume, write_volume
 from LungDIRLib.io.results import open_result
 from LungDIRLib.quality.verdict import Check
 from LungDIRLib.registration.series import SeriesRegistrar
-from LungDIRLib.simulation.faults import with_bump
+from LungDIRLib.tools.cohorts.rows import Task, run_row
+from LungDIRLib.tools.simulation.faults import with_bump
 from LungDIRLib.workflows import register as workflow
 
 PLACE, SHIFT = np.array([10.0, 0, -10]), np.array([-24.0, 0, 20])

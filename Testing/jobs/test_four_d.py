@@ -13,7 +13,7 @@ from rt import centroid, dice, dicom_errors, sphere
 
 from LungDIRLib import InputError, rebuild_itv, register_4d
 from LungDIRLib.cli.main import main
-from LungDIRLib.geometry import Grid, ImageInfo, Label, Structure
+from LungDIRLib.core import Grid, ImageInfo, Label, Structure
 from LungDIRLib.io.contours import open_contours, write_contours
 from LungDIRLib.io.images import read_volume, write_volume
 from LungDIRLib.io.landmarks import read_landmarks

@@ -5,11 +5,10 @@ import pydicom
 import pytest
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import Grid, ImageInfo, Volume
+from LungDIRLib.core import Grid, ImageInfo, Overrides, Volume
 from LungDIRLib.io.dicom.derived import identified
 from LungDIRLib.io.dicom.export import derived_scan, write_ct
 from LungDIRLib.io.phases import find_phases
-from LungDIRLib.provenance import Overrides
 from LungDIRLib.radiotherapy.four_d.phases import phase_index, require_one_acquisition
 
 GRID = Grid.create((8, 8, 4), spacing=6)

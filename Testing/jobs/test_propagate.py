@@ -14,8 +14,8 @@ from rt import centroid, dice, dicom_errors, known_result, plastimatch, sphere
 import LungDIRLib
 from LungDIRLib import InputError, propagate
 from LungDIRLib.cli.main import main
-from LungDIRLib.geometry import Grid, ImageInfo, Label, Marker, Structure, Volume, rigid_matrix
-from LungDIRLib.identity import ImageReference, require_one_patient
+from LungDIRLib.core import Grid, ImageInfo, Label, Marker, Overrides, PatientCheck, Structure, Volume, rigid_matrix
+from LungDIRLib.core.identity import ImageReference, require_one_patient
 from LungDIRLib.io.contours import open_contours, write_contours
 from LungDIRLib.io.dicom.derived import identified
 from LungDIRLib.io.dicom.export import derived_scan, write_ct
@@ -23,7 +23,6 @@ from LungDIRLib.io.images import read_volume, write_volume
 from LungDIRLib.io.landmarks import read_landmarks
 from LungDIRLib.io.outputs import Output
 from LungDIRLib.io.results import open_result
-from LungDIRLib.provenance import Overrides, PatientCheck
 from LungDIRLib.radiotherapy.contours.interpolation import resampled
 from LungDIRLib.radiotherapy.contours.propagation import propagate_structures
 from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration

@@ -8,7 +8,7 @@ from helpers import distances
 from rt import centroid, dice, dicom_errors, known_result, plastimatch
 
 from LungDIRLib.cli.main import main
-from LungDIRLib.geometry import ImageInfo, Marker, rigid_matrix
+from LungDIRLib.core import ImageInfo, Marker, rigid_matrix
 from LungDIRLib.io.contours import open_contours
 from LungDIRLib.io.images import read_volume
 

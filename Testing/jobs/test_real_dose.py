@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from doses import lungdir
 from rt import dicom_errors, known_result, plastimatch
 
-from LungDIRLib.geometry import Transform, rigid_matrix
+from LungDIRLib.core import Transform, rigid_matrix
 from LungDIRLib.io.doses import open_dose
 from LungDIRLib.io.images import read_volume
 from LungDIRLib.io.itk import transform_to_itk

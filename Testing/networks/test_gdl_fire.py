@@ -5,9 +5,8 @@ import pytest
 import torch
 from helpers import distances, group_errors
 
-from LungDIRLib.errors import InputError
+from LungDIRLib.core import Grid, InputError
 from LungDIRLib.fields.sampling import grid_points
-from LungDIRLib.geometry import Grid
 from LungDIRLib.networks import slab_prediction
 from LungDIRLib.networks.inception import fold_norms
 from LungDIRLib.networks.slab_network import SlabArchitecture, SlabNetwork, slabs_of

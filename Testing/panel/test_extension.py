@@ -63,7 +63,7 @@ def test_a_checkout_runs_without_torch_in_slicers_process(checkout, tmp_path):
 
 @pytest.mark.skipif(not (shutil.which("cmake") and shutil.which("make") and shutil.which("c++")), reason="needs CMake")
 def test_cmake_installs_every_file_and_the_installed_layout_runs(checkout, tmp_path):
-    (checkout / "LungDIRLib" / "geometry" / "more.safetensors").touch()
+    (checkout / "LungDIRLib" / "core" / "more.safetensors").touch()
     shipped = {name.removeprefix("LungDIR/") for name in files_in(checkout)} - {"CMakeLists.txt"}
     (checkout / "LungDIRLib" / "__pycache__").mkdir()
     (checkout / "LungDIRLib" / "__pycache__" / "api.pyc").touch()

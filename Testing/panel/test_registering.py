@@ -14,7 +14,7 @@ from standins.nodes import add, add_transform, save_and_reopen, segmentation
 from standins.pythonqt import real
 from standins.views import SliceView
 
-from LungDIRLib.methods import METHODS
+from LungDIRLib.core.methods import METHODS
 from LungDIRLib.slicer.mrml.results import ResultNodes
 from LungDIRLib.slicer.mrml.settings import Settings
 from LungDIRLib.slicer.worker import packages

@@ -10,7 +10,7 @@ from standins.nodes import FLIP, add, add_transform, column, fiducials, put_unde
 from standins.pythonqt import real
 from standins.views import RenderedView, SliceView
 
-from LungDIRLib.geometry import rigid_matrix
+from LungDIRLib.core import rigid_matrix
 from LungDIRLib.slicer.mrml.results import ResultNodes
 
 

@@ -13,7 +13,7 @@ from standins.nodes import add, add_transform, column, segmentation
 from standins.pythonqt import opened, real
 from standins.views import SliceView
 
-from LungDIRLib.geometry import rigid_matrix
+from LungDIRLib.core import rigid_matrix
 from LungDIRLib.slicer.mrml.results import ResultNodes
 
 

@@ -6,8 +6,8 @@ from helpers import distances, voxel_points
 
 from LungDIRLib import InputError
 from LungDIRLib.anatomy.thorax import find_thorax
+from LungDIRLib.core import Landmarks, Transform, rigid_matrix
 from LungDIRLib.fields.inversion import invert
-from LungDIRLib.geometry import Landmarks, Transform, rigid_matrix
 from LungDIRLib.quality.checks import check_transform
 from LungDIRLib.quality.landmarks import landmark_errors, pair_landmarks, statistics
 from LungDIRLib.quality.pair import Pair

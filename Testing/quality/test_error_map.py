@@ -10,7 +10,7 @@ from helpers import ball, distances, painted, random_grid, voxel_points
 from rt import sphere
 from scipy.stats import spearmanr
 
-from LungDIRLib.geometry import Grid, Volume
+from LungDIRLib.core import Grid, Volume
 from LungDIRLib.quality.estimation import estimate
 from LungDIRLib.quality.trust import FLOOR_MM, UNMATCHED_MM, ErrorMap, error_over
 from LungDIRLib.registration.error_map import evidence_for, map_errors, on_scan

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import Grid, Landmarks
+from LungDIRLib.core import Grid, Landmarks
 from LungDIRLib.io.images import read_volume
 from LungDIRLib.io.landmarks import read_landmarks
 from LungDIRLib.quality.landmarks import pair_landmarks, require_within

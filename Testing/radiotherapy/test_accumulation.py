@@ -8,9 +8,7 @@ from numpy.testing import assert_allclose
 from rt import sphere
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import rigid_matrix
-from LungDIRLib.identity import ImageReference
-from LungDIRLib.provenance import Overrides
+from LungDIRLib.core import ImageReference, Overrides, rigid_matrix
 from LungDIRLib.radiotherapy.dose.accumulation import sum_contributions
 from LungDIRLib.radiotherapy.dose.courses import STATIC, AlphaBeta, over_phases
 from LungDIRLib.radiotherapy.dose.courses import Contribution as Term

@@ -8,8 +8,8 @@ from helpers import distances, voxel_points
 from scipy import ndimage
 
 from LungDIRLib import InputError
+from LungDIRLib.core import Grid, apply_matrix
 from LungDIRLib.fields.jacobian import determinant
-from LungDIRLib.geometry import Grid, apply_matrix
 from LungDIRLib.io.images import read_volume
 from LungDIRLib.radiotherapy.dose.dose import COVERED, UNREGISTERED
 from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration

@@ -9,10 +9,8 @@ from hypothesis import given, settings
 from numpy.testing import assert_allclose
 
 from LungDIRLib import InputError
+from LungDIRLib.core import Grid, ImageInfo, ImageReference, Overrides, Volume, apply_matrix, reader_of, rigid_matrix
 from LungDIRLib.fields.inversion import invert
-from LungDIRLib.geometry import Grid, ImageInfo, Volume, apply_matrix, reader_of, rigid_matrix
-from LungDIRLib.identity import ImageReference
-from LungDIRLib.provenance import Overrides
 from LungDIRLib.radiotherapy.dose.dose import COVERED, UNKNOWN, UNREGISTERED
 from LungDIRLib.radiotherapy.dose.warping import energy_and_mass
 from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration

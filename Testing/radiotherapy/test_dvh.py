@@ -5,7 +5,7 @@ from helpers import voxel_points
 from rt import sphere
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import Grid, Label, Structure, rigid_matrix
+from LungDIRLib.core import Grid, Label, Structure, rigid_matrix
 from LungDIRLib.radiotherapy.contours.expressions import combined
 from LungDIRLib.radiotherapy.dose.dvh import measure_histograms
 from LungDIRLib.radiotherapy.dose.histograms import Metric

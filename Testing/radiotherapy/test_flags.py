@@ -10,7 +10,7 @@ from helpers import distances, voxel_points
 from numpy.testing import assert_allclose
 from rt import finding_at, sphere
 
-from LungDIRLib.geometry import Grid, Label, Marker, Structure, Transform, rigid_matrix
+from LungDIRLib.core import Grid, Label, Marker, Structure, Transform, rigid_matrix
 from LungDIRLib.quality.findings import finding_flags, merged
 from LungDIRLib.quality.trust import with_alarms
 from LungDIRLib.radiotherapy.contours.propagation import propagate_structures

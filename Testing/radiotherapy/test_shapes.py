@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from rt import centroid, dice, sphere
 from scipy import ndimage
 
+from LungDIRLib.core import Grid, Label, Structure, Transform, Volume, rigid_matrix
+from LungDIRLib.core.outlines import fill_rings, trace_rings
 from LungDIRLib.fields.inversion import invert
-from LungDIRLib.geometry import Grid, Label, Structure, Transform, Volume, rigid_matrix
-from LungDIRLib.geometry.outlines import fill_rings, trace_rings
 from LungDIRLib.radiotherapy.contours import interpolation as shapes
 from LungDIRLib.radiotherapy.contours.agreement import agreement
 from LungDIRLib.radiotherapy.contours.interpolation import moved

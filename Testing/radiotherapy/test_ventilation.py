@@ -7,8 +7,8 @@ from helpers import voxel_points
 from rt import dice
 
 from LungDIRLib import InputError
+from LungDIRLib.core import ImageInfo, Label, Structure, Volume, reader_of
 from LungDIRLib.fields.sampling import warp
-from LungDIRLib.geometry import ImageInfo, Label, Structure, Volume, reader_of
 from LungDIRLib.io.images import read_volume
 from LungDIRLib.radiotherapy.contours.propagation import propagate_structures
 from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration

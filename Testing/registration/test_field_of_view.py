@@ -8,9 +8,9 @@ import SimpleITK as sitk
 import torch
 from helpers import distances, voxel_points
 
+from LungDIRLib.core import Transform, apply_matrix, rigid_matrix
 from LungDIRLib.fields.inversion import invert
 from LungDIRLib.fields.jacobian import determinant
-from LungDIRLib.geometry import Transform, apply_matrix, rigid_matrix
 from LungDIRLib.io.itk import transform_to_itk
 from LungDIRLib.io.results import open_result, write_result
 from LungDIRLib.registration.pipeline import register_volumes

@@ -13,7 +13,7 @@ import LungDIRLib
 from LungDIRLib.anatomy.lesion_matching import match_lesions
 from LungDIRLib.anatomy.lesions import find_lesions
 from LungDIRLib.anatomy.thorax import find_thorax
-from LungDIRLib.geometry import Grid
+from LungDIRLib.core import Grid
 from LungDIRLib.registration.pipeline import register_volumes
 from LungDIRLib.registration.series import SeriesRegistrar
 

@@ -6,7 +6,7 @@ import torch
 from helpers import ball, distances, group_errors, painted, voxel_points
 from numpy.testing import assert_allclose
 
-from LungDIRLib.geometry import Grid, Transform, Volume, apply_matrix, rigid_matrix
+from LungDIRLib.core import Grid, Transform, Volume, apply_matrix, rigid_matrix
 from LungDIRLib.registration.pipeline import register_volumes
 
 LIMITS_MM = {"vessel": 0.4, "subpleural": 1.0, "soft": 1.0, "bone": 0.4, "tumour": 0.8}

@@ -12,7 +12,7 @@ from scanners import write_slices
 import LungDIRLib
 from LungDIRLib import InputError
 from LungDIRLib.anatomy.thorax import find_thorax
-from LungDIRLib.geometry import Grid, Volume, rigid_matrix
+from LungDIRLib.core import Grid, Volume, rigid_matrix
 from LungDIRLib.io.itk import volume_to_itk
 
 

@@ -6,8 +6,8 @@ from helpers import distances, group_errors, painted
 from postures import Patient
 
 from LungDIRLib.anatomy.thorax import find_thorax
+from LungDIRLib.core import Transform
 from LungDIRLib.fields.sampling import mapped_points
-from LungDIRLib.geometry import Transform
 from LungDIRLib.io.images import read_volume
 from LungDIRLib.quality.pair import Pair
 from LungDIRLib.quality.wall import wall_findings

@@ -11,14 +11,14 @@ import numpy as np
 import SimpleITK as sitk
 from doses import dose_of, ramp
 from helpers import distances, voxel_points
+from LungDIRLib.geometry import Grid, Scan, rigid_matrix
+from LungDIRLib.simulation.phantom import Phantom
 from rt import sphere
 from standins import application, nodes
 
 import LungDIRLib
-from LungDIRLib.geometry import Grid, Scan, rigid_matrix
 from LungDIRLib.io.contours import write_contours
 from LungDIRLib.io.images import write_volume
-from LungDIRLib.simulation.phantom import Phantom
 
 phantom, expected = Phantom(spacing_mm=(8, 8, 10), breath_mm=12, noise_hu=0), {}
 scans = replace(phantom.exhale(), name="exhale"), replace(phantom.inhale(), name="inhale")

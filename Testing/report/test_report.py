@@ -12,7 +12,7 @@ from rt import sphere
 import LungDIRLib
 from LungDIRLib import Result
 from LungDIRLib.cli.main import main
-from LungDIRLib.geometry import ImageInfo, Transform, Volume, rigid_matrix
+from LungDIRLib.core import ImageInfo, Transform, Volume, rigid_matrix
 from LungDIRLib.io.dicom.derived import identified
 from LungDIRLib.io.dicom.export import in_dicom, write_ct
 from LungDIRLib.io.dicom.registration import write_registration
@@ -22,7 +22,7 @@ from LungDIRLib.quality.landmarks import LandmarkPairs, landmark_errors
 from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration
 from LungDIRLib.registration.adoption import adopt
 from LungDIRLib.report.options import ReportOptions, Tolerances
-from LungDIRLib.simulation.faults import with_bump
+from LungDIRLib.tools.simulation.faults import with_bump
 from LungDIRLib.workflows.register import RegistrationRun
 
 NAME = '<script>alert("GTV")</script> & ü'

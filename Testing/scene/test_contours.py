@@ -27,7 +27,7 @@ from standins.nodes import (
 from standins.views import SliceView
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import ImageInfo, Label, Marker, Structure, Volume, rigid_matrix
+from LungDIRLib.core import ImageInfo, Label, Marker, Structure, Volume, rigid_matrix
 from LungDIRLib.io.contours import contour_grid, open_contours, write_contours
 from LungDIRLib.io.images import read_volume
 from LungDIRLib.slicer.mrml.convert import own_transform, transform_node

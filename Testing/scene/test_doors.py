@@ -16,12 +16,12 @@ from standins.nodes import add_transform, column, read_by_slicer
 
 import LungDIRLib
 from LungDIRLib import DoseEntry, InputError
-from LungDIRLib.geometry import Grid, ImageInfo, rigid_matrix
+from LungDIRLib.core import Grid, ImageInfo, PatientCheck, rigid_matrix
+from LungDIRLib.core.provenance import FAILED_FLAG
 from LungDIRLib.io.contours import contour_grid, write_contours
 from LungDIRLib.io.images import read_volume, write_volume
-from LungDIRLib.provenance import FAILED_FLAG, PatientCheck
-from LungDIRLib.simulation.phantom import Phantom
 from LungDIRLib.slicer.mrml.provenance import provenance_of
+from LungDIRLib.tools.simulation.phantom import Phantom
 
 PHANTOM = Phantom(spacing_mm=(6, 6, 7.5), breath_mm=14)
 WRONG = tuple(np.add(SHIFT, 30).tolist())

@@ -10,7 +10,7 @@ from standins.fixtures import SHIFT
 from standins.nodes import add, add_transform, centre_of, column, put_under, save_and_reopen, segmentation, shown_at
 
 from LungDIRLib import InputError, dvh
-from LungDIRLib.geometry import ImageInfo, rigid_matrix
+from LungDIRLib.core import ImageInfo, rigid_matrix
 from LungDIRLib.io.contours import open_contours
 from LungDIRLib.io.doses import open_dose, write_dose
 from LungDIRLib.io.images import read_volume

@@ -15,7 +15,7 @@ from standins.application import CHECKOUT
 from standins.fixtures import SHIFT
 from standins.nodes import add, add_transform, put_under, save_and_reopen, segmentation, shown_at
 
-from LungDIRLib.geometry import rigid_matrix
+from LungDIRLib.core import rigid_matrix
 from LungDIRLib.io.doses import open_dose
 from LungDIRLib.radiotherapy.dose.dose import DoseEntry
 from LungDIRLib.slicer.mrml.convert import local_volume

@@ -19,7 +19,7 @@ from standins.nodes import (
 )
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import ImageInfo, Label, Structure, rigid_matrix
+from LungDIRLib.core import ImageInfo, Label, Structure, rigid_matrix
 from LungDIRLib.io.contours import contour_grid, open_contours, write_contours
 from LungDIRLib.io.dicom.derived import identified
 from LungDIRLib.io.dicom.export import write_ct

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from standins.nodes import add, add_transform, fiducials, load, read_by_slicer, segmentation, through_slicer
 
 from LungDIRLib import InputError
-from LungDIRLib.geometry import Transform, apply_matrix, rigid_matrix
+from LungDIRLib.core import Transform, apply_matrix, rigid_matrix
 from LungDIRLib.io.itk import transform_to_itk
 from LungDIRLib.io.landmarks import read_landmarks
 from LungDIRLib.slicer.mrml.convert import transform_node

@@ -20,7 +20,7 @@ from standins.nodes import (
     through_slicer,
 )
 
-from LungDIRLib.geometry import Grid, apply_matrix, rigid_matrix
+from LungDIRLib.core import Grid, apply_matrix, rigid_matrix
 from LungDIRLib.registration.pipeline import register_volumes
 from LungDIRLib.slicer.mrml.convert import local_mask, placed_mask
 from LungDIRLib.slicer.mrml.placement import Placement

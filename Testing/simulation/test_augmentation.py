@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from LungDIRLib.anatomy import shapes
+from LungDIRLib.core import Grid
 from LungDIRLib.fields.sampling import grid_points, sample
-from LungDIRLib.geometry import Grid
-from LungDIRLib.simulation import augmentation
-from LungDIRLib.simulation.breathing import SimulatedPair
+from LungDIRLib.tools.simulation import augmentation
+from LungDIRLib.tools.simulation.breathing import SimulatedPair
 from LungDIRLib.training.losses import correlation
 
 GRID = Grid.filling(np.full(3, -60), np.full(3, 60), 3)

@@ -5,12 +5,12 @@ import torch
 from LungDIRLib import InputError
 from LungDIRLib.anatomy import shapes
 from LungDIRLib.anatomy.thorax import find_thorax
+from LungDIRLib.core import Grid
 from LungDIRLib.fields.jacobian import determinant
 from LungDIRLib.fields.sampling import grid_points, sample
-from LungDIRLib.geometry import Grid
-from LungDIRLib.simulation.breathing import Anatomy, Breather
-from LungDIRLib.simulation.motion import PATTERN_GRID, read_motion
-from LungDIRLib.simulation.scanner import scanned
+from LungDIRLib.tools.simulation.breathing import Anatomy, Breather
+from LungDIRLib.tools.simulation.motion import PATTERN_GRID, read_motion
+from LungDIRLib.tools.simulation.scanner import scanned
 from LungDIRLib.training.losses import correlation
 
 
@@ -44,7 +44,7 @@ def test_the_true_field_matches_the_images_and_the_lung_slides(seed, amplitude, 
 
 
 def test_exhaled_lung_is_denser(breathe, monkeypatch):
-    monkeypatch.setattr("LungDIRLib.simulation.breathing.scanned", lambda hu, *_, **__: hu)
+    monkeypatch.setattr("LungDIRLib.tools.simulation.breathing.scanned", lambda hu, *_, **__: hu)
     pair = breathe(2, 60)
     assert pair.hu[0][pair.lungs[0]].median() > pair.hu[1][pair.lungs[1]].median() + 15
 

@@ -9,10 +9,10 @@ pytest.importorskip("PySide6.QtWidgets", exc_type=ImportError, reason="Qt needs 
 
 import slicer
 
-from LungDIRLib.geometry import ImageInfo, rigid_matrix
+from LungDIRLib.core import ImageInfo, rigid_matrix
 from LungDIRLib.io.dicom.derived import identified
 from LungDIRLib.io.dicom.export import write_ct
-from LungDIRLib.simulation.phantom import Phantom
+from LungDIRLib.tools.simulation.phantom import Phantom
 
 from . import application
 from .nodes import DicomDatabase, add, add_transform

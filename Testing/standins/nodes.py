@@ -6,7 +6,7 @@ import SimpleITK as sitk
 import slicer
 import vtk
 
-from LungDIRLib.geometry import Transform
+from LungDIRLib.core import Transform
 from LungDIRLib.io.itk import volume_to_itk
 from LungDIRLib.slicer.mrml.convert import oriented_volume, transform_node, volume_node
 

@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw, ImageFont
 from PySide6.QtCore import Qt
 from scipy import ndimage
 
-from LungDIRLib.simulation.phantom import Phantom
 from LungDIRLib.slicer.mrml.review import show_over
+from LungDIRLib.tools.simulation.phantom import Phantom
 
 from . import application
 from .nodes import add, segmentation

@@ -12,16 +12,15 @@ from helpers import distances, through_itk
 from safetensors.torch import load_file
 
 from LungDIRLib.cli.main import main
-from LungDIRLib.errors import InputError
-from LungDIRLib.geometry import Grid, Volume, apply_matrix, rigid_matrix
+from LungDIRLib.core import Grid, InputError, Volume, apply_matrix, rigid_matrix
 from LungDIRLib.io.images import read_transform
 from LungDIRLib.io.itk import volume_to_itk
 from LungDIRLib.networks.cascade import warp_by
 from LungDIRLib.networks.slab_network import SlabNetwork
 from LungDIRLib.networks.slab_preprocessing import SlabPreprocessing
 from LungDIRLib.networks.weights import load_slab_model
-from LungDIRLib.simulation.phantom import Phantom
-from LungDIRLib.simulation.scanner import with_sorting_artefact
+from LungDIRLib.tools.simulation.phantom import Phantom
+from LungDIRLib.tools.simulation.scanner import with_sorting_artefact
 from LungDIRLib.training import loop
 from LungDIRLib.training.examples import Dataset, Example
 from LungDIRLib.training.simulated import AUGMENTED, Simulation

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from LungDIRLib.geometry import Grid
-from LungDIRLib.simulation.breathing import SimulatedPair
+from LungDIRLib.core import Grid
+from LungDIRLib.tools.simulation.breathing import SimulatedPair
 from LungDIRLib.training.simulated import PairBank, Simulation, Simulator
 
 

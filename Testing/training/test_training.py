@@ -13,11 +13,11 @@ import torch
 from safetensors.torch import load_file
 
 from LungDIRLib.cli.main import main
-from LungDIRLib.geometry import Grid
+from LungDIRLib.core import Grid
 from LungDIRLib.io.itk import volume_to_itk
 from LungDIRLib.networks.cascade import Architecture, Cascade
 from LungDIRLib.networks.weights import load_model
-from LungDIRLib.simulation.phantom import Phantom
+from LungDIRLib.tools.simulation.phantom import Phantom
 from LungDIRLib.training import loop, losses
 from LungDIRLib.training.examples import Dataset, Example, real_dataset
 from LungDIRLib.training.loop import Phase, Schedule, train

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...errors import InputError
+from ...core import InputError
 
 CHOICE = "::"
 """Between a folder and the number, description, phase or UID of one series in it."""

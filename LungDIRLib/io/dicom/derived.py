@@ -16,9 +16,7 @@ from pydicom.uid import CTImageStorage, ImplicitVRLittleEndian, generate_uid
 from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR
 
 from ... import __version__
-from ...errors import InputError, Option
-from ...geometry import Grid, Header, ImageInfo
-from ...provenance import Provenance
+from ...core import Grid, Header, ImageInfo, InputError, Option, Provenance
 from . import attributes
 
 _UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")

@@ -5,9 +5,7 @@ from pathlib import Path
 import numpy as np
 from pydicom.uid import CTImageStorage, generate_uid
 
-from ...errors import InputError
-from ...geometry import Header, ImageInfo, ReadImage, Volume
-from ...provenance import Provenance
+from ...core import Header, ImageInfo, InputError, Provenance, ReadImage, Volume
 from ...radiotherapy import SpatialRegistration
 from . import attributes
 from .derived import copy_attributes, decimals, identified, is_dicom_scan, item, new_object, save

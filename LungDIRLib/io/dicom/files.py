@@ -7,7 +7,7 @@ from pathlib import Path
 import pydicom
 from pydicom import Dataset
 
-from ...errors import InputError
+from ...core import InputError
 from . import is_dicom
 
 

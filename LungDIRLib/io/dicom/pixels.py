@@ -9,8 +9,7 @@ import SimpleITK as sitk
 from pydicom import Dataset
 from pydicom.pixels import iter_pixels
 
-from ...errors import InputError
-from ...geometry import Array
+from ...core import Array, InputError
 from ..itk import reading
 from .files import read_header, understanding
 from .frames import FRAME_NUMBER, GROUPS, frames_of

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from pydicom import Dataset
 
-from ...errors import InputError
-from ...identity import ImageReference
+from ...core import ImageReference, InputError
 from ...radiotherapy.dose.dose import Part
 from . import is_dicom
 from .files import read_header, text, understanding

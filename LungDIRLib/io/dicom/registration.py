@@ -13,9 +13,7 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.uid import DeformableSpatialRegistrationStorage, SpatialRegistrationStorage
 
-from ...errors import InputError
-from ...geometry import Array, Grid, ImageInfo, Transform, apply_matrix
-from ...identity import ImageReference
+from ...core import Array, Grid, ImageInfo, ImageReference, InputError, Transform, apply_matrix
 from ..itk import affine_transform
 from .derived import decimals, identified, item, new_object, save, short, slice_references
 from .files import class_of, read_header, text, understanding

@@ -12,9 +12,8 @@ from pydicom import Dataset
 from pydicom.tag import Tag
 from pydicom.uid import ImplicitVRLittleEndian, RTDoseStorage, RTPlanStorage, generate_uid
 
-from ...errors import InputError
-from ...geometry import Array, Grid, ImageInfo, Volume
-from ...inputs import require_valid_grid
+from ...core import Array, Grid, ImageInfo, InputError, Volume
+from ...core.inputs import require_valid_grid
 from ...radiotherapy.dose.dose import BED, EFFECTIVE, EQD2, ERROR, PHYSICAL, UNKNOWN, Dose, Part
 from . import attributes
 from .derived import decimals, item, new_object, save, short, slice_references, store_provenance, stored_provenance

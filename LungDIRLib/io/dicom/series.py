@@ -10,9 +10,8 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.uid import CTImageStorage
 
-from ...errors import InputError
-from ...geometry import Array, Grid, ImageInfo, Volume
-from ...inputs import require_plausible_grid
+from ...core import Array, Grid, ImageInfo, InputError, Volume
+from ...core.inputs import require_plausible_grid
 from . import CHOICE, attributes, labels
 from .files import class_of, headers_in, text, understanding
 from .frames import FRAME_NUMBER, GROUPS, MULTI_FRAME_CT, frames_of

@@ -15,12 +15,10 @@ from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_dataset
 from pydicom.uid import RTStructureSetStorage
 
-from ...errors import InputError
-from ...geometry import Array, Contoured, Grid, ImageInfo, Label, Marker, Structure, apply_matrix
-from ...geometry.outlines import fill_rings, trace_rings
-from ...identity import ImageReference
-from ...inputs import MOST_VOXELS
-from ...provenance import Provenance
+from ...core import Array, Grid, ImageInfo, ImageReference, InputError, Provenance, apply_matrix
+from ...core.inputs import MOST_VOXELS
+from ...core.outlines import fill_rings, trace_rings
+from ...core.structure import Contoured, Label, Marker, Structure
 from ...radiotherapy import Contours, fine_slices
 from ...radiotherapy.contours.labelmaps import default_colour
 from .derived import item, new_object, save, short, slice_indices, slice_references, store_provenance, stored_provenance

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ...geometry import Array, Grid, Structure
-from ...geometry.grid import covering
-from ...geometry.structure import FULL, INSIDE
+from ...core import Array, Grid, Structure
+from ...core.grid import covering
+from ...core.structure import FULL, INSIDE
 from .interpolation import resampled
 
 MEASURES = ("dice", "mean_distance_mm", "hausdorff_95_mm", "hausdorff_mm")

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...errors import InputError, Option
-from ...geometry import Structure
-from ...geometry.grid import covering
+from ...core import InputError, Option, Structure
+from ...core.grid import covering
 from .interpolation import resampled
 
 Term = tuple[str, Structure]

@@ -14,9 +14,9 @@ import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
+from ...core import Array, Grid, Structure, Transform
+from ...core.structure import FULL, INSIDE
 from ...fields.sampling import grid_points, move, sample
-from ...geometry import Array, Grid, Structure, Transform
-from ...geometry.structure import FULL, INSIDE
 
 _BLOCK = 4
 _SHEET_PIXELS = 1.5  # what stands out less from both its neighbours is the jitter of outlines drawn slice by slice

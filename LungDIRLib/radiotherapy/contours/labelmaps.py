@@ -7,9 +7,8 @@ from itertools import combinations
 import numpy as np
 from scipy import ndimage
 
-from ...errors import InputError
-from ...geometry import Array, Grid, Label, Structure, Volume, rigid_matrix
-from ...geometry.structure import FULL, INSIDE
+from ...core import Array, Grid, InputError, Label, Structure, Volume, rigid_matrix
+from ...core.structure import FULL, INSIDE
 
 MOST_LABELS, _FEW_LABELS = 1000, 200
 

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...errors import InputError
-from ...geometry import Array, Contoured, Grid, Marker, Structure, Transform, Volume, apply_matrix
-from ...methods import LUNG_ONLY_METHODS
-from ...progress import Progress, silent
-from ...provenance import FAILED_FLAG
+from ...core import Array, Grid, InputError, Progress, Transform, Volume, apply_matrix, silent
+from ...core.methods import LUNG_ONLY_METHODS
+from ...core.provenance import FAILED_FLAG
+from ...core.structure import Contoured, Marker, Structure
 from ...quality.findings import finding_flags, percent_text
 from ...quality.trust import error_at
 from ..spatial_registration import LUNG, UNSEEN, SpatialRegistration

@@ -7,10 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ...errors import InputError
-from ...geometry import Array, Contoured, Grid, ImageInfo, Label, Structure
-from ...identity import ImageReference
-from ...provenance import Provenance
+from ...core import Array, Contoured, Grid, ImageInfo, ImageReference, InputError, Label, Provenance, Structure
 
 _FINE_PIXEL_MM = 1.4
 _TARGET = re.compile(r"(?<![a-z])(gtv|ctv|tumou?r|lesion|nodule|target)", re.IGNORECASE)

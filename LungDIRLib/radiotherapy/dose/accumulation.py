@@ -7,12 +7,10 @@ from itertools import combinations
 
 import numpy as np
 
-from ...errors import InputError, Option
-from ...geometry import Array, Grid, ImageInfo, Structure, Volume
-from ...geometry.structure import INSIDE
-from ...identity import ImageReference, require_one_patient, resolve_image
-from ...progress import Progress, silent
-from ...provenance import Overrides, Provenance
+from ...core import Array, Grid, ImageInfo, InputError, Option, Progress, Structure, Volume, silent
+from ...core.identity import ImageReference, require_one_patient, resolve_image
+from ...core.provenance import Overrides, Provenance
+from ...core.structure import INSIDE
 from ...quality.findings import merged
 from ..contours.expressions import combined
 from ..contours.interpolation import resampled

@@ -8,8 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
-from ...errors import InputError, Option
-from ...geometry import Array, Volume
+from ...core import Array, InputError, Option, Volume
 from ..contours.structures import Row
 from ..spatial_registration import SpatialRegistration
 from .dose import BED, EQD2, PHYSICAL, Dose

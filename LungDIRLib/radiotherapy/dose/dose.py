@@ -10,10 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import InputError
-from ...geometry import Array, Grid, ImageInfo, Volume
-from ...identity import ImageReference
-from ...provenance import Provenance
+from ...core import Array, Grid, ImageInfo, ImageReference, InputError, Provenance, Volume
 from ...quality.findings import Finding, merged
 from ..spatial_registration import SIDES, SpatialRegistration
 

@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from ...geometry import Structure
-from ...geometry.grid import slabs, subdivided
-from ...geometry.structure import FULL
-from ...progress import Progress, silent
+from ...core import Progress, Structure, silent
+from ...core.grid import slabs, subdivided
+from ...core.structure import FULL
 from ...quality.findings import finding_flags
 from ..contours.expressions import combined, terms_of
 from .courses import Sum

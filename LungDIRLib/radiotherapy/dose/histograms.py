@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...errors import InputError
-from ...geometry import Array, Label
-from ...provenance import FAILED_FLAG
+from ...core import Array, InputError, Label
+from ...core.provenance import FAILED_FLAG
 from ..contours.structures import Row
 from .dose import PARTIAL, UNKNOWN, UNREGISTERED
 

@@ -7,13 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...errors import InputError
+from ...core import AIR_HU, Array, Grid, InputError, Transform, Volume
+from ...core.grid import axis_aligned_after, covering, slabs, subdivided
+from ...core.inputs import require_valid_grid
 from ...fields.jacobian import determinant
 from ...fields.sampling import as_tensor, grid_points, mapped_points, move, sample
 from ...fields.separable import interpolate
-from ...geometry import AIR_HU, Array, Grid, Transform, Volume
-from ...geometry.grid import axis_aligned_after, covering, slabs, subdivided
-from ...inputs import require_valid_grid
 from ..field_of_view import follows_lung_only, inside, registered
 from ..spatial_registration import SpatialRegistration
 from .dose import PHYSICAL, UNKNOWN, UNREGISTERED, Dose

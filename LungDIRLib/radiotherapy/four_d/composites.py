@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
+from ...core import AIR_HU, Array, Grid, Transform, Volume
 from ...fields.fading import fade_out
 from ...fields.inversion import invert
 from ...fields.sampling import grid_points, mapped_points, warp
 from ...fields.unfolding import unfold
-from ...geometry import AIR_HU, Array, Grid, Transform, Volume
 from ...registration.result import Registration
 
 _NODE_MM = 3

@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import InputError, Option
-from ...geometry import Grid, ImageInfo, Label, Structure, Volume
-from ...identity import ImageReference, require_one_patient, resolve_image
-from ...provenance import Overrides, PatientCheck
+from ...core import Grid, ImageInfo, InputError, Label, Option, Overrides, PatientCheck, Structure, Volume
+from ...core.identity import ImageReference, require_one_patient, resolve_image
 from ..contours.structures import PropagatedStructure, Row, by_axis
 
 MOST_PHASES = 100

@@ -6,8 +6,7 @@ from typing import Any
 
 import slicer
 
-from ...geometry import Volume
-from ...progress import Progress, part_of
+from ...core import Progress, Volume, part_of
 from ...radiotherapy import Contours, Row, SpatialRegistration, fine_slices
 from ...workflows.outputs import AdaptiveCt, Propagation
 from ..mrml.contours import ContourSource, add_contours, read_contours, reference_of

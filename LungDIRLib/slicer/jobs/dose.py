@@ -8,8 +8,7 @@ from typing import Any
 
 import slicer
 
-from ...geometry import ImageInfo
-from ...progress import Progress, part_of
+from ...core import ImageInfo, Progress, part_of
 from ...radiotherapy import Dose, DoseEntry, Row, SpatialRegistration, phase_index
 from ...radiotherapy.dose.histograms import curves
 from ...workflows.outputs import Accumulation, Dvh

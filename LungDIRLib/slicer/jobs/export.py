@@ -11,13 +11,10 @@ from typing import Any
 import slicer
 import vtk
 
-from ...errors import InputError
-from ...geometry import ImageInfo, Volume
-from ...inputs import require_ct
+from ...core import ImageInfo, InputError, Overrides, Progress, Volume, part_of
+from ...core.inputs import require_ct
 from ...io.outputs import heading, staged
 from ...io.tables import write_json
-from ...progress import Progress, part_of
-from ...provenance import Overrides
 from ...radiotherapy import Contours, Dose
 from ..mrml.contours import ContourSource, frame_contours, read_contours
 from ..mrml.convert import local_scan, placed_scan, transform_node

@@ -9,12 +9,8 @@ from typing import Any
 import numpy as np
 import slicer
 
-from ...errors import InputError
-from ...geometry import Grid, Volume
-from ...identity import ImageReference
+from ...core import Grid, ImageReference, InputError, Progress, Provenance, Volume, part_of
 from ...io.records import pack_findings, packed
-from ...progress import Progress, part_of
-from ...provenance import Provenance
 from ...radiotherapy import Contours, Row, Trajectory, choose_reference, phase_index
 from ...workflows.outputs import Cycle, Itvs, PhaseResult, Ventilation
 from ..mrml.contours import ContourSource, add_contours, frame_contours, read_contours, reference_of, segmentation_node

@@ -7,13 +7,10 @@ from typing import Any
 
 import slicer
 
-from ...errors import InputError
-from ...geometry import Transform, Volume
+from ...core import InputError, Overrides, PatientCheck, Progress, Provenance, Transform, Volume, part_of
 from ...io import tables
 from ...io.outputs import heading
 from ...io.records import pack_findings, packed
-from ...progress import Progress, part_of
-from ...provenance import Overrides, PatientCheck, Provenance
 from ..mrml.contours import ContourSource, read_contours
 from ..mrml.convert import (
     local_mask,
@@ -146,7 +143,7 @@ def _link_and_style(result: ResultNodes, settings: Settings) -> None:
 
 def add_phantom(scene: slicer.vtkMRMLScene, spacing_mm: tuple[float, float, float]) -> Settings:
     """Add the phantom's two scans and their landmarks, and give the settings that register inhale to exhale."""
-    from ...simulation.phantom import Phantom
+    from ...tools.simulation.phantom import Phantom
 
     nodes, phantom = [], Phantom(spacing_mm=spacing_mm)
     for scan, landmarks in zip((phantom.exhale(), phantom.inhale()), phantom.landmark_pairs(4), strict=True):

@@ -9,11 +9,8 @@ import numpy as np
 import slicer
 import vtk
 
-from ...errors import InputError
-from ...geometry import Contoured, Grid, ImageInfo, Label, Marker, Structure, Volume
-from ...identity import ImageReference
+from ...core import Contoured, Grid, ImageInfo, ImageReference, InputError, Label, Marker, Provenance, Structure, Volume
 from ...io.records import KIND_TAG, PROVENANCE_TAG, provenance_of_segments, segment_label, segment_tags
-from ...provenance import Provenance
 from ...radiotherapy import Contours
 from ..steps import Steps
 from ..worker.running import in_worker

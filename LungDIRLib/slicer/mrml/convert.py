@@ -11,9 +11,8 @@ import slicer
 import vtk
 from vtk.util.numpy_support import get_vtk_array_type, numpy_to_vtk, vtk_to_numpy
 
-from ...errors import InputError
-from ...geometry import AIR_HU, Array, Grid, Landmarks, Transform, Volume, apply_matrix, best_rigid_fit
-from ...inputs import require_plausible_grid
+from ...core import AIR_HU, Array, Grid, InputError, Landmarks, Transform, Volume, apply_matrix, best_rigid_fit
+from ...core.inputs import require_plausible_grid
 from ..steps import Steps
 from . import RAS_TO_LPS
 from .origins import with_origin

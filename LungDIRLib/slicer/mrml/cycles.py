@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 import slicer
 
-from ...errors import InputError
-from ...geometry import ImageInfo, Volume
+from ...core import ImageInfo, InputError, Progress, Volume
 from ...io.records import unpack_findings
-from ...progress import Progress
 from ...quality.findings import Finding
 from ...radiotherapy import Flags, Phase
 from ..steps import Steps

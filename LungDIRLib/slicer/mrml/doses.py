@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 import slicer
 
-from ...errors import InputError
-from ...geometry import Volume
-from ...identity import ImageReference
+from ...core import ImageReference, InputError, Volume
 from ...io.records import pack_dose, unpack_dose
 from ...radiotherapy.dose.dose import COVERED, Dose
 from ..steps import Steps

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import slicer
 
-from ...errors import InputError
-from ...geometry import Array, Grid, Volume
+from ...core import Array, Grid, InputError, Volume
 from .convert import local_mask, local_volume
 from .placement import Placement, sample_points
 from .settings import Settings

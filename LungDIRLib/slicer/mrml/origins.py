@@ -7,8 +7,7 @@ from typing import Any
 
 import slicer
 
-from ...geometry import Header, Volume
-from ...identity import ImageReference
+from ...core import Header, ImageReference, Volume
 from ...io.dicom import CHOICE, attributes
 from .settings import read_json, write_json
 

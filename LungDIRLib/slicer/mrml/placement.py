@@ -5,7 +5,7 @@ import slicer
 import vtk
 from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
-from ...geometry import Array, Grid, apply_matrix
+from ...core import Array, Grid, apply_matrix
 from . import RAS_TO_LPS
 
 CARRIES = "LungDIR.Carries"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import slicer
 
-from ...geometry import Array
+from ...core import Array
 from .convert import fill_table
 from .provenance import Folder
 

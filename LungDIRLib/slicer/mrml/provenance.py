@@ -8,8 +8,7 @@ from typing import Any
 import slicer
 import vtk
 
-from ...errors import InputError
-from ...provenance import Provenance
+from ...core import InputError, Provenance
 from .display import LUNG_WINDOW_HU, show_as
 from .fingerprints import content_mark
 from .settings import read_json, refer, write_json

@@ -5,10 +5,8 @@ from typing import Any
 
 import slicer
 
-from ...errors import InputError
-from ...geometry import ImageInfo, Volume, reader_of
+from ...core import ImageInfo, InputError, PatientCheck, Volume, reader_of
 from ...io.records import unpacked
-from ...provenance import PatientCheck
 from ...radiotherapy import SIDES, SpatialRegistration
 from ..steps import Steps
 from ..worker.messages import Callback

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import slicer
 
-from ...errors import InputError
-from ...geometry import Array, Volume
+from ...core import Array, InputError, Volume
 from ...io.records import pack_findings, unpack_findings
 from ...quality.findings import Finding
 from ...quality.landmarks import LandmarkErrors, LandmarkPairs, landing_errors, pair_landmarks, statistics

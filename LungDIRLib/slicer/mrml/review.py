@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import slicer
 
-from ...geometry import AIR_HU, Array, Volume, apply_matrix
+from ...core import AIR_HU, Array, Volume, apply_matrix
 from ..steps import Steps
 from . import RAS_TO_LPS
 from .convert import local_volume, placed_scan, resampled, transform_parts, volume_node

@@ -6,7 +6,7 @@ from typing import Any
 
 import slicer
 
-from ...errors import InputError
+from ...core import InputError
 
 SCENE_FORMAT_VERSION = 1
 OUTPUTS = ("inverse", "warped", "jacobian")

@@ -7,8 +7,8 @@ from typing import Any
 import qt
 from slicer.i18n import tr as _
 
-from ...errors import InputError
-from ...methods import METHODS
+from ...core import InputError
+from ...core.methods import METHODS
 from ..mrml.convert import local_volume
 from ..mrml.settings import ALL_OUTPUTS, Settings
 

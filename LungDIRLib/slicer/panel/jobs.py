@@ -11,8 +11,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from ...errors import InputError
-from ...provenance import Overrides
+from ...core import InputError, Overrides
 from ..steps import Steps
 from ..worker import packages
 from ..worker.client import WorkerError

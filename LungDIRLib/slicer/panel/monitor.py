@@ -8,7 +8,7 @@ import qt
 import slicer
 import vtk
 
-from ...errors import InputError
+from ...core import InputError
 from ..mrml.results import ResultNodes
 from ..mrml.review import restore_views
 from ..mrml.settings import NODE_FIELDS

@@ -7,7 +7,7 @@ from typing import Any
 import slicer
 import vtk
 
-from ...errors import InputError
+from ...core import InputError
 from ..jobs.export import load_transform
 from ..jobs.register import register
 from ..mrml.provenance import ROLE

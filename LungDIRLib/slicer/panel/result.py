@@ -9,7 +9,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from ...errors import InputError
+from ...core import InputError
 from ...quality.findings import Finding
 from ...quality.landmarks import LandmarkErrors, statistics
 from ..mrml.results import ResultNodes

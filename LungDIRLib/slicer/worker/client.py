@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import IO, Any
 
-from ...errors import InputError
+from ...core import InputError
 from .messages import GREETING, Call, Failed, Finished, Request, send
 
 _WAIT_S = 0.02

@@ -8,8 +8,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ...errors import InputError
-from ...geometry import Array
+from ...core import Array, InputError
 
 GREETING = b"LungDIR worker\n"
 """Ends whatever a launcher printed before the worker took over its output."""

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec
 
 import slicer
 
-from ...errors import InputError
+from ...core import InputError
 from ...radiotherapy import DoseEntry
 from ..steps import Steps, T
 from . import packages

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import IO, Any
 
-from ...errors import InputError
+from ...core import InputError
 from .messages import GREETING, Call, Callback, Failed, Finished, Request, send
 
 

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...errors import InputError
+from ...core import Contoured, ImageInfo, ImageReference, InputError, Progress, Structure, Transform, Volume, part_of
+from ...core.provenance import Overrides, Provenance
 from ...fields.inversion import invert
-from ...geometry import Contoured, ImageInfo, Structure, Transform, Volume
-from ...identity import ImageReference
 from ...io.contours import RTSTRUCT, contour_grid, open_contours, write_contours
 from ...io.dicom.derived import identified
 from ...io.dicom.export import export_derived_ct, export_if_not_dicom, export_registration, phase_in_dicom
@@ -21,8 +20,6 @@ from ...io.dicom.series import find_series
 from ...io.doses import open_dose, write_dose
 from ...io.images import read_transform_between
 from ...io.phases import find_phases
-from ...progress import Progress, part_of
-from ...provenance import Overrides, Provenance
 from ...radiotherapy import Contours, Dose, Phase, SpatialRegistration
 from ...radiotherapy.contours.interpolation import resampled
 from ...radiotherapy.field_of_view import restrict_to_field_of_view

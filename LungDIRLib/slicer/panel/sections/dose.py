@@ -7,7 +7,7 @@ from typing import Any
 import slicer
 from slicer.i18n import tr as _
 
-from ....errors import InputError
+from ....core import InputError
 from ....radiotherapy import DoseEntry
 from ....radiotherapy.dose.courses import QUANTITIES
 from ...jobs.dose import DvhNodes, SumNodes, accumulate, dvh, load_dose, warp

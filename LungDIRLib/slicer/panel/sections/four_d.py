@@ -8,7 +8,7 @@ from typing import Any
 import slicer
 from slicer.i18n import tr as _
 
-from ....provenance import Overrides
+from ....core import Overrides
 from ....radiotherapy.four_d.phases import contour_flag_rows
 from ...jobs.four_d import VentilationNodes, load_phases, rebuild_itv, register_4d, ventilation
 from ...mrml.cycles import CycleNodes, frames_of, proxy_of

@@ -5,14 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import InputError
-from ..fields.sampling import warp
-from ..geometry import Array, Grid, Transform, Volume
-from ..io.datasets import PublicCase
-from ..progress import Progress, part_of
-from ..quality.landmarks import LandmarkPairs, landmark_errors, pair_landmarks, statistics
-from ..quality.similarity import harris_corners, patches, similarity, windowed
-from ..registration.result import Registration
+from ...core import Array, Grid, InputError, Progress, Transform, Volume, part_of
+from ...fields.sampling import warp
+from ...io.datasets import PublicCase
+from ...quality.landmarks import LandmarkPairs, landmark_errors, pair_landmarks, statistics
+from ...quality.similarity import harris_corners, patches, similarity, windowed
+from ...registration.result import Registration
 
 Row = dict[str, str]
 Register = Callable[..., Registration]

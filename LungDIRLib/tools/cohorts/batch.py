@@ -6,9 +6,9 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, Option
-from ..io.outputs import require_room, staged
-from ..io.tables import write_table
+from ...core import InputError, Option
+from ...io.outputs import require_room, staged
+from ...io.tables import write_table
 from .rows import ERROR, LOCKS, Outcome, Task
 from .summary import plot_summary, summary_rows
 from .table import Pair, read_pairs

@@ -10,10 +10,10 @@ from os.path import expanduser, lexists
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..io.dicom import CHOICE
-from ..io.tables import Row, read_table
-from ..methods import METHODS
+from ...core import InputError
+from ...core.methods import METHODS
+from ...io.dicom import CHOICE
+from ...io.tables import Row, read_table
 
 _SIDES = ("fixed", "moving")
 FILES = (

@@ -6,7 +6,7 @@ from hypothesis import given
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
-from LungDIRLib.geometry import Volume, apply_matrix, best_rigid_fit, rigid_matrix
+from LungDIRLib.core import Volume, apply_matrix, best_rigid_fit, rigid_matrix
 from LungDIRLib.io.itk import transform_to_itk, volume_to_itk
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..geometry import Transform
+from ...core import Transform
 
 
 def with_bump(transform: Transform, centre: ArrayLike, shift_mm: ArrayLike, sigma_mm: float) -> Transform:

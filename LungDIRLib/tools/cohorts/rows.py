@@ -13,8 +13,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from ..errors import InputError
-from ..quality.findings import findings_text
+from ...core import InputError
+from ...quality.findings import findings_text
 
 LOCKS = ".locks"
 PASSED, FAILED_CHECKS, ERROR, WAITING = "passed", "failed checks", "error", "waiting"
@@ -64,9 +64,9 @@ def run_row(task: Task) -> Outcome:
 
 
 def _finish(task: Task) -> Outcome:
-    from ..api.register import register
-    from ..io.outputs import require_room, staged
-    from ..io.results import RESULT_FILES, read_summary, require_result_room
+    from ...api.register import register
+    from ...io.outputs import require_room, staged
+    from ...io.results import RESULT_FILES, read_summary, require_result_room
     from .receipts import RECEIPT, has_receipt, is_finished, order_of, write_receipt
 
     folder, order = task.folder, order_of(task.options)

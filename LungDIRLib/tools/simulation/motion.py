@@ -5,8 +5,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from ..errors import InputError
-from ..geometry import Array, Grid
+from ...core import Array, Grid, InputError
 
 PATTERN_GRID = Grid.filling(np.full(3, -1.5), np.full(3, 1.5), 0.125)
 """The lungs' box is -1 to 1 along each axis."""

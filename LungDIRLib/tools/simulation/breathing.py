@@ -10,12 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..anatomy import shapes
-from ..anatomy.thorax import Thorax
-from ..fields.jacobian import determinant, dot, gradient
-from ..fields.sampling import as_tensor, grid_points, move, sample
-from ..fields.separable import as_float, blur, gaussian, shrink
-from ..geometry import Array, Grid, rigid_matrix
+from ...anatomy import shapes
+from ...anatomy.thorax import Thorax
+from ...core import Array, Grid, rigid_matrix
+from ...fields.jacobian import determinant, dot, gradient
+from ...fields.sampling import as_tensor, grid_points, move, sample
+from ...fields.separable import as_float, blur, gaussian, shrink
 from .motion import PATTERN_GRID
 from .scanner import random_field, random_voxel_mm, scanned
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import SimpleITK as sitk
 
-from .. import __version__
-from ..errors import InputError
-from ..io.images import is_series, open_image, require_file
-from ..io.itk import reading
-from ..io.tables import write_json
+from ... import __version__
+from ...core import InputError
+from ...io.images import is_series, open_image, require_file
+from ...io.itk import reading
+from ...io.tables import write_json
 
 RECEIPT = "batch.json"
 _FORMAT = {"format": "lungdir-batch-row", "format_version": 1}
-_BUNDLED = Path(__file__).parents[1] / "networks" / "bundled"
+_BUNDLED = Path(__file__).parents[2] / "networks" / "bundled"
 _VOXELS_ELSEWHERE = re.compile(rb"^(ElementDataFile\s*=(?!\s*LOCAL\b)|data ?file:)", re.MULTILINE)
 
 
@@ -61,7 +61,7 @@ def _receipt(folder: Path) -> dict[str, Any]:
 
 def _content(path: Path) -> str:
     if is_series(path):
-        from ..io.dicom.series import choose_series
+        from ...io.dicom.series import choose_series
 
         series = choose_series(path)
         frames = series.scan().dicom.get("FrameNumbers", [])

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..anatomy.thorax import Thorax
-from ..fields.sampling import grid_points, landing, sample, warp
-from ..fields.separable import as_float
-from ..geometry import AIR_HU, Array, Grid, Transform, Volume, rigid_matrix
-from ..geometry.grid import slabs
-from ..quality.trust import spread_of
-from ..report.options import Limits
+from ...anatomy.thorax import Thorax
+from ...core import AIR_HU, Array, Grid, Transform, Volume, rigid_matrix
+from ...core.grid import slabs
+from ...fields.sampling import grid_points, landing, sample, warp
+from ...fields.separable import as_float
+from ...quality.trust import spread_of
+from ...report.options import Limits
 from ..simulation.faults import with_bump
 from ..simulation.phantom import Phantom
 

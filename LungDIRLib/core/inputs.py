@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from .errors import InputError, Option
-from .geometry import Grid, Volume
+from .grid import Grid
+from .volume import Volume
 
 MOST_VOXELS = 2**30
 HU_OFFSETS = (0, 1000, 1024)

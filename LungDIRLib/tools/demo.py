@@ -4,15 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .api.result import Result
-from .io.images import write_volume
-from .io.landmarks import write_landmarks
-from .io.outputs import staged
-from .io.results import RESULT_FILES, require_result_room
-from .progress import Progress, part_of
-from .quality.landmarks import LandmarkPairs
+from ..api.result import Result
+from ..core import Progress, part_of
+from ..io.images import write_volume
+from ..io.landmarks import write_landmarks
+from ..io.outputs import staged
+from ..io.results import RESULT_FILES, require_result_room
+from ..quality.landmarks import LandmarkPairs
+from ..workflows.register import register
 from .simulation.phantom import Phantom
-from .workflows.register import register
 
 _FILES = ("phantom-exhale.nrrd", "phantom-inhale.nrrd", "phantom-exhale.csv", "phantom-inhale.csv", *RESULT_FILES)
 

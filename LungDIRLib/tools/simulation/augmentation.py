@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..anatomy import shapes
-from ..fields.sampling import as_tensor, grid_points, sample
-from ..fields.separable import as_float, blur, interpolate
-from ..geometry import AIR_HU, Grid
+from ...anatomy import shapes
+from ...core import AIR_HU, Grid
+from ...fields.sampling import as_tensor, grid_points, sample
+from ...fields.separable import as_float, blur, interpolate
 from .breathing import SimulatedPair
 from .scanner import white_noise
 

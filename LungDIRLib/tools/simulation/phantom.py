@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from ..geometry import Array, Grid, Landmarks, Volume
+from ...core import Array, Grid, Landmarks, Volume
 
 _CAVITY_MM = (125.0, 85.0)  # half its width and depth
 _BODY_MM = (155.0, 112.0)

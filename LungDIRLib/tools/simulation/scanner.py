@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..anatomy.shapes import axis_positions
-from ..geometry import Array, Grid, Volume
+from ...anatomy.shapes import axis_positions
+from ...core import Array, Grid, Volume
 
 _STREAK_DIRECTIONS = 6
 

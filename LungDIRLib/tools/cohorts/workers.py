@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
-from ..errors import InputError
+from ...core import InputError
 from .rows import ERROR, Outcome, Task, claimed
 
 if TYPE_CHECKING:

@@ -11,25 +11,23 @@ import numpy as np
 import SimpleITK as sitk
 import torch
 
-from ..anatomy.thorax import find_thorax
-from ..errors import InputError
-from ..fields.devices import choose_device
-from ..geometry import ImageInfo, Transform, Volume
-from ..inputs import require_ct, without_offset
-from ..io import PathLike
-from ..io.dicom.derived import identified
-from ..io.dicom.export import write_ct
-from ..io.dicom.registration import write_registration
-from ..io.images import read_transform_between, read_volume, write_volume
-from ..io.itk import transform_to_itk, writing
-from ..io.outputs import Output
-from ..io.tables import write_table
-from ..methods import LUNG_ONLY_METHODS, METHODS
-from ..progress import Progress, part_of, silent
-from ..registration.adoption import EXTERNAL
-from ..registration.pipeline import register_volumes
-from ..report.figures import versions
-from ..report.pages import render
+from ...anatomy.thorax import find_thorax
+from ...core import ImageInfo, InputError, Progress, Transform, Volume, part_of, silent
+from ...core.inputs import require_ct, without_offset
+from ...core.methods import LUNG_ONLY_METHODS, METHODS
+from ...fields.devices import choose_device
+from ...io import PathLike
+from ...io.dicom.derived import identified
+from ...io.dicom.export import write_ct
+from ...io.dicom.registration import write_registration
+from ...io.images import read_transform_between, read_volume, write_volume
+from ...io.itk import transform_to_itk, writing
+from ...io.outputs import Output
+from ...io.tables import write_table
+from ...registration.adoption import EXTERNAL
+from ...registration.pipeline import register_volumes
+from ...report.figures import versions
+from ...report.pages import render
 from .known import MOTIONS, PHANTOM, Tolerances, judged, moved_scan, voxel_errors
 
 FORMAT = "lungdir-commissioning"

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from .errors import InputError, Option
-from .geometry import ImageInfo, Volume
 from .provenance import Overrides, PatientCheck
+from .volume import ImageInfo, Volume
 
 
 @dataclass(frozen=True)
