@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .api.result import Result, load
     from .api.values import read_contours, read_dose, to_image
     from .core import InputError
-    from .quality.trust import error_over
+    from .quality.error_map import error_over
     from .radiotherapy.contours.structures import Contours
     from .radiotherapy.dose.dose import Dose, DoseEntry
     from .tools.cohorts.batch import run_batch
@@ -31,7 +31,7 @@ _NAMES = {
     "api.result": "Result load",
     "api.values": "read_contours read_dose to_image",
     "core": "InputError",
-    "quality.trust": "error_over",
+    "quality.error_map": "error_over",
     "radiotherapy.contours.structures": "Contours",
     "radiotherapy.dose.dose": "Dose DoseEntry",
     "tools.cohorts.batch": "run_batch",

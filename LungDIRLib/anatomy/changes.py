@@ -22,14 +22,14 @@ class Overlay:
     grid: Grid
     lungs: Tensor
     masses: Tensor
-    seen: Tensor
+    field_of_view: Tensor
     hu: Tensor
     detail_mm: float
     """The size of the coarser scan's voxels: smaller differences are not changes."""
 
     def lung_only_in(self, side: int) -> Tensor:
         """Thicker than any misalignment that refinement leaves."""
-        difference = (self.lungs[side] - self.lungs[1 - side]) * (self.seen.amin(0) > 0.9)
+        difference = (self.lungs[side] - self.lungs[1 - side]) * (self.field_of_view.amin(0) > 0.9)
         return blur(difference, self.grid, max(2.4, 0.8 * self.detail_mm)) > 0.5
 
     def changed(self) -> Tensor:
@@ -44,7 +44,7 @@ class Overlay:
         """By the masks, where the images bear them out: one mask may hold the trachea or bowel, and the other not."""
         difference, alike = (
             self.hu[1] - self.hu[0],
-            as_float((self.lungs.diff(dim=0)[0].abs() < 0.2) & (self.seen.amin(0) > 0.9)),
+            as_float((self.lungs.diff(dim=0)[0].abs() < 0.2) & (self.field_of_view.amin(0) > 0.9)),
         )
         shading, weight = blur(torch.stack([difference * alike, alike]), self.grid, _SHADING_MM)  # of a cone-beam CT
         denser = blur(difference, self.grid, 3) - shading / (weight + 0.05)
@@ -66,10 +66,10 @@ class Outlines:
     def __call__(self, moving_points: Tensor) -> Overlay:
         """Given where each voxel of `self.grid` lands in the moving scan."""
         there = sample(self._there, self._moving_grid, moving_points, "zeros")
-        lungs, masses, seen, hu = torch.stack([self._here, there], 1)
-        return Overlay(self.grid, lungs, masses, seen, hu, self._detail_mm)
+        lungs, masses, field_of_view, hu = torch.stack([self._here, there], 1)
+        return Overlay(self.grid, lungs, masses, field_of_view, hu, self._detail_mm)
 
 
 def _coarse_masks(thorax: Thorax) -> tuple[Grid, Tensor]:
-    grid, channels = thorax.grid.resized(_VOXEL_MM), (thorax.lungs, thorax.masses, thorax.seen, thorax.hu)
+    grid, channels = thorax.grid.resized(_VOXEL_MM), (thorax.lungs, thorax.masses, thorax.field_of_view, thorax.hu)
     return grid, torch.stack([shrink(each, thorax.grid, grid) for each in channels])

@@ -30,7 +30,7 @@ class Features:
 
     grid: Grid
     values: Tensor
-    seen: Tensor
+    field_of_view: Tensor
     region: Tensor
     solid: Tensor
     """The part of the region that is not lung."""
@@ -54,13 +54,13 @@ def _remembered(make: _Maker) -> _Maker:
 def cavity_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features]:
     """Lung texture, soft-tissue texture and the lung outline, at each voxel size from coarse to fine."""
     box = thorax.grid.box_around(shapes.bounding_box(thorax.cavity, thorax.grid, 10))
-    hu, seen, lungs, cavity = thorax.hu[box], thorax.seen[box], thorax.lungs[box], thorax.cavity[box]
-    aerated, solid = as_float(lungs & seen), _core(cavity & ~lungs, seen)
+    hu, field_of_view, lungs, cavity = thorax.hu[box], thorax.field_of_view[box], thorax.lungs[box], thorax.cavity[box]
+    aerated, solid = as_float(lungs & field_of_view), _core(cavity & ~lungs, field_of_view)
     weighted = [hu.clamp(max=0).mul_(aerated), aerated, hu.clamp(-200, 300).mul_(solid), solid]
-    channels = [*weighted, thorax.masses[box] & seen, seen, cavity]
+    channels = [*weighted, thorax.masses[box] & field_of_view, field_of_view, cavity]
     levels = []
     for voxel, grid, shrunk in _pyramid(channels, thorax.grid.cropped(box), voxels_mm):
-        lung_hu, aerated, solid_hu, solid, masses, seen, cavity = shrunk
+        lung_hu, aerated, solid_hu, solid, masses, field_of_view, cavity = shrunk
         # Coarse outlines leave tumours out, so that vessels are matched before anyone asks whether a tumour changed.
         outline = aerated + masses if voxel > COARSE_ABOVE_MM else aerated
         detail = max(voxel, thorax.scan_voxel_mm)
@@ -68,8 +68,8 @@ def cavity_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features
         if thorax.has_wall:  # otherwise what surrounds the lungs may be filling, and not anatomy
             soft = _texture(solid_hu, solid, grid, 2 * detail, _SOFT_FLOOR_HU, above_noise=True)
             values.add_(soft, alpha=_SOFT_WEIGHT / thorax.coarseness)
-        values.addcdiv_(outline, seen + 1e-3, value=-_LUNG_OUTLINE_WEIGHT)
-        levels.append(Features(grid, values, seen, cavity, solid))
+        values.addcdiv_(outline, field_of_view + 1e-3, value=-_LUNG_OUTLINE_WEIGHT)
+        levels.append(Features(grid, values, field_of_view, cavity, solid))
     return levels[::-1]
 
 
@@ -88,15 +88,15 @@ def muscle_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features
 def _wall_features(
     thorax: Thorax, voxels_mm: Sequence[float], top_hu: float | None, floor_hu: float, *, with_skin: bool
 ) -> list[Features]:
-    wall = _core(thorax.body & ~thorax.lungs, thorax.seen).mul_(as_float(~thorax.cavity))
-    tissue = thorax.body & thorax.seen
-    channels = [thorax.hu.clamp(-200, top_hu).mul_(wall), wall, tissue, thorax.seen if with_skin else tissue]
+    wall = _core(thorax.body & ~thorax.lungs, thorax.field_of_view).mul_(as_float(~thorax.cavity))
+    tissue = thorax.body & thorax.field_of_view
+    channels = [thorax.hu.clamp(-200, top_hu).mul_(wall), wall, tissue, thorax.field_of_view if with_skin else tissue]
     levels = []
-    for voxel, grid, (wall_hu, wall, body, seen) in _pyramid(channels, thorax.grid, voxels_mm):
+    for voxel, grid, (wall_hu, wall, body, field_of_view) in _pyramid(channels, thorax.grid, voxels_mm):
         values = _texture(wall_hu, wall, grid, 1.5 * voxel, floor_hu)
         if with_skin:
-            values.addcdiv_(body, seen + 1e-3)
-        levels.append(Features(grid, values, seen, wall, wall))
+            values.addcdiv_(body, field_of_view + 1e-3)
+        levels.append(Features(grid, values, field_of_view, wall, wall))
     return levels[::-1]
 
 
@@ -108,25 +108,27 @@ def solid_features(thorax: Thorax, voxel_mm: float) -> Features:
 @_remembered
 def _solid_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features]:
     [voxel_mm] = voxels_mm
-    solid = _core(thorax.body & ~thorax.lungs, thorax.seen)
-    channels = [thorax.hu.clamp(-200, 500).mul_(solid), solid, thorax.lungs, thorax.seen, thorax.cavity]
-    [(_, grid, (solid_hu, solid, lungs, seen, cavity))] = _pyramid(channels, thorax.grid, [voxel_mm])
+    solid = _core(thorax.body & ~thorax.lungs, thorax.field_of_view)
+    channels = [thorax.hu.clamp(-200, 500).mul_(solid), solid, thorax.lungs, thorax.field_of_view, thorax.cavity]
+    [(_, grid, (solid_hu, solid, lungs, field_of_view, cavity))] = _pyramid(channels, thorax.grid, [voxel_mm])
     values = _texture(solid_hu, solid, grid, 1.5 * voxel_mm, _SOFT_FLOOR_HU).sub_(lungs, alpha=_LUNG_OUTLINE_WEIGHT)
-    return [Features(grid, values, seen, cavity, solid)]
+    return [Features(grid, values, field_of_view, cavity, solid)]
 
 
 def plain_texture(thorax: Thorax, mask: Tensor, voxel_mm: float) -> Features:
     """The texture well inside a mask and nothing else: outlines can be made to match between any two patients."""
     box = thorax.grid.box_around(shapes.bounding_box(mask, thorax.grid))
-    core = _core(mask[box], thorax.seen[box])
-    channels = [thorax.hu[box] * core, core, thorax.seen[box]]
-    [(_, grid, (hu, core, seen))] = _pyramid(channels, thorax.grid.cropped(box), [voxel_mm])
-    return Features(grid, _texture(hu, core, grid, 1.5 * voxel_mm, _LUNG_FLOOR_HU, above_noise=True), seen, core, core)
+    core = _core(mask[box], thorax.field_of_view[box])
+    channels = [thorax.hu[box] * core, core, thorax.field_of_view[box]]
+    [(_, grid, (hu, core, field_of_view))] = _pyramid(channels, thorax.grid.cropped(box), [voxel_mm])
+    return Features(
+        grid, _texture(hu, core, grid, 1.5 * voxel_mm, _LUNG_FLOOR_HU, above_noise=True), field_of_view, core, core
+    )
 
 
-def _core(mask: Tensor, seen: Tensor) -> Tensor:
+def _core(mask: Tensor, field_of_view: Tensor) -> Tensor:
     """The mask without the voxels that it shares with other tissue."""
-    return as_float(shapes.erode(mask | ~seen) & seen)
+    return as_float(shapes.erode(mask | ~field_of_view) & field_of_view)
 
 
 def _pyramid(

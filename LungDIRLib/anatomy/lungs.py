@@ -14,7 +14,7 @@ _NARROWEST_THORAX_MM = 160
 _GAS_HU = -975  # vessels lift the mean of even an emphysematous lung above this
 
 
-def field_of_view(hu: Tensor, grid: Grid) -> Tensor:
+def find_field_of_view(hu: Tensor, grid: Grid) -> Tensor:
     """Where the scanner measured: in each slice, the circle outside which there is nothing but padding."""
     measured = hu > AIR_HU + 0.5
     if not measured.any():
@@ -27,10 +27,10 @@ def field_of_view(hu: Tensor, grid: Grid) -> Tensor:
     return radius < torch.where(rim > radius.max() - margin, shapes.FAR_MM, rim - margin)
 
 
-def air_threshold(hu: Tensor, seen: Tensor, grid: Grid) -> Tensor:
+def air_threshold(hu: Tensor, field_of_view: Tensor, grid: Grid) -> Tensor:
     """Halfway between the air-like and the tissue-like values nearby, which follows cone-beam offset and shading."""
     hu = hu.clamp(max=150)
-    values = hu[::2, ::2, ::2][seen[::2, ::2, ::2]]
+    values = hu[::2, ::2, ::2][field_of_view[::2, ::2, ::2]]
     level = -450.0
     for _ in range(5):
         dark, bright = values[values < level], values[values >= level]
@@ -41,28 +41,31 @@ def air_threshold(hu: Tensor, seen: Tensor, grid: Grid) -> Tensor:
     window = gaussian(grid, coarse, 20, hu.device)
     means = [
         (window(hu * side) + 0.02 * typical.median()) / (window(side) + 0.02)
-        for side, typical in ((seen & (hu < level), dark), (seen & (hu >= level), bright))
+        for side, typical in ((field_of_view & (hu < level), dark), (field_of_view & (hu >= level), bright))
     ]
     return interpolate((means[0] + means[1]) / 2, coarse, grid)
 
 
-def body_and_lungs(hu: Tensor, airy: Tensor, seen: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
+def body_and_lungs(hu: Tensor, airy: Tensor, field_of_view: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
     """Rough masks on a grid of a few millimetres. The lungs are empty where there are none."""
-    tissue = seen & ~airy
+    tissue = field_of_view & ~airy
     trunk = shapes.dilate(shapes.largest_part(shapes.erode(tissue)), 2) & tissue  # erosion cuts the couch loose
-    enclosed = _enclosed_air(airy & seen, trunk, seen, grid)
+    enclosed = _enclosed_air(airy & field_of_view, trunk, field_of_view, grid)
     if max((grid.spacing * grid.shape)[:2]) < _NARROWEST_THORAX_MM:  # a crop from inside the chest
-        enclosed = airy & seen
+        enclosed = airy & field_of_view
     body = trunk | enclosed
     return body | shapes.holes(body, 2), _lungs_among(enclosed, hu, grid)
 
 
-def _enclosed_air(air: Tensor, trunk: Tensor, seen: Tensor, grid: Grid) -> Tensor:
+def _enclosed_air(air: Tensor, trunk: Tensor, field_of_view: Tensor, grid: Grid) -> Tensor:
     """Air within the trunk. Its convex hull decides, since the field of view may have cut a lung open."""
     depth = shapes.depth_in_hull(shapes.reach(trunk, grid), grid)
     pockets = shapes.components(air, across=2)
     sizes = shapes.totals(pockets)
-    is_open = shapes.totals(pockets, shapes.slice_edges(air, 2) | shapes.dilate(~seen & seen.any(0).any(0))) > 0
+    is_open = (
+        shapes.totals(pockets, shapes.slice_edges(air, 2) | shapes.dilate(~field_of_view & field_of_view.any(0).any(0)))
+        > 0
+    )
     inside = torch.where(
         is_open, shapes.totals(pockets, depth > 8) > 0.3 * sizes, shapes.totals(pockets, depth > 0) > 0.9 * sizes
     )

@@ -85,7 +85,7 @@ def holes(mask: Tensor, across: int) -> Tensor:
 
 
 def bounding_box(mask: Tensor, grid: Grid, margin_mm: float = 0) -> tuple[Array, Array]:
-    """The lowest and highest corner of a mask on an upright grid."""
+    """The lowest and highest corner of a mask on an axis-aligned grid."""
     counts = mask.to(torch.uint8)
     plane = counts.amax(0)
     spans = [line.nonzero()[[0, -1], 0].tolist() for line in (counts.flatten(1).amax(1), plane.amax(1), plane.amax(0))]
@@ -94,7 +94,7 @@ def bounding_box(mask: Tensor, grid: Grid, margin_mm: float = 0) -> tuple[Array,
 
 
 def axis_positions(grid: Grid, device: torch.device) -> list[Tensor]:
-    """The x, y and z of an upright grid's voxels, shaped to broadcast."""
+    """The x, y and z of an axis-aligned grid's voxels, shaped to broadcast."""
     lines = (grid.origin[axis] + grid.spacing[axis] * np.arange(count) for axis, count in enumerate(grid.shape))
     return [as_tensor(line, device) for line in np.ix_(*lines)]
 

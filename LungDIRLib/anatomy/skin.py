@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..core import Array, Grid
 from ..fields.jacobian import dot, gradient
-from ..fields.sampling import grid_points, sample, turn
+from ..fields.sampling import apply_linear, grid_points, sample
 from ..fields.separable import as_float, blur, shrink
 from . import shapes
 from .thorax import Thorax
@@ -21,10 +21,12 @@ class Skin:
 
     def __init__(self, fixed: Thorax, moving: Thorax) -> None:
         self.grid = grid = fixed.grid.resized(_VOXEL_MM)
-        body, seen = (shrink(mask, fixed.grid, grid) for mask in (fixed.body & fixed.seen, fixed.seen))
+        body, field_of_view = (
+            shrink(mask, fixed.grid, grid) for mask in (fixed.body & fixed.field_of_view, fixed.field_of_view)
+        )
         self.body = body > 0.5
-        edge = self.body & shapes.dilate((seen - body > 0.5) & (seen > 0.9))
-        smooth = blur(torch.stack([body, seen]), grid, _SMOOTHING_MM)
+        edge = self.body & shapes.dilate((field_of_view - body > 0.5) & (field_of_view > 0.9))
+        smooth = blur(torch.stack([body, field_of_view]), grid, _SMOOTHING_MM)
         normals = gradient(smooth[0] / (smooth[1] + 1e-3), grid)[:, edge]
         normals /= -dot(normals, normals).sqrt_().clamp_(min=1e-9)
         centres = grid_points(grid, edge.device)[:, edge]
@@ -40,7 +42,7 @@ class Skin:
         It is infinite where there is no skin within reach, and NaN where the moving scan does not show.
         """
         return _distance_to_skin(
-            _masks(self._moving), self._moving.grid, landed, turn(rigid, self.normals), WIDEST_GAP_MM
+            _masks(self._moving), self._moving.grid, landed, apply_linear(rigid, self.normals), WIDEST_GAP_MM
         )
 
     def averaged(self, values: Tensor, chosen: Tensor) -> Tensor:
@@ -56,18 +58,20 @@ class Skin:
 
 def _masks(thorax: Thorax) -> Tensor:
     """The body, and where skin can be seen: not beside the cavity, where it is a lung that the scan cuts open."""
-    return as_float(torch.stack([thorax.body, thorax.seen & ~shapes.dilate(thorax.cavity, 2)]))
+    return as_float(torch.stack([thorax.body, thorax.field_of_view & ~shapes.dilate(thorax.cavity, 2)]))
 
 
 def _distance_to_skin(masks: Tensor, grid: Grid, points: Tensor, directions: Tensor, reach_mm: int) -> Tensor:
     """Along each direction or against it, to the nearest place where a ray in that direction leaves the body."""
     along = torch.arange(-reach_mm, reach_mm + 1, _STEP_MM, device=points.device)
-    body, seen = sample(masks, grid, points[..., None] + directions[..., None] * along, "zeros")
-    seen = seen > 0.99
+    body, field_of_view = sample(masks, grid, points[..., None] + directions[..., None] * along, "zeros")
+    field_of_view = field_of_view > 0.99
     inner, outer = body[:, :-1], body[:, 1:]
-    leaves = (inner > 0.5) & (outer <= 0.5) & seen[:, :-1] & seen[:, 1:]
+    leaves = (inner > 0.5) & (outer <= 0.5) & field_of_view[:, :-1] & field_of_view[:, 1:]
     distances = (along[:-1] + _STEP_MM * (inner - 0.5) / (inner - outer)).where(leaves, torch.inf)
     nearest = distances.gather(1, distances.abs().argmin(1, keepdim=True))[:, 0]
     middle = len(along) // 2
-    searched = torch.where(body[:, middle] > 0.5, seen[:, middle:].all(1), seen[:, : middle + 1].all(1))
+    searched = torch.where(
+        body[:, middle] > 0.5, field_of_view[:, middle:].all(1), field_of_view[:, : middle + 1].all(1)
+    )
     return nearest.where(nearest.isfinite() | searched, torch.nan)

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..core import Array, Grid, Volume
-from ..fields.sampling import as_tensor, grid_points, move, sample, to_unit_cube
+from ..fields.sampling import apply_affine, as_tensor, grid_points, sample, to_unit_cube
 from ..fields.separable import as_float
 
 _RAY_STEPS, _RAY_LENGTH_IN_RADII = 22, 2.3
@@ -169,7 +169,7 @@ class Density:
         around = self.at(ends[:, :, None] + probes)
         normals = F.normalize(around[..., :3] - around[..., 3:], dim=2)
         exposed = ended[..., 0] & ((normals * directions).sum(2) > _LEAST_FACING)
-        exposed &= move(to_unit_cube(self.grid), ends.movedim(-1, 0)).abs_().amax(0) < 1
+        exposed &= apply_affine(to_unit_cube(self.grid), ends.movedim(-1, 0)).abs_().amax(0) < 1
         typical = radii.where(exposed, torch.nan).nanmedian(1, keepdim=True).values.nan_to_num(1)
         exposed = as_float(exposed & (radii < _LONGEST_RAY * typical))
         ellipsoid = _ellipsoid(directions, (radii / typical).log_(), exposed).exp_().mul_(typical)

@@ -1,4 +1,4 @@
-"""One scan, made ready to register: an upright working copy of its chest, with masks."""
+"""One scan, made ready to register: an axis-aligned working copy of its chest, with masks."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
@@ -30,7 +30,7 @@ class Thorax:
 
     grid: Grid
     hu: Tensor
-    seen: Tensor
+    field_of_view: Tensor
     """Inside the scanner's field of view."""
     body: Tensor
     lungs: Tensor
@@ -59,7 +59,9 @@ class Thorax:
 
     @cached_property
     def lesions(self) -> Lesions:
-        return find_lesions(self.hu, self.lungs, self.cavity, self.body & self.seen, self.grid, self.scan_voxel_mm)
+        return find_lesions(
+            self.hu, self.lungs, self.cavity, self.body & self.field_of_view, self.grid, self.scan_voxel_mm
+        )
 
     @property
     def parenchyma(self) -> Tensor:
@@ -70,22 +72,22 @@ class Thorax:
 def find_thorax(scan: Volume, device: torch.device, lung_mask: Volume | None = None) -> Thorax:
     """`lung_mask`, on any grid, replaces the automatic lungs."""
     scan = _without_rounding_noise(with_air_for_padding(scan.reoriented()))
-    hu, grid = _upright_copy(scan, device)
+    hu, grid = _axis_aligned_copy(scan, device)
     rough = grid.resized(_ROUGH_VOXEL_MM)
     rough_hu = shrink(hu, grid, rough)
-    seen = lungs.field_of_view(hu, grid) & _inside(scan.grid, grid, device)
-    rough_seen = shrink(seen, grid, rough) > 0.5
+    field_of_view = lungs.find_field_of_view(hu, grid) & _inside(scan.grid, grid, device)
+    rough_seen = shrink(field_of_view, grid, rough) > 0.5
     threshold = lungs.air_threshold(rough_hu, rough_seen, rough)
     body, rough_lungs = lungs.body_and_lungs(rough_hu, rough_hu < threshold, rough_seen, rough)
     if lung_mask is not None:
-        given = _resample_mask(lung_mask, grid, device) & seen
+        given = _resample_mask(lung_mask, grid, device) & field_of_view
         rough_lungs = shrink(given, grid, rough) > 0.5
         body |= rough_lungs
     _require_lungs(float(rough_lungs.sum()) * rough.voxel_ml, scan, lung_mask)
 
     region = _region(body, rough_lungs, rough)
     box, rough_box = grid.box_around(region), rough.box_around(region)
-    grid, hu, seen = grid.cropped(box), hu[box].contiguous(), seen[box].contiguous()
+    grid, hu, field_of_view = grid.cropped(box), hu[box].contiguous(), field_of_view[box].contiguous()
     rough, rough_hu, threshold = rough.cropped(rough_box), rough_hu[rough_box], threshold[rough_box]
     body, rough_lungs, rough_seen = body[rough_box], rough_lungs[rough_box], rough_seen[rough_box]
 
@@ -95,7 +97,7 @@ def find_thorax(scan: Volume, device: torch.device, lung_mask: Volume | None = N
     airy = hu < interpolate(threshold, rough, grid)
     if lung_mask is None:
         near = refined(shapes.dilate(rough_lungs, 2) & body)
-        fine_lungs = lungs.with_vessels(near & seen & airy, grid)
+        fine_lungs = lungs.with_vessels(near & field_of_view & airy, grid)
         rough_lungs = shrink(fine_lungs, grid, rough) > 0.5
     else:
         fine_lungs = given[box].contiguous()
@@ -107,9 +109,11 @@ def find_thorax(scan: Volume, device: torch.device, lung_mask: Volume | None = N
     masses = refined(masses & inside) & ~fine_lungs
     inside = refined(inside) | fine_lungs
     body = refined(body)
-    body = shapes.erode(body | ~seen, 2) & body | (shapes.dilate(body) & ~airy) | fine_lungs  # the skin, to one voxel
+    body = (
+        shapes.erode(body | ~field_of_view, 2) & body | (shapes.dilate(body) & ~airy) | fine_lungs
+    )  # the skin, to one voxel
     voxel_mm = 10 * scan.grid.voxel_ml ** (1 / 3)
-    return Thorax(grid, hu, seen, body, fine_lungs, masses, inside, refined(spine), voxel_mm, has_wall)
+    return Thorax(grid, hu, field_of_view, body, fine_lungs, masses, inside, refined(spine), voxel_mm, has_wall)
 
 
 def _without_rounding_noise(scan: Volume) -> Volume:
@@ -120,14 +124,14 @@ def _without_rounding_noise(scan: Volume) -> Volume:
     return replace(scan, grid=Grid.filling(low, high, scan.grid.spacing))
 
 
-def _upright_copy(scan: Volume, device: torch.device) -> tuple[Tensor, Grid]:
+def _axis_aligned_copy(scan: Volume, device: torch.device) -> tuple[Tensor, Grid]:
     scan = scan.reoriented()
     grid = Grid.filling(*scan.grid.bounds, scan.grid.spacing.clip(*_VOXEL_MM))
     return _resample(scan, grid, device, (AIR_HU, _METAL_HU)), grid
 
 
 def _resample(volume: Volume, grid: Grid, device: torch.device, limits: tuple[float, float]) -> Tensor:
-    """A reoriented volume on an upright grid, with the lower limit wherever the volume does not reach."""
+    """A reoriented volume on an axis-aligned grid, with the lower limit wherever the volume does not reach."""
     if volume.grid.axis_aligned:
         values = resample_volume(volume, grid, device, limits)
     else:
@@ -141,7 +145,7 @@ def _resample_mask(mask: Volume, grid: Grid, device: torch.device) -> Tensor:
 
 
 def _inside(block: Grid, grid: Grid, device: torch.device) -> Tensor:
-    """Which voxels of the upright `grid` lie within `block`."""
+    """Which voxels of the axis-aligned `grid` lie within `block`."""
     positions = shapes.axis_positions(grid, device)
     inside = torch.ones((), dtype=torch.bool, device=device)
     for row, count in zip(np.linalg.inv(block.affine).tolist(), block.shape, strict=False):

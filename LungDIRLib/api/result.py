@@ -25,8 +25,8 @@ from ..io.results import (
     write_result,
     write_review,
 )
+from ..quality.error_map import ErrorMap
 from ..quality.findings import Finding
-from ..quality.trust import ErrorMap
 from ..radiotherapy import SIDES, SpatialRegistration
 from ..radiotherapy.contours.labelmaps import label_values
 from ..registration.error_map import on_scan

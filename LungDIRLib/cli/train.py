@@ -244,9 +244,9 @@ def _slab_recipe(
 def run_autoencoder(options: argparse.Namespace) -> int:
     """Train GDL-FIRE4D's autoencoder."""
     from ..training.autoencoder import train_autoencoder
-    from ..training.taught import Lessons
+    from ..training.teacher_dataset import DatasetConfig
 
-    lessons = Lessons(options.data, None, options.motion, options.validation_patients, options.workers)
+    lessons = DatasetConfig(options.data, None, options.motion, options.validation_patients, options.workers)
     recipe = _slab_recipe(options, None, autoencoder_epochs=options.epochs)
     print(f"Weights written to {train_autoencoder(lessons, options.output, recipe, **_run_options(options))}")
     return DONE
@@ -258,14 +258,14 @@ def run_gdl_fire(options: argparse.Namespace) -> int:
 
     from ..networks.weights import load_autoencoder, load_slab_model
     from ..training.gdl_fire import train_gdl_fire
-    from ..training.taught import Lessons
+    from ..training.teacher_dataset import DatasetConfig
 
     start: SlabModel | AutoencoderModel | None = None
     if options.start_from:
         start = load_slab_model(_start_path(options), torch.device("cpu"))
     elif options.autoencoder:
         start = load_autoencoder(options.autoencoder, torch.device("cpu"))
-    lessons = Lessons(options.data, options.fields, options.motion, options.validation_patients, options.workers)
+    lessons = DatasetConfig(options.data, options.fields, options.motion, options.validation_patients, options.workers)
     recipe = _slab_recipe(options, start, epochs=options.epochs)
     recipe = replace(recipe, architecture=replace(recipe.architecture, **_given(passes=options.passes)))
     print(f"Weights written to {train_gdl_fire(lessons, options.output, recipe, start=start, **_run_options(options))}")

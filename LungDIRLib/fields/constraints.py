@@ -9,7 +9,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from ..core import Array, Grid, Volume
-from .sampling import as_tensor, grid_points, move, sample
+from .sampling import apply_affine, as_tensor, grid_points, sample
 
 _BLEND_MM, _BLEND_IN_WALL_MM = 6.0, 3.5  # lung yields, and ribs do not
 _MET_MM = 0.1
@@ -18,7 +18,7 @@ _ROOM = 1.6  # tissue in the way is compressed over this many times the distance
 
 @dataclass(frozen=True, eq=False)
 class RigidConstraint:
-    """All of `region`, a mask on an upright grid in the fixed scan, must go to the moving scan by `matrix`."""
+    """All of `region`, a mask on an axis-aligned grid in the fixed scan, must go to the moving scan by `matrix`."""
 
     region: Volume
     matrix: Array
@@ -47,7 +47,7 @@ def constrain(
 
 def _correction(field: Tensor, grid: Grid, box: tuple[slice, ...], matrix: Array) -> Tensor:
     points = grid_points(grid.cropped(box), field.device)
-    return move(matrix, points).sub_(points).sub_(field[:, *box])
+    return apply_affine(matrix, points).sub_(points).sub_(field[:, *box])
 
 
 def _weight(region: Volume, grid: Grid, correction: Tensor, blend_mm: Tensor | float) -> Tensor:

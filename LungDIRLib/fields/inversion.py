@@ -7,7 +7,7 @@ from torch import Tensor
 from ..core import Grid, Transform, rigid_matrix
 from .fading import fade_out
 from .jacobian import cross, dot
-from .sampling import grid_points, sample, turn
+from .sampling import apply_linear, grid_points, sample
 from .separable import interpolate
 from .unfolding import unfold
 
@@ -27,7 +27,7 @@ def invert(transform: Transform, device: torch.device) -> Transform:
     inverse = _solve(field, grid, grid_points(grid, device), interpolate(guess, coarse, grid))
     for axis in (1, 2, 3):
         inverse.movedim(axis, 0)[[0, -1]] = 0
-    return Transform(np.linalg.inv(rigid), turn(rigid, inverse).cpu().numpy(), grid.moved(rigid))
+    return Transform(np.linalg.inv(rigid), apply_linear(rigid, inverse).cpu().numpy(), grid.moved(rigid))
 
 
 def invert_foreign(transform: Transform) -> Transform:

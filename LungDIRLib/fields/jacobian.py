@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..core import Grid, Transform, Volume
-from .sampling import turn, warp
+from .sampling import apply_linear, warp
 from .separable import interpolate
 
 
@@ -29,7 +29,7 @@ def gradient(volume: Tensor, grid: Grid) -> Tensor:
     """The derivatives by patient x, y and z, as a new first axis."""
     if grid.axis_aligned:
         return _index_slopes(volume, (1 / grid.spacing).tolist())
-    return turn(np.linalg.inv(grid.affine).T, _index_slopes(volume))
+    return apply_linear(np.linalg.inv(grid.affine).T, _index_slopes(volume))
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:

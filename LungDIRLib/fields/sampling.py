@@ -15,12 +15,12 @@ def as_tensor(array: Array, device: torch.device) -> Tensor:
     return torch.as_tensor(np.ascontiguousarray(array, np.float32), device=device)
 
 
-def turn(matrix: Array, vectors: Tensor) -> Tensor:
+def apply_linear(matrix: Array, vectors: Tensor) -> Tensor:
     """Vectors (3, ...) through the linear part of a matrix."""
     return (as_tensor(matrix[:3, :3], vectors.device) @ vectors.flatten(1)).view(vectors.shape)
 
 
-def move(matrix: Array, points: Tensor) -> Tensor:
+def apply_affine(matrix: Array, points: Tensor) -> Tensor:
     """Points (3, ...) through a 4 x 4 matrix."""
     affine = as_tensor(matrix[:3], points.device)
     return torch.addmm(affine[:, 3:], affine[:, :3], points.flatten(1)).view(points.shape)
@@ -83,7 +83,7 @@ def _parts(image: Tensor, points: Tensor) -> int:
 
 def sample(image: Tensor, grid: Grid, points: Tensor, padding: str = "border") -> Tensor:
     """Trilinear values at patient points (3, ...). Outside, "border" repeats the edge and "zeros" fades to nothing."""
-    return sample_unit_cube(image, move(to_unit_cube(grid), points), padding)
+    return sample_unit_cube(image, apply_affine(to_unit_cube(grid), points), padding)
 
 
 def mapped_points(transform: Transform, grid: Grid, device: torch.device) -> Tensor:
@@ -94,14 +94,14 @@ def mapped_points(transform: Transform, grid: Grid, device: torch.device) -> Ten
         points += interpolate(field, transform.grid, grid)
     else:
         points += sample(field, transform.grid, points, "zeros")
-    return move(transform.rigid, points)
+    return apply_affine(transform.rigid, points)
 
 
-def landing(transform: Transform, points: Tensor) -> Tensor:
+def map_points(transform: Transform, points: Tensor) -> Tensor:
     """Where any transform takes points (3, ...). As in ITK, its field holds to the outer faces of its voxels."""
-    coordinates = move(to_unit_cube(transform.grid), points)
+    coordinates = apply_affine(to_unit_cube(transform.grid), points)
     field = sample_unit_cube(torch.from_numpy(transform.displacement).to(points.device), coordinates)
-    return move(transform.rigid, field.mul_(coordinates.abs_().amax(0) <= 1.001).add_(points))
+    return apply_affine(transform.rigid, field.mul_(coordinates.abs_().amax(0) <= 1.001).add_(points))
 
 
 def compose(first: Tensor, then: Tensor, grid: Grid) -> Tensor:

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from ..core import Array, Grid
-from .sampling import grid_points, move
+from .sampling import apply_affine, grid_points
 from .separable import b_spline, interpolation
 
 
 @dataclass(frozen=True, eq=False)
 class Spline:
-    """Cubic B-spline coefficients (3, *grid.shape) on an upright grid. Beyond the grid its edge values go on."""
+    """Cubic B-spline coefficients (3, *grid.shape) on an axis-aligned grid. Beyond the grid its edge values go on."""
 
     coefficients: Tensor
     grid: Grid
@@ -28,9 +28,9 @@ class Spline:
         values = self.on(grid)
         return Spline(2 * values - Spline(values, grid).on(grid), grid)  # undoes the smoothing by the basis
 
-    def landing(self, rigid: Array, grid: Grid) -> Tensor:
+    def mapped_points(self, rigid: Array, grid: Grid) -> Tensor:
         """rigid(x + field(x)) for each voxel centre x of `grid`."""
-        return move(rigid, self.on(grid).add_(grid_points(grid, self.coefficients.device)))
+        return apply_affine(rigid, self.on(grid).add_(grid_points(grid, self.coefficients.device)))
 
     def on(self, grid: Grid) -> Tensor:
         return interpolation(self.grid, grid, self.coefficients.device, b_spline)(self.coefficients)

@@ -16,7 +16,7 @@ _CORNERS = list(product((0, 1), repeat=3))
 
 
 def unfold(field: Tensor, grid: Grid, rounds: int = 100) -> Tensor:
-    """Change `field` (on an upright grid) until the Jacobian at every corner of every cell is positive.
+    """Change `field` (on an axis-aligned grid) until the Jacobian at every corner of every cell is positive.
 
     Nodes move along the determinant's gradient, which is across a sliding surface, so the slip itself is kept.
     The outermost nodes stay where they are.

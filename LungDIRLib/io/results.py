@@ -12,8 +12,8 @@ import SimpleITK as sitk
 
 from ..core import Grid, ImageInfo, InputError, Option, PatientCheck, Volume
 from ..core.inputs import without_offset
+from ..quality.error_map import ErrorMap
 from ..quality.landmarks import LandmarkErrors
-from ..quality.trust import ErrorMap
 from ..quality.verdict import Check, Verdict
 from ..radiotherapy import SpatialRegistration
 from ..radiotherapy.field_of_view import restrict_to_field_of_view

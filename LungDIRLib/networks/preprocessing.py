@@ -11,7 +11,7 @@ from torch import Tensor
 from ..anatomy import shapes
 from ..anatomy.thorax import Thorax
 from ..core import Array, Grid, apply_matrix
-from ..fields.sampling import grid_points, move, sample
+from ..fields.sampling import apply_affine, grid_points, sample
 from ..fields.separable import as_float, interpolate
 
 _MARGIN_MM = 10
@@ -20,17 +20,17 @@ _DENSEST_LUNG_HU = -750
 
 @dataclass(frozen=True, eq=False)
 class LungScan:
-    """The little of a `Thorax` that a network needs, on an upright grid."""
+    """The little of a `Thorax` that a network needs, on an axis-aligned grid."""
 
     grid: Grid
     hu: Tensor
     lungs: Tensor
-    seen: Tensor
+    field_of_view: Tensor
 
     @classmethod
     def of(cls, thorax: Thorax) -> LungScan:
         box = thorax.grid.box_around(shapes.bounding_box(thorax.lungs, thorax.grid, 3 * _MARGIN_MM))
-        return cls(thorax.grid.cropped(box), thorax.hu[box], thorax.lungs[box], thorax.seen[box])
+        return cls(thorax.grid.cropped(box), thorax.hu[box], thorax.lungs[box], thorax.field_of_view[box])
 
     @property
     def lung_box(self) -> Grid:
@@ -84,7 +84,7 @@ class Preprocessing:
         corners = np.vstack([fixed.lung_box.corners, apply_matrix(np.linalg.inv(rigid), moving.lung_box.corners)])
         grid = self.grid(*fixed.grid.cropped(fixed.grid.box_around(corners)).bounds)
         here, there = (
-            torch.stack([self.scaled(self._levelled(scan), scan.lungs), as_float(scan.seen)])
+            torch.stack([self.scaled(self._levelled(scan), scan.lungs), as_float(scan.field_of_view)])
             for scan in (fixed, moving)
         )
         target, target_seen = interpolate(here, fixed.grid, grid)
@@ -92,6 +92,6 @@ class Preprocessing:
         if (landing := grid.moved(rigid)).axis_aligned:
             source, source_seen = interpolate(there, moving.grid, landing)
         else:
-            source, source_seen = sample(there, moving.grid, move(rigid, grid_points(grid, here.device)))
+            source, source_seen = sample(there, moving.grid, apply_affine(rigid, grid_points(grid, here.device)))
         # What only one scan saw is shown in both, so that the edge of a field of view is no edge.
         return source.lerp(target, target_seen), target.lerp(source, source_seen), grid

@@ -47,7 +47,9 @@ class SlabPreprocessing(Preprocessing):
         grid, rim = thorax.grid, [1] * 6
         body = F.pad(thorax.body, rim)
         wider = Grid.create(body.shape, spacing=grid.spacing, origin=grid.origin - grid.spacing)
-        return LungScan(wider, F.pad(thorax.hu, rim).masked_fill_(~body, self.low_hu), body, F.pad(thorax.seen, rim))
+        return LungScan(
+            wider, F.pad(thorax.hu, rim).masked_fill_(~body, self.low_hu), body, F.pad(thorax.field_of_view, rim)
+        )
 
     def grid(self, low: Array, high: Array) -> Grid:
         assert self.voxel_mm is not None

@@ -10,11 +10,11 @@ from ..anatomy.thorax import Thorax
 from ..core import Array, Grid, Transform, Volume
 from ..fields.sampling import mapped_points
 from ..fields.separable import blur, interpolate, shrink
+from .error_map import FLOOR_MM, UNMATCHED_MM, Alarm, ErrorMap
 from .error_model import ErrorModel
 from .findings import Finding
 from .pair import Pair
 from .places import place_text, volume_text
-from .trust import FLOOR_MM, UNMATCHED_MM, Alarm, ErrorMap
 
 _LOST_MM = 5.0
 _SIGNS = {
@@ -44,7 +44,7 @@ def estimate(pair: Pair, transform: Transform, evidence: dict[str, Tensor], roun
     soft = blur(torch.stack([unmatched, lost]), grid, 3).mul_(1.5).clamp_(0, 1)
     by_rule = torch.maximum(UNMATCHED_MM * soft[0], _LOST_MM * soft[1])
     expected = modelled.maximum(agreed).maximum(by_rule).square_().add_(FLOOR_MM**2).sqrt_()
-    expected *= shapes.dilate(shrink(fixed.body | ~fixed.seen, fixed.grid, grid) > 0.1, 2)
+    expected *= shapes.dilate(shrink(fixed.body | ~fixed.field_of_view, fixed.grid, grid) > 0.1, 2)
     volume = Volume(expected.cpu().numpy(), grid, "the expected error")
     found = _alarms(volume, {kind: where.cpu().numpy() for kind, where in signs.items()}, fixed)
     return ErrorMap(

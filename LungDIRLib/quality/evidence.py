@@ -9,7 +9,7 @@ from torch import Tensor
 from ..anatomy.features import Features, plain_texture, solid_features
 from ..core import Grid, Transform
 from ..fields.jacobian import cross, dot, gradient
-from ..fields.sampling import grid_points, landing, mapped_points, move, sample, turn
+from ..fields.sampling import apply_affine, apply_linear, grid_points, map_points, mapped_points, sample
 from ..fields.separable import as_float, blur, gaussian, interpolate, shrink
 from .pair import Pair
 
@@ -18,7 +18,7 @@ _NEAR_MM, _WIDE_MM = 5, 14
 
 def round_trip(transform: Transform, reverse: Transform, grid: Grid, device: torch.device) -> Tensor:
     """How far each point of `grid` misses itself after going there and back."""
-    return _length(landing(reverse, mapped_points(transform, grid, device)).sub_(grid_points(grid, device)))
+    return _length(map_points(reverse, mapped_points(transform, grid, device)).sub_(grid_points(grid, device)))
 
 
 def rerun_evidence(pair: Pair, transform: Transform, rival: Transform, pull: Tensor, grid: Grid) -> dict[str, Tensor]:
@@ -26,7 +26,7 @@ def rerun_evidence(pair: Pair, transform: Transform, rival: Transform, pull: Ten
     cavity = shrink(pair.fixed.cavity, pair.fixed.grid, grid)
     near, wide = _Neighbourhood(cavity, grid, _NEAR_MM), _Neighbourhood(cavity, grid, _WIDE_MM)
     here, there = (mapped_points(each, grid, pair.device) for each in (transform, rival))
-    gap = turn(transform.rigid.T, there.sub_(here))
+    gap = apply_linear(transform.rigid.T, there.sub_(here))
     reverse, loose = _length(gap), _length(pull)
     return {
         "reverse": reverse,
@@ -43,8 +43,10 @@ def image_evidence(pair: Pair, transform: Transform, grid: Grid) -> dict[str, Te
     fixed, moving, device = pair.fixed, pair.moving, pair.device
     lungs, cavity = (shrink(mask, fixed.grid, grid) for mask in (fixed.lungs, fixed.cavity))
     landed = mapped_points(transform, grid, device)
-    field = move(np.linalg.inv(transform.rigid), landed).sub_(grid_points(grid, device))
-    seen = shrink(fixed.seen, fixed.grid, grid) * sample(as_float(moving.seen), moving.grid, landed, "zeros")
+    field = apply_affine(np.linalg.inv(transform.rigid), landed).sub_(grid_points(grid, device))
+    field_of_view = shrink(fixed.field_of_view, fixed.grid, grid) * sample(
+        as_float(moving.field_of_view), moving.grid, landed, "zeros"
+    )
     near, wide = _Neighbourhood(cavity, grid, _NEAR_MM), _Neighbourhood(cavity, grid, _WIDE_MM)
     strain = gradient(field, grid).flatten(0, 1).square_().sum(0).sqrt_()
     pleura = 1 - (2 * blur(cavity, grid, 5) - 1).abs()
@@ -52,7 +54,7 @@ def image_evidence(pair: Pair, transform: Transform, grid: Grid) -> dict[str, Te
     detail = max(3.0, fixed.scan_voxel_mm, moving.scan_voxel_mm)
     vessels = _comparison([plain_texture(scan, scan.lungs, detail) for scan in (fixed, moving)], transform, grid)
     tissues = [solid_features(scan, max(4.0, detail)) for scan in (fixed, moving)]
-    solid = _comparison([replace(tissue, region=tissue.seen) for tissue in tissues], transform, grid)
+    solid = _comparison([replace(tissue, region=tissue.field_of_view) for tissue in tissues], transform, grid)
     mismatch, looseness = solid.lerp_(vessels, lungs)
     return {
         "mismatch": mismatch,
@@ -61,7 +63,7 @@ def image_evidence(pair: Pair, transform: Transform, grid: Grid) -> dict[str, Te
         "strain": near(strain * clear) / near(clear),
         "roughness": near(_length(field - near(field))),
         "motion": _length(field),
-        "unseen": blur(1 - seen, grid, 6).clamp_(min=0),
+        "unseen": blur(1 - field_of_view, grid, 6).clamp_(min=0),
         "lung": lungs,
         "cavity": cavity,
         "pleura": pleura,

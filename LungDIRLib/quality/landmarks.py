@@ -62,10 +62,10 @@ def statistics(errors: Array) -> dict[str, float]:
 
 
 def landmark_errors(pairs: LandmarkPairs, fixed_to_moving: Transform) -> LandmarkErrors:
-    return landing_errors(pairs, fixed_to_moving.rigid, fixed_to_moving.map_points(pairs.fixed))
+    return mapped_errors(pairs, fixed_to_moving.rigid, fixed_to_moving.map_points(pairs.fixed))
 
 
-def landing_errors(pairs: LandmarkPairs, rigid: Array, mapped: Array) -> LandmarkErrors:
+def mapped_errors(pairs: LandmarkPairs, rigid: Array, mapped: Array) -> LandmarkErrors:
     """For a transform with this rigid part, which has taken the fixed points to `mapped`."""
     landed = (pairs.fixed, apply_matrix(rigid, pairs.fixed), mapped)
     return LandmarkErrors(pairs, *(points - pairs.moving for points in landed))

@@ -6,7 +6,7 @@ from ..anatomy.lesion_matching import LesionMatch, PointMap, match_lesions, unma
 from ..anatomy.surfaces import Surfaces
 from ..anatomy.thorax import Thorax
 from ..core import Transform
-from ..fields.sampling import landing, sample
+from ..fields.sampling import map_points, sample
 from ..fields.separable import as_float
 from .findings import Finding
 from .pair import Pair
@@ -36,7 +36,7 @@ def lesion_findings(pair: Pair, transform: Transform, inverse: Transform) -> lis
 
 
 def _point_map(transform: Transform) -> PointMap:
-    return lambda points: landing(transform, points.movedim(-1, 0)).movedim(0, -1)
+    return lambda points: map_points(transform, points.movedim(-1, 0)).movedim(0, -1)
 
 
 def _problem(match: LesionMatch, forwards: PointMap, moving: Thorax) -> tuple[str, str] | None:
@@ -59,7 +59,7 @@ def _lands_wrongly(lesion: Surfaces, motion: PointMap, other: Thorax) -> bool:
     agreeing = (inside - outside > _LEAST_EDGE_CONTRAST * lesion.contrast_hu) * lesion.exposed
     if agreeing.sum() >= _LEAST_AGREEMENT * lesion.exposed.sum():
         return False
-    return bool(sample(as_float(other.seen), other.grid, landed.movedim(-1, 0), "zeros").mean() > 0.8)
+    return bool(sample(as_float(other.field_of_view), other.grid, landed.movedim(-1, 0), "zeros").mean() > 0.8)
 
 
 def _finding(kind: str, message: str, lesions: dict[str, Surfaces], fixed: Thorax) -> Finding:

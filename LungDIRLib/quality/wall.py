@@ -11,7 +11,7 @@ from ..anatomy.skin import WIDEST_GAP_MM
 from ..anatomy.thorax import Thorax
 from ..core import Grid, Transform
 from ..fields.jacobian import dot, gradient
-from ..fields.sampling import as_tensor, grid_points, mapped_points, move, sample
+from ..fields.sampling import apply_affine, as_tensor, grid_points, mapped_points, sample
 from ..fields.separable import as_float, blur, shrink
 from .findings import Finding
 from .match import Match
@@ -70,14 +70,14 @@ def _above_abdomen(scan: Thorax, grid: Grid) -> Tensor:
 def _sheared(pair: Pair, transform: Transform, landed: Tensor, cavity: Tensor) -> Tensor:
     """Wall whose layers slide far over one another. They look alike along the slide, so a wrong one matches too."""
     fixed, skin, grid = pair.fixed, pair.skin, pair.skin.grid
-    field = move(np.linalg.inv(transform.rigid), landed).sub_(grid_points(grid, pair.device))
+    field = apply_affine(np.linalg.inv(transform.rigid), landed).sub_(grid_points(grid, pair.device))
     wall = skin.body & ~shapes.dilate(cavity > 0.1, 2) & _above_abdomen(fixed, grid)
     moved = wall & (dot(field, field) > _SHEAR_MOVED_MM**2)
     if float(moved.sum()) * grid.voxel_ml < _SHEARED_ML:
         return torch.zeros_like(moved)
     # Beyond what both scans saw the field fades, which shears it too.
-    seen = torch.minimum(shrink(fixed.seen, fixed.grid, grid), _body_and_seen(pair.moving, landed)[1])
-    wall &= shapes.dilate(seen > 0.9)
+    field_of_view = torch.minimum(shrink(fixed.field_of_view, fixed.grid, grid), _body_and_seen(pair.moving, landed)[1])
+    wall &= shapes.dilate(field_of_view > 0.9)
     slopes = gradient(field, grid)
     strain = (slopes + slopes.transpose(0, 1)) / 2
     # This is 0 for a layer that is only squeezed, as fat is, and the tangent of the angle for one that is only sheared.
@@ -97,10 +97,10 @@ def _unmatched_skin(pair: Pair, transform: Transform, landed: Tensor) -> Tensor:
     patches = skin.surface.masked_scatter(skin.surface, far)
     labels = shapes.components(shapes.dilate(patches))
     patches &= shapes.parts_where(shapes.totals(labels, patches) * skin.grid.voxel_ml ** (2 / 3) > _SKIN_CM2, labels)
-    body, seen = _body_and_seen(pair.moving, landed)
-    in_air = shapes.erode(skin.body & (seen - body > 0.5))
+    body, field_of_view = _body_and_seen(pair.moving, landed)
+    in_air = shapes.erode(skin.body & (field_of_view - body > 0.5))
     return shapes.dilate(shapes.joined_to(shapes.dilate(patches | in_air), patches), _MARGIN_VOXELS - 1)
 
 
 def _body_and_seen(scan: Thorax, points: Tensor) -> Tensor:
-    return sample(as_float(torch.stack([scan.body, scan.seen])), scan.grid, points, "zeros")
+    return sample(as_float(torch.stack([scan.body, scan.field_of_view])), scan.grid, points, "zeros")

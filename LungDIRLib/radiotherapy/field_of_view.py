@@ -10,7 +10,7 @@ from ..core import Grid
 from ..core.methods import LUNG_ONLY_METHODS
 from ..fields.fading import fade_beyond
 from ..fields.inversion import invert
-from ..fields.sampling import move, sample, to_unit_cube
+from ..fields.sampling import apply_affine, sample, to_unit_cube
 from ..registration.refinement import one_to_one
 from .spatial_registration import LUNG, SEEN, SpatialRegistration
 
@@ -32,7 +32,7 @@ def restrict_to_field_of_view(registration: SpatialRegistration) -> SpatialRegis
 
 def inside(grid: Grid, points: Tensor) -> Tensor:
     """Which points (3, ...) lie within a grid's voxels."""
-    return move(to_unit_cube(grid), points).abs_().amax(0) <= 1 + 1e-5
+    return apply_affine(to_unit_cube(grid), points).abs_().amax(0) <= 1 + 1e-5
 
 
 def field_of_view(registration: SpatialRegistration, here: Tensor, there: Tensor, least: int = SEEN) -> Tensor:

@@ -77,11 +77,11 @@ class CavityMatcher:
         return field, self._vessel_match(field)
 
     def _vessel_match(self, field: Spline) -> Match:
-        return self._pair.vessels(field.landing(self._rigid, self._pair.vessels.grid))
+        return self._pair.vessels(field.mapped_points(self._rigid, self._pair.vessels.grid))
 
     def _changed(self, field: Spline) -> Mask:
         outlines = self._pair.outlines
-        return outlines(field.landing(self._rigid, outlines.grid)).changed(), outlines.grid
+        return outlines(field.mapped_points(self._rigid, outlines.grid)).changed(), outlines.grid
 
 
 def _is_poor(guess: Spline, field: Spline, match: Match) -> bool:

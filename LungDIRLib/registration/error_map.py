@@ -8,10 +8,10 @@ from ..core import Grid, Progress, Transform, Volume, silent
 from ..fields.inversion import invert
 from ..fields.parallel import side_by_side
 from ..fields.sampling import warp
+from ..quality.error_map import UNMATCHED_MM, ErrorMap
 from ..quality.estimation import estimate
 from ..quality.evidence import image_evidence, rerun_evidence, round_trip
 from ..quality.pair import Pair
-from ..quality.trust import UNMATCHED_MM, ErrorMap
 from .reruns import loosened, register_in_reverse
 
 _MAP_VOXEL_MM = 3.0

@@ -11,7 +11,7 @@ from ..anatomy.lesion_matching import LesionMatch, PointMap, match_lesions
 from ..anatomy.surfaces import Surfaces
 from ..core import Array, Grid, best_rigid_fit
 from ..fields.constraints import RigidConstraint
-from ..fields.sampling import move, sample
+from ..fields.sampling import apply_affine, sample
 from ..fields.spline import Spline
 from ..quality.pair import Pair
 
@@ -52,7 +52,7 @@ def _with_surroundings(match: LesionMatch, motion: PointMap) -> Array:
     here, there = match.fixed, match.moving
     points = here.points[0]
     matrix = best_rigid_fit(*(values.double().cpu().numpy() for values in (points, motion(points))))
-    offset = (there.centres - move(matrix, here.centres.T).T)[0].cpu().numpy()
+    offset = (there.centres - apply_affine(matrix, here.centres.T).T)[0].cpu().numpy()
     explained_mm = abs(float(there.radius_mm - here.radius_mm))
     matrix[:3, 3] += offset * max(0, 1 - explained_mm / (np.linalg.norm(offset) + 1e-6))
     return matrix
@@ -61,14 +61,14 @@ def _with_surroundings(match: LesionMatch, motion: PointMap) -> Array:
 def _forwards(field: Spline, rigid: Array) -> PointMap:
     def mapped(points: Tensor) -> Tensor:
         points = points.movedim(-1, 0)
-        return move(rigid, points + sample(field.coefficients, field.grid, points)).movedim(0, -1)
+        return apply_affine(rigid, points + sample(field.coefficients, field.grid, points)).movedim(0, -1)
 
     return mapped
 
 
 def _backwards(field: Spline, rigid: Array) -> PointMap:
     def mapped(points: Tensor) -> Tensor:
-        guess = target = move(np.linalg.inv(rigid), points.movedim(-1, 0))
+        guess = target = apply_affine(np.linalg.inv(rigid), points.movedim(-1, 0))
         for _ in range(_INVERSE_STEPS):
             guess = guess.lerp(target - sample(field.coefficients, field.grid, guess), 0.8)
         return guess.movedim(0, -1)

@@ -12,7 +12,7 @@ from ..core import Array, Grid, Progress, Transform, silent
 from ..fields.constraints import constrain
 from ..fields.fading import fade_beyond, fade_out, margins_mm
 from ..fields.parallel import side_by_side
-from ..fields.sampling import grid_points, move, sample
+from ..fields.sampling import apply_affine, grid_points, sample
 from ..fields.separable import interpolate, shrink
 from ..fields.spline import Spline
 from ..fields.unfolding import unfold
@@ -100,9 +100,9 @@ def _finished(pair: Pair, rigid: Array, field: Tensor, grid: Grid) -> Transform:
     fixed, moving, coarse = pair.fixed, pair.moving, grid.resized(_SEEN_VOXEL_MM)
     points, moving_coarse = grid_points(coarse, pair.device), moving.grid.resized(_SEEN_VOXEL_MM)
     # Tissue that merely breathes out of the moving scan keeps its motion, so it is asked about at rest too.
-    places = move(rigid, torch.stack([points, points + interpolate(field, grid, coarse)], 1))
-    there = sample(shrink(moving.seen, moving.grid, moving_coarse), moving_coarse, places, "zeros").amax(0)
-    kept = torch.minimum(shrink(fixed.seen, fixed.grid, coarse), there) > _SEEN_ABOVE
+    places = apply_affine(rigid, torch.stack([points, points + interpolate(field, grid, coarse)], 1))
+    there = sample(shrink(moving.field_of_view, moving.grid, moving_coarse), moving_coarse, places, "zeros").amax(0)
+    kept = torch.minimum(shrink(fixed.field_of_view, fixed.grid, coarse), there) > _SEEN_ABOVE
     return one_to_one(rigid, fade_beyond(field, grid, kept, coarse), grid)
 
 

@@ -48,7 +48,7 @@ class Registration:
         overlay = self.pair.outlines(mapped_points(self.fixed_to_moving, grid, self.device))
         airways = shrink(self.pair.fixed.airways, self.pair.fixed.grid, grid)
         lungs = ((overlay.lungs + overlay.masses).amax(0) - 2 * airways) > 0.3
-        return Volume(((overlay.seen.amin(0) > 0.3) * (1 + lungs.byte())).cpu().numpy(), grid, "the regions")
+        return Volume(((overlay.field_of_view.amin(0) > 0.3) * (1 + lungs.byte())).cpu().numpy(), grid, "the regions")
 
     def warped(self) -> Volume:
         """The moving image on the fixed image's grid; air where it does not reach."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..anatomy.thorax import Thorax
 from ..core import Array, Grid, apply_matrix, best_rigid_fit, rigid_matrix
 from ..fields.jacobian import cross, dot, gradient
-from ..fields.sampling import grid_points, move, sample
+from ..fields.sampling import apply_affine, grid_points, sample
 from ..fields.separable import as_float, blur, shrink
 
 _SEARCH_VOXEL_MM = 10.0
@@ -32,7 +32,7 @@ class _View:
 
     grid: Grid
     values: Tensor
-    seen: Tensor
+    field_of_view: Tensor
     weight: Tensor
     lungs: Tensor
 
@@ -60,30 +60,37 @@ def spine_motion(fixed: Thorax, grid: Grid, landed: Tensor) -> tuple[Array, Tens
     points = grid_points(grid, landed.device)
     anchor = sample(as_float(fixed.spine if fixed.has_wall else fixed.lungs), fixed.grid, points, "zeros") > 0.5
     rigid = best_rigid_fit(*(values[:, anchor].T.double().cpu().numpy() for values in (points, landed)))
-    return rigid, move(np.linalg.inv(rigid), landed).sub_(points)
+    return rigid, apply_affine(np.linalg.inv(rigid), landed).sub_(points)
 
 
 def _views(thorax: Thorax) -> list[_View]:
     grid, views = thorax.grid, []
-    wall = as_float(thorax.spine).add_(as_float(~thorax.cavity), alpha=_RIB_WEIGHT) if thorax.has_wall else thorax.seen
+    wall = (
+        as_float(thorax.spine).add_(as_float(~thorax.cavity), alpha=_RIB_WEIGHT)
+        if thorax.has_wall
+        else thorax.field_of_view
+    )
     channels = [
         thorax.hu.clamp(_LUNG_HU, _BONE_HU).mul_(as_float(thorax.body)),
         thorax.body,
-        thorax.seen,
+        thorax.field_of_view,
         wall,
         thorax.lungs,
     ]
     for voxel in reversed(_FIT_VOXELS_MM):
         coarse = grid.resized(voxel)
-        hu, body, seen, wall, lungs = channels = [shrink(channel, grid, coarse) for channel in channels]
+        hu, body, field_of_view, wall, lungs = channels = [shrink(channel, grid, coarse) for channel in channels]
         grid = coarse
-        views.append(_View(grid, (body - hu / _LUNG_HU), seen, wall, lungs))
+        views.append(_View(grid, (body - hu / _LUNG_HU), field_of_view, wall, lungs))
     return views[::-1]
 
 
 def _overlap(fixed: _View, moving: _View) -> float:
-    shared = sample(moving.seen, moving.grid, grid_points(fixed.grid, fixed.seen.device), "zeros") * fixed.seen
-    return float(shared.sum() / min(fixed.seen.sum(), moving.seen.sum()))
+    shared = (
+        sample(moving.field_of_view, moving.grid, grid_points(fixed.grid, fixed.field_of_view.device), "zeros")
+        * fixed.field_of_view
+    )
+    return float(shared.sum() / min(fixed.field_of_view.sum(), moving.field_of_view.sum()))
 
 
 def _best_shift(fixed: _View, moving: _View) -> Array:
@@ -94,11 +101,17 @@ def _best_shift(fixed: _View, moving: _View) -> Array:
     size = [next_fast_len(a + b, real=True) for a, b in zip(fixed.grid.shape, moving.grid.shape, strict=True)]
     spectra = []
     for view, grid in zip((fixed, moving), grids, strict=True):
-        values, seen, lungs = sample(
-            torch.stack([view.values, view.seen, view.lungs]), view.grid, grid_points(grid, view.seen.device)
+        values, field_of_view, lungs = sample(
+            torch.stack([view.values, view.field_of_view, view.lungs]),
+            view.grid,
+            grid_points(grid, view.field_of_view.device),
         )
-        seen = (seen > 0.8).float()
-        spectra.append(torch.fft.rfftn(torch.stack([seen, seen * values, seen * values**2, lungs]), size, (1, 2, 3)))
+        field_of_view = (field_of_view > 0.8).float()
+        spectra.append(
+            torch.fft.rfftn(
+                torch.stack([field_of_view, field_of_view * values, field_of_view * values**2, lungs]), size, (1, 2, 3)
+            )
+        )
     pairs = spectra[0].conj()[[0, 1, 0, 2, 0, 1, 3]] * spectra[1][[0, 0, 1, 0, 2, 1, 3]]
     count, sum_f, sum_m, sum_ff, sum_mm, sum_fm, shared_lung = torch.fft.irfftn(pairs, size, (1, 2, 3))
     count = count.clamp_min(1)
@@ -115,8 +128,11 @@ def _best_shift(fixed: _View, moving: _View) -> Array:
 def _detail(view: _View) -> Tensor:
     """Without the slow shading and the offsets of cone-beam CT."""
     sigma = 2.5 * view.grid.spacing
-    seen = (view.seen > 0.8).float()
-    return (view.values - blur(view.values * seen, view.grid, sigma) / (blur(seen, view.grid, sigma) + 1e-3)) * seen
+    field_of_view = (view.field_of_view > 0.8).float()
+    return (
+        view.values
+        - blur(view.values * field_of_view, view.grid, sigma) / (blur(field_of_view, view.grid, sigma) + 1e-3)
+    ) * field_of_view
 
 
 class _Fitter:
@@ -125,19 +141,19 @@ class _Fitter:
     def __init__(self, fixed: _View, moving: _View) -> None:
         target = _detail(fixed)
         slope = gradient(target, fixed.grid)
-        weight = fixed.weight * (blur(fixed.seen, fixed.grid, fixed.grid.spacing) > 0.9)
+        weight = fixed.weight * (blur(fixed.field_of_view, fixed.grid, fixed.grid.spacing) > 0.9)
         salience = (dot(slope, slope) * weight).flatten()
         chosen = salience.topk(min(_FIT_POINTS, len(salience) // 3), sorted=False).indices.sort().values
         self._points, slope = grid_points(fixed.grid, target.device).flatten(1)[:, chosen], slope.flatten(1)[:, chosen]
         self._target, self._weight = target.flatten()[chosen], weight.flatten()[chosen]
         self._centre = self._points.mean(1)
         self._rows = torch.cat([cross(self._points - self._centre[:, None], slope) / _LEVER_MM, slope]).double()
-        self._source = torch.stack([_detail(moving), blur(moving.seen, moving.grid, moving.grid.spacing)])
+        self._source = torch.stack([_detail(moving), blur(moving.field_of_view, moving.grid, moving.grid.spacing)])
         self._grid = moving.grid
 
     def _warped(self, matrix: Array) -> tuple[Tensor, Tensor]:
-        warped, seen = sample(self._source, self._grid, move(matrix, self._points), "zeros")
-        return warped, self._weight * (seen > 0.9)
+        warped, field_of_view = sample(self._source, self._grid, apply_affine(matrix, self._points), "zeros")
+        return warped, self._weight * (field_of_view > 0.9)
 
     def mismatch(self, matrix: Array) -> float:
         """0 for a perfect match; 1 for none, or for too little overlap to tell."""

@@ -30,11 +30,11 @@ def cavity_weight(pair: Pair, rigid: Array, cavity: Spline, wall: Spline, grid: 
     """
     fixed = pair.fixed
     target, source = (solid_features(scan, _VOXEL_MM) for scan in (fixed, pair.moving))
-    by_cavity = sample(source.values, source.grid, cavity.landing(rigid, target.grid))
+    by_cavity = sample(source.values, source.grid, cavity.mapped_points(rigid, target.grid))
     by_wall, other_mask = sample(
-        torch.stack([source.values, source.region]), source.grid, wall.landing(rigid, target.grid)
+        torch.stack([source.values, source.region]), source.grid, wall.mapped_points(rigid, target.grid)
     )
-    misses = torch.stack([by_cavity, by_wall]).sub_(target.values).square_().mul_(target.seen)
+    misses = torch.stack([by_cavity, by_wall]).sub_(target.values).square_().mul_(target.field_of_view)
     cavity_miss, wall_miss = blur(misses, target.grid, _EVIDENCE_WINDOW_MM)
     evidence = ((wall_miss - cavity_miss) / (wall_miss + cavity_miss + 0.1)).minimum(_may_slide(target))
     score = (
@@ -63,6 +63,6 @@ def cavity_weight(pair: Pair, rigid: Array, cavity: Spline, wall: Spline, grid: 
 
 def _may_slide(solid: Features) -> Tensor:
     """1 near the cavity, and 0 far from it and under the skin, where fat that came or went matches neither field."""
-    body = torch.maximum(solid.solid, solid.region) + 1 - solid.seen
+    body = torch.maximum(solid.solid, solid.region) + 1 - solid.field_of_view
     near, buried = blur(torch.stack([solid.region, body]), solid.grid, _NEAR_CAVITY_MM)
     return torch.minimum((near - 0.02) / 0.1, (buried - 0.65) / 0.15).clamp_(0, 1)

@@ -12,7 +12,7 @@ from ..anatomy.features import COARSE_ABOVE_MM, Features
 from ..anatomy.thorax import Thorax
 from ..core import Array, Grid
 from ..fields.jacobian import determinant, dot, gradient
-from ..fields.sampling import grid_points, move, sample_quickly, sample_unit_cube, to_unit_cube, turn
+from ..fields.sampling import apply_affine, apply_linear, grid_points, sample_quickly, sample_unit_cube, to_unit_cube
 from ..fields.separable import Filter, b_spline, gaussian, interpolate, interpolation
 from ..fields.spline import Spline
 from ..quality.pair import Pair
@@ -59,7 +59,11 @@ class Stage:
         """Improve a field by Gauss-Newton steps, without looking at the `ignored` part of the fixed scan."""
         fixed, moving, level, settings = self.fixed, self.moving, self.level, self.solver.settings
         grid, device, pair = fixed.grid, fixed.values.device, self.solver.pair
-        seen = fixed.seen if ignored is None else interpolate(~ignored[0], ignored[1], grid).mul_(fixed.seen)
+        field_of_view = (
+            fixed.field_of_view
+            if ignored is None
+            else interpolate(~ignored[0], ignored[1], grid).mul_(fixed.field_of_view)
+        )
         controls = grid.resized(level.control_spacing_mm)
         field = interpolate(start.coefficients, start.grid, controls)
         spread = interpolation(controls, grid, device, b_spline)
@@ -67,13 +71,19 @@ class Stage:
         stiffness = level.stiffness * max(pair.fixed.coarseness, pair.moving.coarseness)  # interpolation is no evidence
         regulariser = _Regulariser(controls, stiffness, pool(fixed.region), pool(fixed.solid), settings)
         to_cube = to_unit_cube(moving.grid) @ self.solver.rigid
-        at_rest = move(to_cube, grid_points(grid, device))
+        at_rest = apply_affine(to_cube, grid_points(grid, device))
         for number in range(round(settings.step_factor * level.steps)):
-            coordinates = spread(turn(to_cube, field)).add_(at_rest)
+            coordinates = spread(apply_linear(to_cube, field)).add_(at_rest)
             warped = sample_quickly(moving.values, coordinates)
             image_gradient = gradient(warped.lerp(fixed.values, 0.5), grid)  # both images' converge faster than one's
             if number == 0 or level.voxel_mm > COARSE_ABOVE_MM:  # on fine levels these hardly change
-                shared = sample_unit_cube(moving.seen, coordinates, "zeros").mul_(seen).mul_(2).sub_(1).clamp_(min=0)
+                shared = (
+                    sample_unit_cube(moving.field_of_view, coordinates, "zeros")
+                    .mul_(field_of_view)
+                    .mul_(2)
+                    .sub_(1)
+                    .clamp_(min=0)
+                )
                 hessian = _outer_products(image_gradient, shared, pool)
             del coordinates
             error = warped.sub_(fixed.values)

@@ -13,7 +13,7 @@ from ..anatomy.skin import Skin
 from ..anatomy.thorax import Thorax
 from ..core import Array, Grid
 from ..fields.jacobian import dot
-from ..fields.sampling import as_tensor, move, sample
+from ..fields.sampling import apply_affine, as_tensor, sample
 from ..fields.separable import blur, shrink
 from ..fields.spline import Spline
 from ..quality.match import Match
@@ -48,7 +48,7 @@ def _follow_shoulders(solver: Solver, stiff: Spline) -> Spline:
     pair, rigid, settings = solver.pair, solver.rigid, solver.settings
 
     def match_of(field: Spline) -> Match:
-        return pair.walls(field.landing(rigid, pair.walls.grid))
+        return pair.walls(field.mapped_points(rigid, pair.walls.grid))
 
     def unmatched_ml(match: Match, drop: float = _CLEAR_DROP) -> float:
         return float(unmatched_wall(pair, match, drop).sum()) * match.grid.voxel_ml
@@ -84,7 +84,9 @@ def _follow_skin(pair: Pair, rigid: Array, field: Spline) -> Spline:
     if (shifts := _skin_shifts(skin, rigid, field)) is None:
         return field
     nearest, depth = _nearest_skin(skin)
-    depth *= skin.body | (shrink(pair.fixed.seen, pair.fixed.grid, skin.grid) < 0.5)  # the air moves with the skin
+    depth *= skin.body | (
+        shrink(pair.fixed.field_of_view, pair.fixed.grid, skin.grid) < 0.5
+    )  # the air moves with the skin
     free = ndimage.distance_transform_edt(~_firm_tissue(pair.fixed, skin.grid).cpu().numpy(), skin.grid.spacing)
     gap = blur(dot(shifts, shifts).sqrt_()[nearest], skin.grid, skin.grid.spacing)
     thickness = torch.minimum(depth + as_tensor(free, pair.device), _FAT_MM + _FAT_PER_GAP * gap)
@@ -99,7 +101,7 @@ def _follow_skin(pair: Pair, rigid: Array, field: Spline) -> Spline:
 
 def _skin_shifts(skin: Skin, rigid: Array, field: Spline) -> Tensor | None:
     """For each point of the skin, the vector that would close its gap. None if the skin matches."""
-    gaps = skin.gaps(move(rigid, skin.points + sample(field.on(skin.grid), skin.grid, skin.points)), rigid)
+    gaps = skin.gaps(apply_affine(rigid, skin.points + sample(field.on(skin.grid), skin.grid, skin.points)), rigid)
     without_partner = skin.averaged(gaps.isinf().float()[None], ~gaps.isnan())
     shifts = skin.averaged(gaps * skin.normals, gaps.isfinite()) * (1 - without_partner / _BESIDE_LIMB).clamp_(min=0)
     return shifts if skin.area_cm2(dot(shifts, shifts) > _SKIN_GAP_MM**2) > _SKIN_ABOVE_CM2 else None

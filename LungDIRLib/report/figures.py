@@ -18,9 +18,9 @@ from .. import __version__
 from ..core import Array, Label, Marker, Structure, Volume
 from ..core.structure import FULL
 from ..networks.weights import BUNDLED
+from ..quality.error_map import ErrorMap, spread_of, values_at
 from ..quality.findings import finding_flags
 from ..quality.landmarks import LandmarkErrors
-from ..quality.trust import ErrorMap, spread_of, values_at
 from ..quality.verdict import Verdict
 from ..radiotherapy import SpatialRegistration, fine_slices
 from ..radiotherapy.contours.agreement import agreement
@@ -44,7 +44,7 @@ def report_figures(
     """Measure all that the report lists. `jacobian` is on the transform's own nodes, where no fold is hidden."""
     thorax, folds = registration.pair.fixed, jacobian.grid.to_patient(np.argwhere(jacobian.array <= 0))
     lungs = Structure.from_mask(Label("Lungs"), error_map.lungs.array, error_map.lungs.grid)
-    body = Structure.from_mask(Label("Body"), (thorax.body & thorax.seen).cpu().numpy(), thorax.grid)
+    body = Structure.from_mask(Label("Body"), (thorax.body & thorax.field_of_view).cpu().numpy(), thorax.grid)
     drawn, contours = _structures(registration, options)
     regions = [(lungs, _AUTOMATIC), (body, _AUTOMATIC), *drawn]
     verdict = registration.verdict

@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from ..core import InputError, Structure
+from ..quality.error_map import ErrorMap
 from ..quality.landmarks import LandmarkErrors
-from ..quality.trust import ErrorMap
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..core import Volume
 from ..fields.jacobian import determinant
+from ..quality.error_map import ErrorMap
 from ..quality.landmarks import LandmarkErrors
-from ..quality.trust import ErrorMap
 from ..registration.result import Registration
 from . import pictures
 from .figures import report_figures

@@ -12,7 +12,7 @@ from matplotlib.colors import to_hex
 from matplotlib.image import imsave
 
 from ..core import AIR_HU, Array, Transform, Volume, apply_matrix
-from ..quality.trust import values_at
+from ..quality.error_map import values_at
 
 ERROR_MM, JACOBIAN_RATIO = 6.0, 2.0
 ERROR_COLOURS, JACOBIAN_COLOURS = "inferno", "RdBu_r"

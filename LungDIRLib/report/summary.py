@@ -8,8 +8,8 @@ from typing import Any
 
 from .. import __version__
 from ..core import ImageInfo, Volume
+from ..quality.error_map import FLOOR_MM, ErrorMap
 from ..quality.landmarks import LandmarkErrors, statistics
-from ..quality.trust import FLOOR_MM, ErrorMap
 from ..registration.result import Registration
 
 RESULT_FORMAT, RESULT_VERSION = "lungdir-result", 1

@@ -13,13 +13,13 @@ from .processes import process_group
 from .runs import describe_run, require_run, run_as_command, train_and_write, uses_bfloat16
 from .slab_recipes import SlabRecipe, autoencoder_phase, recipe_as_begun
 from .slabs import Slabs
-from .taught import Lessons, slab_dataset
+from .teacher_dataset import DatasetConfig, slab_dataset
 
 WEIGHTS_NAME = "autoencoder.safetensors"
 
 
 def train_autoencoder(
-    lessons: Lessons,
+    lessons: DatasetConfig,
     folder: Path,
     recipe: SlabRecipe,
     *,

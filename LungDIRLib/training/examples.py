@@ -86,7 +86,7 @@ def aligned_scans(scans: Iterable[ImageInfo], preprocessing: Preprocessing) -> l
     for scan in scans:
         thorax = find_thorax(scan.volume, torch.device("cpu"))
         first, lung = first or thorax, preprocessing.scan(thorax)
-        compact = LungScan(lung.grid, lung.hu.short(), lung.lungs.clone(), lung.seen.clone())
+        compact = LungScan(lung.grid, lung.hu.short(), lung.lungs.clone(), lung.field_of_view.clone())
         phases.append(AlignedScan(compact, np.eye(4) if thorax is first else align_rigidly(first, thorax)))
     return phases
 
@@ -96,7 +96,8 @@ def pair_example(
 ) -> tuple[Example, Array]:
     """With the rigid matrix from fixed to moving, by which the source is already aligned."""
     here, there = (
-        LungScan(p.scan.grid, *(t.to(device) for t in (p.scan.hu, p.scan.lungs, p.scan.seen))) for p in (fixed, moving)
+        LungScan(p.scan.grid, *(t.to(device) for t in (p.scan.hu, p.scan.lungs, p.scan.field_of_view)))
+        for p in (fixed, moving)
     )
     rigid = moving.from_first @ np.linalg.inv(fixed.from_first)
     target, source, grid = preprocessing.pair(here, there, rigid)

@@ -13,11 +13,11 @@ from .processes import process_group
 from .runs import describe_run, require_run, run_as_command, train_and_write, uses_bfloat16
 from .slab_recipes import SlabRecipe, recipe_as_begun, set_z_scores, student_phase
 from .slabs import Slabs
-from .taught import Lessons, slab_dataset
+from .teacher_dataset import DatasetConfig, slab_dataset
 
 
 def train_gdl_fire(
-    lessons: Lessons,
+    lessons: DatasetConfig,
     folder: Path,
     recipe: SlabRecipe,
     *,

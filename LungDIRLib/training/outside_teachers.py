@@ -1,6 +1,6 @@
 """Other open registration tools, run as in the paper: on whole images, with no masks.
 
-Each takes two images on one upright grid and a scratch folder, and gives the field from fixed to moving on that grid.
+Each takes two images on one axis-aligned grid and a scratch folder, and gives the field from fixed to moving on that grid.
 """
 
 import itertools

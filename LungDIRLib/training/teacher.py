@@ -14,7 +14,7 @@ from ..core import Grid, InputError, Progress, Transform, Volume, silent
 from ..core.inputs import require_ct
 from ..core.methods import TEACHERS
 from ..fields.devices import choose_device
-from ..fields.sampling import grid_points, mapped_points, move, sample
+from ..fields.sampling import apply_affine, grid_points, mapped_points, sample
 from ..fields.separable import shrink
 from ..io.images import read_volume
 from ..io.itk import volume_to_itk, write_image
@@ -24,7 +24,7 @@ from ..registration.rigid import align_rigidly
 from .outside_teachers import OUTSIDE_TEACHERS
 from .patients import patient_folders, scan_paths
 from .runs import run_as_command
-from .taught import chosen_pairs, field_name
+from .teacher_dataset import chosen_pairs, field_name
 
 _RECORD, _RECORD_VERSION = "teacher.json", 1
 _NODE_MM = 3
@@ -78,7 +78,7 @@ def outside_transform(teacher: str, fixed: Thorax, moving: Thorax, voxel_mm: flo
     """The teacher is given both chests, rigidly aligned, in voxels of this size."""
     rigid, grid, coarse = align_rigidly(fixed, moving), fixed.grid.resized(voxel_mm), moving.grid.resized(voxel_mm)
     here = shrink(fixed.hu, fixed.grid, grid)
-    there = sample(shrink(moving.hu, moving.grid, coarse), coarse, move(rigid, grid_points(grid, here.device)))
+    there = sample(shrink(moving.hu, moving.grid, coarse), coarse, apply_affine(rigid, grid_points(grid, here.device)))
     images = (volume_to_itk(Volume(hu.cpu().numpy(), grid)) for hu in (here, there))
     field = sitk.GetArrayFromImage(OUTSIDE_TEACHERS[teacher](next(images), next(images), scratch))
     if not np.isfinite(field).all():

@@ -7,12 +7,12 @@ from typing import Any
 from ..core import ImageInfo, InputError, Option, Overrides, PatientCheck, Structure, Transform, Volume
 from ..core.identity import require_one_patient, resolve_image
 from ..core.progress import Progress, part_of, silent
+from ..quality.error_map import ErrorMap, with_alarms
 from ..quality.findings import Finding, merged
-from ..quality.landmarks import LandmarkErrors, LandmarkPairs, landing_errors, landmark_errors
-from ..quality.trust import ErrorMap, with_alarms
+from ..quality.landmarks import LandmarkErrors, LandmarkPairs, landmark_errors, mapped_errors
 from ..radiotherapy import ContourSet
-from ..registration.adoption import adopt
 from ..registration.error_map import map_errors
+from ..registration.importing import import_transform
 from ..registration.pipeline import register_volumes
 from ..registration.result import Registration
 from ..report.options import Report, ReportOptions, Tolerances
@@ -94,11 +94,11 @@ def map_error(
     progress: Progress = silent,
     **options: Any,
 ) -> RegistrationRun:
-    """Check any transform from fixed to moving, and map its error. `options` go to `adopt`.
+    """Check any transform from fixed to moving, and map its error. `options` go to `import_transform`.
 
     `findings` are those stored with a result. Some are made only while registering, so they are kept.
     """
-    checked = adopt(fixed, moving, transform, progress=part_of(progress, 0, 0.3), **options)
+    checked = import_transform(fixed, moving, transform, progress=part_of(progress, 0, 0.3), **options)
     checked = _with_findings(checked, merged(findings, checked.verdict.findings))
     return RegistrationRun(checked, None, {}).reviewed(progress=part_of(progress, 0.3, 1))
 
@@ -127,7 +127,7 @@ def review(
     asked = _report_options((fixed, moving), contours, tolerances, anonymous, overrides)
     run = map_error(fixed, moving, transform, progress=part_of(progress, 0, 0.85), **options)
     rigid = run.registration.fixed_to_moving.rigid
-    tre = None if landmarks is None else landing_errors(landmarks, rigid, transform.map_points(landmarks.fixed))
+    tre = None if landmarks is None else mapped_errors(landmarks, rigid, transform.map_points(landmarks.fixed))
     run = replace(run, tre=tre, settings={**(listed or {}), "patient": str(patient)})
     report = run.reviewed(asked, part_of(progress, 0.3, 1)).report
     assert report is not None

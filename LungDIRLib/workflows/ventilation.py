@@ -73,7 +73,7 @@ def _expansion(here: Thorax, there: Thorax, transform: Transform) -> tuple[Tenso
     """The Jacobian less 1, the lung that both scans show, and where each voxel lands."""
     device = here.hu.device
     landed = mapped_points(transform, here.grid, device)
-    lungs = as_float(here.parenchyma & (sample(as_float(there.seen), there.grid, landed, "zeros") > 0.5))
+    lungs = as_float(here.parenchyma & (sample(as_float(there.field_of_view), there.grid, landed, "zeros") > 0.5))
     # In the lung's outermost voxels the derivative reaches into the slip, so those take their neighbours' value.
     core = as_float(shapes.erode(here.parenchyma))
     expansion = determinant(landed - grid_points(here.grid, device), here.grid) - 1

@@ -32,8 +32,8 @@ from LungDIRLib.training.gdl_fire import train_gdl_fire
 from LungDIRLib.training.outside_teachers import OUTSIDE_TEACHERS
 from LungDIRLib.training.patients import read_single_scans
 from LungDIRLib.training.slab_recipes import SLAB_PRESETS
-from LungDIRLib.training.taught import Lessons
 from LungDIRLib.training.teacher import outside_transform, write_teacher_fields
+from LungDIRLib.training.teacher_dataset import DatasetConfig
 
 from .cases import Case
 from .compare import CASES, heading, row
@@ -65,11 +65,11 @@ def train_students(folder):
     for teacher in OUTSIDE_TEACHERS:
         write_teacher_fields(patients, folder / teacher / "fields", teacher, reference="20", voxel_mm=TEACHER_VOXEL_MM)
     if not (shared := folder / "autoencoder" / "autoencoder.safetensors").exists():
-        train_autoencoder(Lessons(patients), shared.parent, replace(RECIPE, epoch_size=250), **options)
+        train_autoencoder(DatasetConfig(patients), shared.parent, replace(RECIPE, epoch_size=250), **options)
     students = {teacher: folder / teacher / "gdl-fire.safetensors" for teacher in OUTSIDE_TEACHERS}
     for weights in students.values():
         if not weights.exists():
-            lessons = Lessons(patients, weights.with_name("fields"))
+            lessons = DatasetConfig(patients, weights.with_name("fields"))
             train_gdl_fire(lessons, weights.parent, RECIPE, start=load_autoencoder(shared, CPU), **options)
     return students
 

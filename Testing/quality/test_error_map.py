@@ -11,8 +11,8 @@ from rt import sphere
 from scipy.stats import spearmanr
 
 from LungDIRLib.core import Grid, Volume
+from LungDIRLib.quality.error_map import FLOOR_MM, UNMATCHED_MM, ErrorMap, error_over
 from LungDIRLib.quality.estimation import estimate
-from LungDIRLib.quality.trust import FLOOR_MM, UNMATCHED_MM, ErrorMap, error_over
 from LungDIRLib.registration.error_map import evidence_for, map_errors, on_scan
 from LungDIRLib.registration.pipeline import register_volumes
 from LungDIRLib.training.calibration import Sample, fit

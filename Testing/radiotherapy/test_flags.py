@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from rt import finding_at, sphere
 
 from LungDIRLib.core import Grid, Label, Marker, Structure, Transform, rigid_matrix
+from LungDIRLib.quality.error_map import with_alarms
 from LungDIRLib.quality.findings import finding_flags, merged
-from LungDIRLib.quality.trust import with_alarms
 from LungDIRLib.radiotherapy.contours.propagation import propagate_structures
 from LungDIRLib.radiotherapy.dose.accumulation import sum_contributions
 from LungDIRLib.radiotherapy.dose.courses import Contribution

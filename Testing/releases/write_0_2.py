@@ -11,12 +11,12 @@ import numpy as np
 import SimpleITK as sitk
 from doses import dose_of, ramp
 from helpers import distances, voxel_points
-from LungDIRLib.geometry import Grid, Scan, rigid_matrix
 from LungDIRLib.simulation.phantom import Phantom
 from rt import sphere
 from standins import application, nodes
 
 import LungDIRLib
+from LungDIRLib.geometry import Grid, Scan, rigid_matrix
 from LungDIRLib.io.contours import write_contours
 from LungDIRLib.io.images import write_volume
 

@@ -20,7 +20,7 @@ from LungDIRLib.io.images import write_volume
 from LungDIRLib.io.itk import transform_to_itk
 from LungDIRLib.quality.landmarks import LandmarkPairs, landmark_errors
 from LungDIRLib.radiotherapy.spatial_registration import SpatialRegistration
-from LungDIRLib.registration.adoption import adopt
+from LungDIRLib.registration.importing import import_transform
 from LungDIRLib.report.options import ReportOptions, Tolerances
 from LungDIRLib.tools.simulation.faults import with_bump
 from LungDIRLib.workflows.register import RegistrationRun
@@ -137,14 +137,14 @@ def test_a_foreign_field_keeps_its_meaning_in_another_frame(registration, scans)
     matrix, grid = rigid_matrix((0, 0, 0.05), (200, -30, 100)), scans[0].grid.cropped(np.s_[::-1, :, ::-1])
     true, nodes = replace(registration.fixed_to_moving, rigid=matrix), voxel_points(grid)
     foreign = Transform(np.eye(4), np.moveaxis(true.map_points(nodes) - nodes, -1, 0).astype(np.float32), grid)
-    adopted = adopt(scans[0], replace(scans[1], grid=scans[1].grid.moved(matrix)), foreign, device="cpu")
+    adopted = import_transform(scans[0], replace(scans[1], grid=scans[1].grid.moved(matrix)), foreign, device="cpu")
     body = nodes[scans[0].array[::-1, :, ::-1] > -500][::50]
     assert (
         adopted.verdict.passed
         and distances(adopted.fixed_to_moving.map_points(body), true.map_points(body)).mean() < 0.1
     )
     with pytest.raises(LungDIRLib.InputError, match="nowhere near"):
-        adopt(*scans, Transform.from_matrix(rigid_matrix((0, 0, 0), (0, 0, 900))), device="cpu")
+        import_transform(*scans, Transform.from_matrix(rigid_matrix((0, 0, 0), (0, 0, 900))), device="cpu")
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from LungDIRLib.training.examples import Dataset, Example
 from LungDIRLib.training.simulated import AUGMENTED, Simulation
 from LungDIRLib.training.slab_recipes import SLAB_PRESETS, recipe_as_begun, set_z_scores, student_phase
 from LungDIRLib.training.slabs import Sampling, Slabs
-from LungDIRLib.training.taught import Lessons, chosen_pairs, slab_dataset
+from LungDIRLib.training.teacher_dataset import DatasetConfig, chosen_pairs, slab_dataset
 
 PHANTOM = Phantom(spacing_mm=(5, 5, 5))
 SHIFT = rigid_matrix((0, 0, 0), (30, -20, 50))
@@ -103,7 +103,7 @@ def test_the_papers_recipe(cohort, cpu):
         preprocessing=paper.preprocessing.with_voxels(16),
         sampling=Sampling(runs=2),
     )
-    data = slab_dataset(Lessons(cohort / "scans", cohort / "fields"), recipe, 0, cpu)
+    data = slab_dataset(DatasetConfig(cohort / "scans", cohort / "fields"), recipe, 0, cpu)
     start, end = data.validation[0].landmarks
     assert data.epoch_size == 1 and np.median(distances(PHANTOM.exhale_to_inhale(start), end)) < 1
 

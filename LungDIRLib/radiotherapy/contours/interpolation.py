@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ...core import Array, Grid, Structure, Transform
 from ...core.structure import FULL, INSIDE
-from ...fields.sampling import grid_points, move, sample
+from ...fields.sampling import apply_affine, grid_points, sample
 
 _BLOCK = 4
 _SHEET_PIXELS = 1.5  # what stands out less from both its neighbours is the jitter of outlines drawn slice by slice
@@ -50,7 +50,7 @@ class Distances:
 
         The slices are sampled as one tall picture, since 2D sampling is far faster than 3D.
         """
-        x, y, z = move(self._to_index @ rigid, points).flatten(1)
+        x, y, z = apply_affine(self._to_index @ rigid, points).flatten(1)
         columns, rows, slices = self.grid.shape
         below = z.clamp_(1, slices - 2).floor().clamp_(max=slices - 3)
         between, row = z.sub_(below), 2 / (slices * rows - 1)

@@ -9,8 +9,8 @@ from ...core import Array, Grid, InputError, Progress, Transform, Volume, apply_
 from ...core.methods import LUNG_ONLY_METHODS
 from ...core.provenance import FAILED_FLAG
 from ...core.structure import Contoured, Marker, Structure
+from ...quality.error_map import error_at
 from ...quality.findings import finding_flags, percent_text
-from ...quality.trust import error_at
 from ..spatial_registration import LUNG, UNSEEN, SpatialRegistration
 from .agreement import MEASURES, agreement
 from .interpolation import moved

@@ -11,7 +11,7 @@ from ...core import AIR_HU, Array, Grid, InputError, Transform, Volume
 from ...core.grid import axis_aligned_after, covering, slabs, subdivided
 from ...core.inputs import require_valid_grid
 from ...fields.jacobian import determinant
-from ...fields.sampling import as_tensor, grid_points, mapped_points, move, sample
+from ...fields.sampling import apply_affine, as_tensor, grid_points, mapped_points, sample
 from ...fields.separable import interpolate
 from ..field_of_view import follows_lung_only, inside, registered
 from ..spatial_registration import SpatialRegistration
@@ -155,7 +155,7 @@ class DoseSampler:
 
     def coverage(self, points: Tensor) -> Tensor:
         """The coverage at points (3, ...)."""
-        indices = move(np.linalg.inv(self.grid.affine), points)
+        indices = apply_affine(np.linalg.inv(self.grid.affine), points)
         return self._levels[tuple(map(_nearest, indices, self.grid.shape))]
 
     def on(self, grid: Grid, chosen: Tensor) -> tuple[Tensor, Tensor]:

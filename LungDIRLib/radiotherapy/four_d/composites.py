@@ -18,7 +18,7 @@ class Composites:
     """On the reference phase's grid."""
 
     def __init__(self, reference: Volume, registered: Grid, device: torch.device) -> None:
-        """`registered` is the upright box within which the phases are registered."""
+        """`registered` is the axis-aligned box within which the phases are registered."""
         self._grid, self._device, self._count = reference.grid, device, 0
         self._in_place, self._warped = _Mean(reference.grid), _Mean(reference.grid)
         self._maximum = np.full(reference.grid.shape, _UNREACHED, np.int16, order="F")

@@ -80,7 +80,7 @@ class Placement:
         return _through(self.to_world.GetInverse(), points)
 
     def grid(self, local: Grid) -> Grid:
-        """`local` in the world. A bent grid is replaced by an upright one around it, with voxels as large."""
+        """`local` in the world. A bent grid is replaced by an axis-aligned one around it, with voxels as large."""
         if (matrix := self.matrix) is not None:
             return local.moved(matrix)
         points = self.forward(sample_points(local, 12))

@@ -10,7 +10,7 @@ import slicer
 from ...core import Array, InputError, Volume
 from ...io.records import pack_findings, unpack_findings
 from ...quality.findings import Finding
-from ...quality.landmarks import LandmarkErrors, LandmarkPairs, landing_errors, pair_landmarks, statistics
+from ...quality.landmarks import LandmarkErrors, LandmarkPairs, mapped_errors, pair_landmarks, statistics
 from ...quality.verdict import Check, Verdict
 from . import RAS_TO_LPS
 from .convert import fill_table, keep_linear, landmarks_from_node, local_volume, transform_parts
@@ -157,7 +157,7 @@ class ResultNodes:
         if (pairs := paired_landmarks(settings)) is None:
             return None
         rigid = slicer.util.arrayFromVTKMatrix(transform_parts(self.transform)[-1].GetMatrix())
-        return landing_errors(pairs, RAS_TO_LPS @ rigid @ RAS_TO_LPS, self.fixed_to_moving(pairs.fixed))
+        return mapped_errors(pairs, RAS_TO_LPS @ rigid @ RAS_TO_LPS, self.fixed_to_moving(pairs.fixed))
 
     def refresh(self) -> None:
         """Bring the tables and the STALE mark up to date."""

@@ -10,9 +10,9 @@ import torch
 from ...anatomy.thorax import Thorax
 from ...core import AIR_HU, Array, Grid, Transform, Volume, rigid_matrix
 from ...core.grid import slabs
-from ...fields.sampling import grid_points, landing, sample, warp
+from ...fields.sampling import grid_points, map_points, sample, warp
 from ...fields.separable import as_float
-from ...quality.trust import spread_of
+from ...quality.error_map import spread_of
 from ...report.options import Limits
 from ..simulation.faults import with_bump
 from ..simulation.phantom import Phantom
@@ -92,12 +92,12 @@ def voxel_errors(
     found: Transform, answer: Transform, grid: Grid, original: Thorax
 ) -> tuple[Volume, dict[str, dict[str, float]]]:
     """Map the true error on the moved scan, and measure it in the lungs and the body where both scans show them."""
-    masks = as_float(torch.stack([original.lungs, original.body]) & original.seen)
+    masks = as_float(torch.stack([original.lungs, original.body]) & original.field_of_view)
     errors, inside = np.empty(grid.shape, np.float32, order="F"), np.empty((2, *grid.shape), bool)
     for slab, part in slabs(grid, _SLAB_VOXELS):
         points = grid_points(part, masks.device)
-        truth = landing(answer, points)
-        errors[slab] = landing(found, points).sub_(truth).square_().sum(0).sqrt_().cpu().numpy()
+        truth = map_points(answer, points)
+        errors[slab] = map_points(found, points).sub_(truth).square_().sum(0).sqrt_().cpu().numpy()
         inside[:, *slab] = (sample(masks, original.grid, truth, "zeros") > 0.5).cpu().numpy()
     figures = {region: spread_of(errors[mask]) for region, mask in zip(("lungs", "body"), inside, strict=True)}
     return Volume(errors, grid), figures

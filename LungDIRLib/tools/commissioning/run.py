@@ -24,7 +24,7 @@ from ...io.images import read_transform_between, read_volume, write_volume
 from ...io.itk import transform_to_itk, writing
 from ...io.outputs import Output
 from ...io.tables import write_table
-from ...registration.adoption import EXTERNAL
+from ...registration.importing import EXTERNAL
 from ...registration.pipeline import register_volumes
 from ...report.figures import versions
 from ...report.pages import render

@@ -14,7 +14,7 @@ from ...anatomy import shapes
 from ...anatomy.thorax import Thorax
 from ...core import Array, Grid, rigid_matrix
 from ...fields.jacobian import determinant, dot, gradient
-from ...fields.sampling import as_tensor, grid_points, move, sample
+from ...fields.sampling import apply_affine, as_tensor, grid_points, sample
 from ...fields.separable import as_float, blur, gaussian, shrink
 from .motion import PATTERN_GRID
 from .scanner import random_field, random_voxel_mm, scanned
@@ -87,7 +87,7 @@ class Breather:
 
         points = grid_points(grid, self._device)
         still, slid, rode = (
-            sample(anatomy.channels, anatomy.grid, move(to_anatomy, points + u)) for u in (0, inner, wall)
+            sample(anatomy.channels, anatomy.grid, apply_affine(to_anatomy, points + u)) for u in (0, inner, wall)
         )
         cavity = torch.maximum(slid[2], slid[1])
         # Lung keeps its mass, so it is denser where it is smaller. Where lung has slid away, the wall shows no lung.
@@ -114,7 +114,9 @@ class Breather:
         points, smooth = grid_points(grid, self._device), gaussian(grid, grid, 9, self._device)
         first, second = (self._patterns[index] for index in rng.integers(len(self._patterns), size=2))
         lifted = np.array([0, 0, 0.3 * amplitude_mm])  # the pattern spans the fixed scan's lungs, which end elsewhere
-        places = move(np.linalg.inv(Grid.create((1, 1, 1), spacing=half - lifted, origin=lifted).affine), points)
+        places = apply_affine(
+            np.linalg.inv(Grid.create((1, 1, 1), spacing=half - lifted, origin=lifted).affine), points
+        )
         inner = amplitude_mm * sample(first.lerp(second, rng.uniform(0, 0.5)), PATTERN_GRID, places)
         size = 0.5 + 0.05 * abs(amplitude_mm)
         wobble = random_field(rng, 3, 5, inner) + rng.uniform(0, 1) * random_field(rng, 3, 11, inner)
@@ -123,7 +125,7 @@ class Breather:
         wall = smooth(smooth(inner)) * as_tensor(np.array([1, 1, 0.2]) * with_ribs, self._device).view(3, 1, 1, 1)
 
         def inwardness(field: Tensor) -> Tensor:
-            return sample(anatomy.inwardness, anatomy.coarse_grid, move(to_anatomy, points + field))
+            return sample(anatomy.inwardness, anatomy.coarse_grid, apply_affine(to_anatomy, points + field))
 
         wanted = inwardness(wall)
         normal = gradient(wanted, grid)

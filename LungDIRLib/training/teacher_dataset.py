@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ..core import InputError
-from ..fields.sampling import grid_points, mapped_points, move
+from ..fields.sampling import apply_affine, grid_points, mapped_points
 from .examples import (
     Dataset,
     Example,
@@ -27,7 +27,7 @@ FIELD_SUFFIXES = (".nrrd", ".nii.gz", ".nii", ".mha", ".mhd", ".h5", ".tfm")
 
 
 @dataclass(frozen=True)
-class Lessons:
+class DatasetConfig:
     """Where the pairs come from: patients' folders with a teacher's `fields`, or single scans with `motion`."""
 
     data: Path
@@ -60,7 +60,7 @@ def field_name(patient: Path, fixed: str, moving: str) -> str:
     return f"{patient.name}/{fixed}_to_{moving}"
 
 
-def slab_dataset(lessons: Lessons, recipe: SlabRecipe, seed: int, device: torch.device) -> Dataset:
+def slab_dataset(lessons: DatasetConfig, recipe: SlabRecipe, seed: int, device: torch.device) -> Dataset:
     """With neither fields nor motion the pairs have no answers, which is enough for the autoencoder."""
     if lessons.motion is None:
         return _taught_dataset(lessons, recipe, seed, device)
@@ -91,7 +91,7 @@ def _files(patient: Path, fields: Path | None, reference: str | None) -> dict[tu
     raise InputError(f"{fields}: it has no field for {patient.name}, such as {field_name(patient, *pairs[0])}.nrrd.")
 
 
-def _taught_dataset(lessons: Lessons, recipe: SlabRecipe, seed: int, device: torch.device) -> Dataset:
+def _taught_dataset(lessons: DatasetConfig, recipe: SlabRecipe, seed: int, device: torch.device) -> Dataset:
     from ..io.images import read_transform  # SimpleITK, which training from a pack does without
     from ..io.itk import transform_from_itk
 
@@ -114,7 +114,9 @@ def _taught_dataset(lessons: Lessons, recipe: SlabRecipe, seed: int, device: tor
         taught = transform_from_itk(read_transform(path), pair.grid, str(path))
         if taught.is_rigid and np.allclose(taught.rigid, np.eye(4)):  # as ITK reads a field beyond its edge
             raise InputError(f"{path}: this field moves nothing in {names[0]}. It must lie on that scan.")
-        field = move(np.linalg.inv(rigid), mapped_points(taught, pair.grid, device)) - grid_points(pair.grid, device)
+        field = apply_affine(np.linalg.inv(rigid), mapped_points(taught, pair.grid, device)) - grid_points(
+            pair.grid, device
+        )
         points = scattered_points(pair.lungs > 0.5, field, pair.grid, np.random.default_rng(0))
         return replace(pair, truth=field / float(pair.grid.spacing[0]), landmarks=points)
 

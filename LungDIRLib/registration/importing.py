@@ -11,7 +11,7 @@ from ..core.methods import METHODS
 from ..fields.devices import choose_device
 from ..fields.fading import fade_out
 from ..fields.inversion import invert, invert_foreign
-from ..fields.sampling import grid_points, landing, move, turn
+from ..fields.sampling import apply_affine, apply_linear, grid_points, map_points
 from ..quality.checks import check_transform, overlap_at_all
 from .pipeline import find_pair
 from .result import Registration
@@ -22,7 +22,7 @@ _NODE_MM = 2.5
 
 
 @torch.no_grad()
-def adopt(
+def import_transform(
     fixed: Volume,
     moving: Volume,
     transform: Transform,
@@ -58,15 +58,15 @@ def _fades_out(transform: Transform) -> bool:
 
 
 def _in_our_form(transform: Transform, fixed: Thorax, scan: Grid) -> Transform:
-    """The same map of the body, as the spine's rigid motion and an upright field that fades out beyond the scan."""
+    """The same map of the body, as the spine's rigid motion and an axis-aligned field that fades out beyond the scan."""
     low, high = fixed.grid.bounds
     low[2], high[2] = (corner[2] for corner in scan.bounds)
     grid = Grid.filling(low, high, _NODE_MM)
     points = grid_points(grid, fixed.hu.device)
     # An oblique scan's box is larger than the scan, and there the motion of its nearest voxel goes on.
-    indices, last = move(np.linalg.inv(scan.affine), points), points.new_tensor(scan.shape).view(3, 1, 1, 1) - 1
-    nearest = move(scan.affine, indices.clamp_(min=0).minimum(last))
-    landed = landing(transform, nearest).add_(turn(transform.rigid, points - nearest))
+    indices, last = apply_affine(np.linalg.inv(scan.affine), points), points.new_tensor(scan.shape).view(3, 1, 1, 1) - 1
+    nearest = apply_affine(scan.affine, indices.clamp_(min=0).minimum(last))
+    landed = map_points(transform, nearest).add_(apply_linear(transform.rigid, points - nearest))
     rigid, field = spine_motion(fixed, grid, landed)
     field, grid = fade_out(field, grid)
     return Transform(rigid, field.cpu().numpy(), grid)
