@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..core import InputError, Landmarks, Structure, Volume
 from ..io import PathLike
-from ..io.images import read_volume
+from ..io.images import ReadAhead, read_volume
 from ..io.itk import grid_of, volume_from_itk, volume_to_itk
 from ..io.landmarks import read_landmarks
 from ..radiotherapy import ContourSet, Dose
@@ -71,6 +71,8 @@ def to_image(value: Volume | Dose | Structure, like: sitk.Image | None = None) -
 
 def as_volume(image: ImageLike, name: str, *, is_scan: bool = True) -> Volume:
     """Take an image. `name` is what messages call one that has no path."""
+    if isinstance(image, ReadAhead):
+        return image.volume.result()
     return volume_from_itk(image, name) if isinstance(image, sitk.Image) else read_volume(Path(image), is_scan=is_scan)
 
 

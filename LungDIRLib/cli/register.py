@@ -1,6 +1,7 @@
 """`lungdir demo`, `register` and `report`."""
 
 import argparse
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +55,12 @@ def _demo(given: dict[str, Any]) -> int:
 
 
 def _register(given: dict[str, Any]) -> int:
-    from ..api.register import register
-    from ..io.results import require_result_room
+    from ..io.images import ReadAhead
+
+    with ThreadPoolExecutor(1) as reader:  # the scans are read while torch is imported
+        given |= {side: ReadAhead(given[side], reader) for side in SIDES}
+        from ..api.register import register
+        from ..io.results import require_result_room
 
     require_result_room(output := given.pop("output"), given.values())
     with progress_bar() as progress:

@@ -1,8 +1,10 @@
 """Reading scans, masks and transforms from files."""
 
 import gzip
+import os
 import zlib
 from collections.abc import Mapping
+from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,6 +40,16 @@ def read_volume(path: Path, *, is_scan: bool = True) -> Volume:
     if path.name.lower().endswith((".nii", ".nii.gz")):
         _require_sound_nifti(path, reader, volume)
     return replace(volume, path=str(path.absolute()))
+
+
+class ReadAhead(os.PathLike[str]):
+    """The path of a scan that another thread is already reading."""
+
+    def __init__(self, path: str, reader: Executor) -> None:
+        self._path, self.volume = path, reader.submit(read_volume, Path(path))
+
+    def __fspath__(self) -> str:
+        return self._path
 
 
 def is_series(path: Path) -> bool:

@@ -98,8 +98,10 @@ def transform_to_itk(transform: Transform) -> sitk.Transform:
     rigid = sitk.AffineTransform(transform.rigid[:3, :3].ravel().tolist(), transform.rigid[:3, 3].tolist())
     if transform.is_rigid:
         return rigid
-    vectors = sitk.GetImageFromArray(np.ascontiguousarray(transform.displacement.T), isVector=True)
-    field = sitk.DisplacementFieldTransform(placed(sitk.Cast(vectors, sitk.sitkVectorFloat64), transform.grid))
+    vectors = np.empty(transform.displacement.T.shape)
+    for axis, component in enumerate(transform.displacement):  # twice as quick as transposing all four axes
+        vectors[..., axis] = component.T
+    field = sitk.DisplacementFieldTransform(placed(sitk.GetImageFromArray(vectors, isVector=True), transform.grid))
     return sitk.CompositeTransform([rigid, field])  # ITK applies the last one first
 
 

@@ -12,6 +12,7 @@ import SimpleITK as sitk
 
 from ..core import Grid, ImageInfo, InputError, Option, PatientCheck, Volume
 from ..core.inputs import without_offset
+from ..fields.parallel import side_by_side
 from ..quality.error_map import ErrorMap
 from ..quality.landmarks import LandmarkErrors
 from ..quality.verdict import Check, Verdict
@@ -45,11 +46,15 @@ def write_result(
     folder: Path, registration: Registration, tre: LandmarkErrors | None, summary: Mapping[str, Any]
 ) -> None:
     """Write a result's transforms, images and tables, and last its summary."""
-    with writing():
-        sitk.WriteTransform(transform_to_itk(registration.fixed_to_moving), str(folder / "transform.h5"))
-        sitk.WriteTransform(transform_to_itk(registration.moving_to_fixed), str(folder / "inverse.h5"))
+
+    def write_transforms_and_jacobian() -> None:
+        with writing():
+            sitk.WriteTransform(transform_to_itk(registration.fixed_to_moving), str(folder / "transform.h5"))
+            sitk.WriteTransform(transform_to_itk(registration.moving_to_fixed), str(folder / "inverse.h5"))
+        write_image(folder / "jacobian.nrrd", volume_to_itk(registration.jacobian()))
+
+    side_by_side(write_transforms_and_jacobian, registration.warped)
     write_image(folder / "warped.nrrd", volume_to_itk(registration.warped()))
-    write_image(folder / "jacobian.nrrd", volume_to_itk(registration.jacobian()))
     write_image(folder / "regions.nrrd", volume_to_itk(registration.regions()), compress=True)
     if registration.spread is not None:
         write_volume(folder / "spread.nrrd", registration.spread, header={"LungDIR_content": SPREAD_MEANING})
