@@ -15,10 +15,11 @@ _OFF_MIDLINE_MM = 40
 _LEAST_WALLED = 0.5
 _NARROW_WINDOW_MM, _NARROW_AERATED = 6, 0.33  # at the edge of a lung, half of the window is aerated
 _RIM_VOXELS = 2
+_AIR_QUANTILE = 0.01  # of the aerated voxels, which gives this scan's level for air
 
 
 def central_airways(hu: Tensor, aerated: Tensor, grid: Grid) -> Tensor:
-    """The part of `aerated` that is trachea or a large bronchus. Empty where no such tube stands apart from the lung.
+    """Find the trachea and the large bronchi within `aerated`; nothing if no such tube stands apart from the lung.
 
     The threshold for the lumen is lowered until the airway's thin wall parts it from the lung beside it.
     """
@@ -29,7 +30,7 @@ def central_airways(hu: Tensor, aerated: Tensor, grid: Grid) -> Tensor:
     hu, aerated, grid = hu[box], aerated[box], grid.cropped(box)
     if not len(values := hu[::2, ::2, ::2][aerated[::2, ::2, ::2]]):
         return airways
-    air = float(values.quantile(0.01))
+    air = float(values.quantile(_AIR_QUANTILE))
     for level in _LUMEN_LEVELS:
         dark = aerated & (hu < air + level * (_SOFT_TISSUE_HU - air))
         tube = _longest_tube(shapes.erode(dark), aerated, middle, grid)  # erosion cuts off the small bronchi

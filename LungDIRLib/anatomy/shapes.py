@@ -12,11 +12,13 @@ from ..fields.separable import blur
 _ANGLES = np.arange(32) * 2 * np.pi / 32
 HULL_DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], 1)
 FAR_MM = 1e4
+_ONE_SIGMA_OUTSIDE = 0.16
+_ONE_SIGMA_INSIDE = 0.84  # the values of a blurred edge, one sigma to either side of it
 
 
 def grow(mask: Tensor, grid: Grid, mm: float) -> Tensor:
     """Move a flat boundary outwards by `mm`, or inwards where negative. Thin parts grow less than thick ones."""
-    return blur(mask, grid, abs(mm)) > (0.16 if mm > 0 else 0.84)
+    return blur(mask, grid, abs(mm)) > (_ONE_SIGMA_OUTSIDE if mm > 0 else _ONE_SIGMA_INSIDE)
 
 
 def dilate(mask: Tensor, steps: int = 1) -> Tensor:
@@ -31,6 +33,7 @@ def dilate(mask: Tensor, steps: int = 1) -> Tensor:
 
 
 def erode(mask: Tensor, steps: int = 1) -> Tensor:
+    """Remove every voxel that has a face neighbour outside the mask, `steps` times."""
     return ~dilate(~mask, steps)
 
 
@@ -43,35 +46,37 @@ def components(mask: Tensor, *, across: int | None = None) -> Tensor:
 
 
 def totals(labels: Tensor, values: Tensor | None = None) -> Tensor:
-    """For each label, the sum of `values` or the number of voxels; 0 for the background."""
+    """Sum `values` over each label, or count its voxels; 0 for the background."""
     sums = torch.bincount(labels.flatten(), None if values is None else values.flatten().float()).float()
     sums[0] = 0
     return sums
 
 
 def parts_where(chosen: Tensor, labels: Tensor) -> Tensor:
+    """Make a mask of the labelled parts for which `chosen`, indexed by label, is true."""
     return chosen.index_select(0, labels.flatten()).view(labels.shape)
 
 
 def joined_to(mask: Tensor, seeds: Tensor) -> Tensor:
-    """The connected parts of a mask that hold a seed."""
+    """Keep the connected parts of a mask that hold a seed."""
     labels = components(mask)
     return parts_where(totals(labels, seeds) > 0, labels)
 
 
 def large_parts(mask: Tensor, grid: Grid, least_ml: float) -> Tensor:
-    """The connected parts that are at least as large."""
+    """Keep the connected parts of a mask whose volume is at least `least_ml`."""
     labels = components(mask)
     return parts_where(totals(labels) * grid.voxel_ml >= least_ml, labels)
 
 
 def largest_part(mask: Tensor) -> Tensor:
+    """Keep the largest connected part of a mask."""
     labels = components(mask)
     return (labels == totals(labels).argmax()) & mask
 
 
 def slice_edges(mask: Tensor, across: int) -> Tensor:
-    """The outermost voxels of every slice across an axis."""
+    """Mark the outermost voxels of every slice across an axis, in an array shaped like `mask`."""
     edges = torch.zeros_like(mask)
     for axis in {0, 1, 2} - {across}:
         edges.movedim(axis, 0)[[0, -1]] = True
@@ -79,7 +84,7 @@ def slice_edges(mask: Tensor, across: int) -> Tensor:
 
 
 def holes(mask: Tensor, across: int) -> Tensor:
-    """What the mask encloses within the slices across an axis."""
+    """Find what a mask encloses within the slices across an axis."""
     labels = components(~mask, across=across)
     return parts_where(totals(labels, slice_edges(mask, across)) == 0, labels) & ~mask
 
@@ -100,7 +105,7 @@ def axis_positions(grid: Grid, device: torch.device) -> list[Tensor]:
 
 
 def reach(mask: Tensor, grid: Grid) -> Tensor:
-    """(direction, slice): how far the mask extends in each of `HULL_DIRECTIONS`. That is its axial convex hulls."""
+    """Measure a mask's axial convex hulls: how far it extends in each of `HULL_DIRECTIONS`, as (direction, slice)."""
     x, y, _ = axis_positions(grid, mask.device)
     ends = torch.stack([torch.where(mask, x, FAR_MM).amin(0), torch.where(mask, x, -FAR_MM).amax(0)])
     cosines, sines = as_tensor(HULL_DIRECTIONS.T, mask.device)[..., None, None, None]

@@ -14,6 +14,9 @@ WIDEST_GAP_MM = 28  # beyond this it is not a change of weight, but a limb that 
 _VOXEL_MM = 5
 _STEP_MM = 2
 _SMOOTHING_MM = 6
+_IN_VIEW_FRACTION = 0.9
+_BESIDE_CAVITY_VOXELS = 2
+_WHOLLY_IN_VIEW_FRACTION = 0.99
 
 
 class Skin:
@@ -25,7 +28,7 @@ class Skin:
             shrink(mask, fixed.grid, grid) for mask in (fixed.body & fixed.field_of_view, fixed.field_of_view)
         )
         self.body = body > 0.5
-        edge = self.body & shapes.dilate((field_of_view - body > 0.5) & (field_of_view > 0.9))
+        edge = self.body & shapes.dilate((field_of_view - body > 0.5) & (field_of_view > _IN_VIEW_FRACTION))
         smooth = blur(torch.stack([body, field_of_view]), grid, _SMOOTHING_MM)
         normals = gradient(smooth[0] / (smooth[1] + 1e-3), grid)[:, edge]
         normals /= -dot(normals, normals).sqrt_().clamp_(min=1e-9)
@@ -37,7 +40,7 @@ class Skin:
         self._moving = moving
 
     def gaps(self, landed: Tensor, rigid: Array) -> Tensor:
-        """How far outwards the moving scan's skin lies from where `points` landed, in millimetres.
+        """Measure how far outwards the moving scan's skin lies from where `points` landed, in millimetres.
 
         It is infinite where there is no skin within reach, and NaN where the moving scan does not show.
         """
@@ -46,32 +49,32 @@ class Skin:
         )
 
     def averaged(self, values: Tensor, chosen: Tensor) -> Tensor:
-        """For each point, the mean of `values` (channels, points) over the `chosen` points near it; 0 without any."""
+        """Average `values` (channels, points) over the `chosen` points near each point; 0 where there are none."""
         sums = values.new_zeros(len(values) + 1, *self.grid.shape)
         sums[:, self.surface] = torch.cat([values, torch.ones_like(values[:1])]).where(chosen, 0)
         sums = blur(sums, self.grid, _SMOOTHING_MM)[:, self.surface]
         return sums[:-1] / (sums[-1] + 1e-3)
 
     def area_cm2(self, chosen: Tensor) -> float:
+        """The approximate area of skin that the `chosen` points cover."""
         return float(chosen.sum()) * self.grid.voxel_ml ** (2 / 3)
 
 
 def _masks(thorax: Thorax) -> Tensor:
     """The body, and where skin can be seen: not beside the cavity, where it is a lung that the scan cuts open."""
-    return as_float(torch.stack([thorax.body, thorax.field_of_view & ~shapes.dilate(thorax.cavity, 2)]))
+    visible = thorax.field_of_view & ~shapes.dilate(thorax.cavity, _BESIDE_CAVITY_VOXELS)
+    return as_float(torch.stack([thorax.body, visible]))
 
 
 def _distance_to_skin(masks: Tensor, grid: Grid, points: Tensor, directions: Tensor, reach_mm: int) -> Tensor:
     """Along each direction or against it, to the nearest place where a ray in that direction leaves the body."""
     along = torch.arange(-reach_mm, reach_mm + 1, _STEP_MM, device=points.device)
     body, field_of_view = sample(masks, grid, points[..., None] + directions[..., None] * along, "zeros")
-    field_of_view = field_of_view > 0.99
+    in_view = field_of_view > _WHOLLY_IN_VIEW_FRACTION
     inner, outer = body[:, :-1], body[:, 1:]
-    leaves = (inner > 0.5) & (outer <= 0.5) & field_of_view[:, :-1] & field_of_view[:, 1:]
+    leaves = (inner > 0.5) & (outer <= 0.5) & in_view[:, :-1] & in_view[:, 1:]
     distances = (along[:-1] + _STEP_MM * (inner - 0.5) / (inner - outer)).where(leaves, torch.inf)
     nearest = distances.gather(1, distances.abs().argmin(1, keepdim=True))[:, 0]
     middle = len(along) // 2
-    searched = torch.where(
-        body[:, middle] > 0.5, field_of_view[:, middle:].all(1), field_of_view[:, : middle + 1].all(1)
-    )
+    searched = torch.where(body[:, middle] > 0.5, in_view[:, middle:].all(1), in_view[:, : middle + 1].all(1))
     return nearest.where(nearest.isfinite() | searched, torch.nan)

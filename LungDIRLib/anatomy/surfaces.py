@@ -25,9 +25,17 @@ _LEAST_FACING = 0.55  # the cosine between a ray and the surface's normal; a ray
 _REGION_VOXEL_MM = 2.0
 _LONGEST_RAY = 1.9  # times the median; a longer one has run along a vessel
 
+_SPHERE_DAMPING = [0.01, 0.01, 0.01, 1e-4]  # of the centre and the radius
+_LONG_RAY_EXCESS = 0.3  # a ray that is longer than the median by this fraction counts half
+_RAY_EXTRA_MM = 2
+_UNDER_SURFACE_MM = 2
+_DARKEST_RAYS_ONE_IN = 7  # the lung's level is read from the darkest rays, since others end in solid tissue
+_NORMAL_PROBE_VOXELS = 0.7
+_ELLIPSOID_DAMPING = [0.005] * 6 + [1e-4]  # of the shape and the size
+
 
 def spread_directions(pairs: int) -> Array:
-    """Unit vectors (2 * pairs, 3), evenly over the sphere. The second half is opposite to the first."""
+    """Spread unit vectors (2 * pairs, 3) evenly over the sphere. The second half is opposite to the first."""
     height, angle = (np.arange(pairs) + 0.5) / pairs, np.arange(pairs) * pi * (3 - 5**0.5)
     half = np.stack([np.sqrt(1 - height**2) * np.cos(angle), np.sqrt(1 - height**2) * np.sin(angle), height], 1)
     return np.vstack([half, -half])
@@ -35,7 +43,7 @@ def spread_directions(pairs: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Surfaces:
-    """Where rays met the surfaces of several masses."""
+    """The surfaces of several masses, each given by the ends of rays from its centre."""
 
     centres: Tensor
     directions: Tensor
@@ -58,22 +66,26 @@ class Surfaces:
 
     @classmethod
     def joined(cls, parts: Sequence[Surfaces]) -> Surfaces:
+        """Concatenate several sets of surfaces into one."""
         return cls(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     def moved(self, centres: Tensor) -> Surfaces:
+        """Shift the surfaces to new centres."""
         return replace(self, centres=centres)
 
     @property
     def points(self) -> Tensor:
+        """The ends of the rays, as (masses, rays, 3)."""
         return torch.addcmul(self.centres[:, None], self.directions, self.radii[..., None])
 
     @property
     def radius_mm(self) -> Tensor:
-        """Of a ball with the same volume."""
+        """The radius of a ball with the same volume as each mass."""
         return self.radii.pow(3).mean(1).pow(1 / 3)
 
     @property
     def volume_ml(self) -> Tensor:
+        """The volume of each mass."""
         return self.radii.pow(3).mean(1) * (4 * pi / 3000)
 
     @property
@@ -104,11 +116,11 @@ class Surfaces:
         return ((1 - self.exposed)[..., None] * self.directions).mean(1) / (exposure * (1 - exposure) + 1e-3)
 
     def overlapping(self, others: Surfaces) -> Tensor:
-        """(self, others): whether either's centre lies within the other."""
+        """Test each pair of masses for whether either's centre lies within the other, as (self, others)."""
         return (self.centres[:, None] - others.centres).norm(dim=2) < self.radius_mm[:, None].maximum(others.radius_mm)
 
     def mask(self, grid: Grid, margin_mm: float = 0) -> Tensor:
-        """Which voxels lie within any of the surfaces, once those are moved outwards by the margin."""
+        """Mark the voxels that lie within any of the surfaces, once those are moved outwards by the margin."""
         mask = torch.zeros(grid.shape, dtype=torch.bool, device=self.centres.device)
         for centre, directions, radii in zip(self.centres, self.directions, self.radii + margin_mm, strict=True):
             box = grid.box_around(centre.cpu().numpy() + np.array([[-1], [1]]) * float(radii.max()))
@@ -117,15 +129,16 @@ class Surfaces:
         return mask
 
     def region(self, margin_mm: float = 0) -> Volume:
-        """The same mask, on a small grid of its own."""
+        """Make the `mask` of the surfaces on a small grid of its own."""
         points, room = self.points.flatten(0, 1).cpu().numpy(), margin_mm + _REGION_VOXEL_MM
         grid = Grid.filling(points.min(0) - room, points.max(0) + room, _REGION_VOXEL_MM)
         return Volume(self.mask(grid, margin_mm).cpu().numpy(), grid)
 
     def best_centres(self) -> Tensor:
-        """Those of the spheres that fit the exposed surfaces best. Long rays, which may follow a vessel, count less."""
-        rows, damping = F.pad(self.directions, (0, 1), value=1), self.radii.new_tensor([0.01, 0.01, 0.01, 1e-4])
-        weights = self.exposed / (1 + ((self.radii / self.radii.median(1, keepdim=True).values - 1).relu_() / 0.3) ** 2)
+        """Fit a sphere to each exposed surface, and give the centres. Long rays may follow a vessel, and count less."""
+        rows, damping = F.pad(self.directions, (0, 1), value=1), self.radii.new_tensor(_SPHERE_DAMPING)
+        excess = (self.radii / self.radii.median(1, keepdim=True).values - 1).relu_()
+        weights = self.exposed / (1 + (excess / _LONG_RAY_EXCESS) ** 2)
         return self.centres + weighted_fit(rows, self.radii, weights, damping)[:, :3]
 
 
@@ -139,17 +152,19 @@ class Density:
     """The size of the finest detail."""
 
     def at(self, points: Tensor) -> Tensor:
-        """At points (..., 3)."""
+        """Interpolate the HU at points (..., 3)."""
         return sample(self.hu, self.grid, points.movedim(-1, 0))
 
     def cast_rays(self, centres: Tensor, directions: Tensor, radius_mm: Tensor) -> Surfaces:
-        """From centres (n, 3) along directions (n, rays, 3), for masses of about these radii."""
-        step = ((_RAY_LENGTH_IN_RADII * radius_mm + 2) / _RAY_STEPS)[:, None]
+        """Measure masses of about these radii, by rays from centres (n, 3) along directions (n, rays, 3)."""
+        step = ((_RAY_LENGTH_IN_RADII * radius_mm + _RAY_EXTRA_MM) / _RAY_STEPS)[:, None]
         along = step[..., None] * torch.arange(_RAY_STEPS, device=centres.device)
         profiles = sample(self.hu, self.grid, centres.T[..., None, None] + directions.movedim(-1, 0)[..., None] * along)
         # Its density is read a little under the surface, since a mass may be hollow, or have a solid core.
         depths = (
-            ((radius_mm[:, None] - 2).clamp(min=1) * radius_mm.new_tensor(_DENSITY_AT_RADII) / step).round_().long()
+            ((radius_mm[:, None] - _UNDER_SURFACE_MM).clamp(min=1) * radius_mm.new_tensor(_DENSITY_AT_RADII) / step)
+            .round_()
+            .long()
         )
         core = (
             profiles[:, ::2]
@@ -158,13 +173,14 @@ class Density:
             .median(1)
             .values
         )
-        lung = profiles[..., _RAY_STEPS // 2 :].mean(2).kthvalue(profiles.shape[1] // 7, 1).values
+        lung = profiles[..., _RAY_STEPS // 2 :].mean(2).kthvalue(profiles.shape[1] // _DARKEST_RAYS_ONE_IN, 1).values
         above = profiles.sub_(((core + lung) / 2)[:, None, None])
         ended, index = ((above[..., :-1] > 0) & (above[..., 1:] <= 0)).max(2, keepdim=True)
         before, after = above.gather(2, index)[..., 0], above.gather(2, index + 1)[..., 0]
         radii = (index[..., 0] + before / (before - after).clamp(min=1e-3)).clamp_(0.5, _RAY_STEPS) * step
 
-        probes = as_tensor(np.vstack([-np.eye(3), np.eye(3)]) * self.grid.spacing.mean() * 0.7, centres.device)
+        sides = np.vstack([-np.eye(3), np.eye(3)])
+        probes = as_tensor(sides * self.grid.spacing.mean() * _NORMAL_PROBE_VOXELS, centres.device)
         ends = torch.addcmul(centres[:, None], directions, radii[..., None])
         around = self.at(ends[:, :, None] + probes)
         normals = F.normalize(around[..., :3] - around[..., 3:], dim=2)
@@ -177,7 +193,7 @@ class Density:
 
 
 def weighted_fit(rows: Tensor, values: Tensor, weights: Tensor, damping: Tensor) -> Tensor:
-    """Least squares of rows (n, rays, unknowns) against values (n, rays). `damping` draws each unknown towards 0."""
+    """Fit rows (n, rays, unknowns) to values (n, rays) by least squares. `damping` draws each unknown towards 0."""
     weighted = (rows * weights[..., None]).mT / rows.shape[1]
     return torch.linalg.solve(weighted @ rows + damping.diag_embed(), weighted @ values[..., None])[..., 0]
 
@@ -185,4 +201,4 @@ def weighted_fit(rows: Tensor, values: Tensor, weights: Tensor, damping: Tensor)
 def _ellipsoid(directions: Tensor, values: Tensor, weights: Tensor) -> Tensor:
     """The values as a constant and a quadratic form of the direction give them."""
     rows = F.pad(torch.cat([directions * directions.roll(1, 2), directions.square() - 1 / 3], 2), (0, 1), value=1)
-    return (rows @ weighted_fit(rows, values, weights, values.new_tensor([0.005] * 6 + [1e-4]))[..., None])[..., 0]
+    return (rows @ weighted_fit(rows, values, weights, values.new_tensor(_ELLIPSOID_DAMPING))[..., None])[..., 0]

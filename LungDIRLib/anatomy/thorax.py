@@ -23,10 +23,17 @@ _ROUGH_VOXEL_MM = 4.0
 _QUANTUM_MM = 0.005
 _ABOVE_LUNGS_MM, _BELOW_LUNGS_MM = 60, 100
 
+_NEAR_LUNGS_VOXELS = 2
+_LEAST_WALL_BONE_ML = 20  # a scan with less bone outside the cavity has no chest wall
+_MASS_MARGIN_VOXELS = 2
+_ROUNDING_OFFSET = 0.43  # 0.5 would make ties common
+_OBLIQUE_VOXEL_FACTOR = 0.7  # so that the second interpolation blurs little
+_BODY_MARGIN_MM = 6
+
 
 @dataclass(frozen=True, eq=False)
 class Thorax:
-    """Hounsfield units and boolean masks, all on `grid`."""
+    """The working copy of one scan's chest: Hounsfield units and boolean masks, all on `grid`."""
 
     grid: Grid
     hu: Tensor
@@ -59,6 +66,7 @@ class Thorax:
 
     @cached_property
     def lesions(self) -> Lesions:
+        """The rounded masses in and at the lungs, found on first use."""
         return find_lesions(
             self.hu, self.lungs, self.cavity, self.body & self.field_of_view, self.grid, self.scan_voxel_mm
         )
@@ -70,15 +78,18 @@ class Thorax:
 
 
 def find_thorax(scan: Volume, device: torch.device, lung_mask: Volume | None = None) -> Thorax:
-    """`lung_mask`, on any grid, replaces the automatic lungs."""
+    """Resample a scan's chest to a working grid, and find its masks.
+
+    `lung_mask`, on any grid, replaces the automatic lungs.
+    """
     scan = _without_rounding_noise(with_air_for_padding(scan.reoriented()))
     hu, grid = _axis_aligned_copy(scan, device)
     rough = grid.resized(_ROUGH_VOXEL_MM)
     rough_hu = shrink(hu, grid, rough)
     field_of_view = lungs.find_field_of_view(hu, grid) & _inside(scan.grid, grid, device)
-    rough_seen = shrink(field_of_view, grid, rough) > 0.5
-    threshold = lungs.air_threshold(rough_hu, rough_seen, rough)
-    body, rough_lungs = lungs.body_and_lungs(rough_hu, rough_hu < threshold, rough_seen, rough)
+    rough_field_of_view = shrink(field_of_view, grid, rough) > 0.5
+    threshold = lungs.air_threshold(rough_hu, rough_field_of_view, rough)
+    body, rough_lungs = lungs.body_and_lungs(rough_hu, rough_hu < threshold, rough_field_of_view, rough)
     if lung_mask is not None:
         given = _resample_mask(lung_mask, grid, device) & field_of_view
         rough_lungs = shrink(given, grid, rough) > 0.5
@@ -89,29 +100,29 @@ def find_thorax(scan: Volume, device: torch.device, lung_mask: Volume | None = N
     box, rough_box = grid.box_around(region), rough.box_around(region)
     grid, hu, field_of_view = grid.cropped(box), hu[box].contiguous(), field_of_view[box].contiguous()
     rough, rough_hu, threshold = rough.cropped(rough_box), rough_hu[rough_box], threshold[rough_box]
-    body, rough_lungs, rough_seen = body[rough_box], rough_lungs[rough_box], rough_seen[rough_box]
+    body, rough_lungs, rough_field_of_view = body[rough_box], rough_lungs[rough_box], rough_field_of_view[rough_box]
 
     def refined(mask: Tensor) -> Tensor:
         return interpolate(mask, rough, grid) > 0.5
 
     airy = hu < interpolate(threshold, rough, grid)
     if lung_mask is None:
-        near = refined(shapes.dilate(rough_lungs, 2) & body)
+        near = refined(shapes.dilate(rough_lungs, _NEAR_LUNGS_VOXELS) & body)
         fine_lungs = lungs.with_vessels(near & field_of_view & airy, grid)
         rough_lungs = shrink(fine_lungs, grid, rough) > 0.5
     else:
         fine_lungs = given[box].contiguous()
     masses = lungs.enclosed_masses(rough_lungs)
     bone = cavity.bones(rough_hu, body & (rough_hu > threshold) & ~rough_lungs, rough)
-    inside, spine = cavity.chest_cavity(rough_hu, rough_lungs | masses, body | ~rough_seen, bone, rough)
-    has_wall = float((bone & ~inside).sum()) * rough.voxel_ml > 20
-    masses = shapes.dilate(shapes.erode(masses) | shapes.dilate(lungs.lone_masses(rough_lungs, inside, rough)), 2)
+    inside, spine = cavity.chest_cavity(rough_hu, rough_lungs | masses, body | ~rough_field_of_view, bone, rough)
+    has_wall = float((bone & ~inside).sum()) * rough.voxel_ml > _LEAST_WALL_BONE_ML
+    masses = shapes.erode(masses) | shapes.dilate(lungs.lone_masses(rough_lungs, inside, rough))
+    masses = shapes.dilate(masses, _MASS_MARGIN_VOXELS)
     masses = refined(masses & inside) & ~fine_lungs
     inside = refined(inside) | fine_lungs
     body = refined(body)
-    body = (
-        shapes.erode(body | ~field_of_view, 2) & body | (shapes.dilate(body) & ~airy) | fine_lungs
-    )  # the skin, to one voxel
+    # The skin, to one voxel.
+    body = shapes.erode(body | ~field_of_view, 2) & body | (shapes.dilate(body) & ~airy) | fine_lungs
     voxel_mm = 10 * scan.grid.voxel_ml ** (1 / 3)
     return Thorax(grid, hu, field_of_view, body, fine_lungs, masses, inside, refined(spine), voxel_mm, has_wall)
 
@@ -120,7 +131,7 @@ def _without_rounding_noise(scan: Volume) -> Volume:
     """Formats round their geometry differently, and removing folds can grow a millionth of a millimetre to tenths."""
     if not scan.grid.axis_aligned:
         return scan
-    low, high = np.floor(np.array(scan.grid.bounds) / _QUANTUM_MM + 0.43) * _QUANTUM_MM  # 0.5 would make ties common
+    low, high = np.floor(np.array(scan.grid.bounds) / _QUANTUM_MM + _ROUNDING_OFFSET) * _QUANTUM_MM
     return replace(scan, grid=Grid.filling(low, high, scan.grid.spacing))
 
 
@@ -135,7 +146,7 @@ def _resample(volume: Volume, grid: Grid, device: torch.device, limits: tuple[fl
     if volume.grid.axis_aligned:
         values = resample_volume(volume, grid, device, limits)
     else:
-        finer = volume.grid.resized(0.7 * grid.spacing)  # so that the second interpolation blurs little
+        finer = volume.grid.resized(_OBLIQUE_VOXEL_FACTOR * grid.spacing)
         values = sample(resample_volume(volume, finer, device, limits), finer, grid_points(grid, device))
     return values.clamp_(*limits).masked_fill_(~_inside(volume.grid, grid, device), limits[0])
 
@@ -170,4 +181,4 @@ def _region(body: Tensor, lung_mask: Tensor, grid: Grid) -> Array:
     low, high = shapes.bounding_box(lung_mask, grid)
     height = shapes.axis_positions(grid, body.device)[2]
     level = (height > low[2] - _BELOW_LUNGS_MM) & (height < high[2] + _ABOVE_LUNGS_MM)
-    return np.array(shapes.bounding_box(body & level, grid, 6))
+    return np.array(shapes.bounding_box(body & level, grid, _BODY_MARGIN_MM))

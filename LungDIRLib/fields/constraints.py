@@ -18,7 +18,10 @@ _ROOM = 1.6  # tissue in the way is compressed over this many times the distance
 
 @dataclass(frozen=True, eq=False)
 class RigidConstraint:
-    """All of `region`, a mask on an axis-aligned grid in the fixed scan, must go to the moving scan by `matrix`."""
+    """A demand that one region moves rigidly.
+
+    All of `region`, a mask on an axis-aligned grid in the fixed scan, must go to the moving scan by `matrix`.
+    """
 
     region: Volume
     matrix: Array
@@ -56,7 +59,7 @@ def _weight(region: Volume, grid: Grid, correction: Tensor, blend_mm: Tensor | f
     inside = sample(as_tensor(region.array, points.device), region.grid, points, "zeros") > 0.25
     distance = as_tensor(ndimage.distance_transform_edt(~inside.cpu().numpy(), grid.spacing), points.device)
     weight = (1 - (distance - grid.spacing.max()) / blend_mm).clamp_(0, 1)  # whole cells hold the region's surface
-    for share in (0.1, 0.15, 0.25, 0.5):
-        behind = sample(weight, grid, torch.add(points, correction, alpha=-_ROOM * share), "zeros")
-        weight = weight.maximum(behind.sub_(share))
+    for fraction in (0.1, 0.15, 0.25, 0.5):
+        behind = sample(weight, grid, torch.add(points, correction, alpha=-_ROOM * fraction), "zeros")
+        weight = weight.maximum(behind.sub_(fraction))
     return weight

@@ -10,7 +10,10 @@ _log = logging.getLogger(__name__)
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """`auto` takes a CUDA card that really works, and otherwise the CPU. A card named outright must work."""
+    """Choose the torch device for a name: auto, cpu, cuda or cuda:N.
+
+    `auto` takes a CUDA card that really works, and otherwise the CPU. A card named outright must work.
+    """
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     if name != "auto" and name.partition(":")[0] != "cuda":

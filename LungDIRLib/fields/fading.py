@@ -18,14 +18,14 @@ _SMOOTHING_MM = 3
 
 
 def margins_mm(field: Tensor) -> np.ndarray:
-    """(axis, low or high side): room enough for what the field pushes out of its box to come to rest unfolded."""
+    """The margins in which what a field pushes out of its box comes to rest unfolded, as (axis, low or high side)."""
     faces = [field[axis].movedim(axis, 0) for axis in range(3)]
     outward = np.array([[-float(face[0].min()), float(face[-1].max())] for face in faces])
     return np.maximum(_MARGIN_PER_MM * outward, _LEAST_MARGIN_MM)
 
 
 def fade_out(field: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
-    """The field on a larger grid, across whose margins it falls to exactly zero."""
+    """Extend a field to a larger grid, across whose margins it falls to exactly zero."""
     margins = np.ceil(margins_mm(field) / grid.spacing[:, None]).astype(int)
     matrices = []
     for count, (before, after) in zip(grid.shape, margins, strict=True):
@@ -37,7 +37,7 @@ def fade_out(field: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
 
 
 def fade_beyond(field: Tensor, grid: Grid, kept: Tensor, coarse: Grid) -> Tensor:
-    """The field unchanged within `kept`, a mask on `coarse`, and falling from its value at that rim to zero outside.
+    """Fade a field to zero outside `kept`, a mask on `coarse`, from its value at that rim. Within, it is unchanged.
 
     Where the mask leaves nothing to fade, the result is `field` itself.
     """

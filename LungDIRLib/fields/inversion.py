@@ -17,7 +17,10 @@ _FIXED_POINT_ROUNDS, _ROUNDS = 2, 25
 
 
 def invert(transform: Transform, device: torch.device) -> Transform:
-    """The field must be one-to-one and zero at its edge, so that it maps its own box on to itself."""
+    """Invert a transform numerically.
+
+    The field must be one-to-one and zero at its edge, so that it maps its own box on to itself.
+    """
     rigid, grid = transform.rigid, transform.grid
     if transform.is_rigid:
         return Transform.from_matrix(np.linalg.inv(rigid))
@@ -31,7 +34,7 @@ def invert(transform: Transform, device: torch.device) -> Transform:
 
 
 def invert_foreign(transform: Transform) -> Transform:
-    """Another system's field, which may lie on any grid, fold, and end abruptly."""
+    """Invert another system's transform, whose field may lie on any grid, fold, and end abruptly."""
     device = torch.device("cpu")
     if transform.is_rigid:
         return invert(transform, device)

@@ -12,24 +12,24 @@ from .sampling import apply_linear, warp
 from .separable import interpolate
 
 
-def _index_slopes(volume: Tensor, scale: Sequence[float] = (1, 1, 1)) -> Tensor:
+def _index_gradient(volume: Tensor, scale: Sequence[float] = (1, 1, 1)) -> Tensor:
     """Central differences along the last three axes, one-sided at the edges, as a new first axis."""
-    slopes = volume.new_empty(3, *volume.shape)
-    for slope, axis in zip(slopes, (-3, -2, -1), strict=True):
+    derivatives = volume.new_empty(3, *volume.shape)
+    for derivative, axis in zip(derivatives, (-3, -2, -1), strict=True):
         count = volume.shape[axis]
-        inside = slope.narrow(axis, 1, count - 2)
+        inside = derivative.narrow(axis, 1, count - 2)
         torch.sub(volume.narrow(axis, 2, count - 2), volume.narrow(axis, 0, count - 2), out=inside)
         ends = volume.unfold(axis, 2, max(1, count - 2))  # the first two planes, and the last two
-        edges = slope.unfold(axis, 1, count - 1)[..., 0]
+        edges = derivative.unfold(axis, 1, count - 1)[..., 0]
         edges.copy_(ends.diff()[..., 0]).mul_(2)
-    return slopes.mul_(slopes.new_tensor([each / 2 for each in scale]).view(3, *[1] * volume.dim()))
+    return derivatives.mul_(derivatives.new_tensor([each / 2 for each in scale]).view(3, *[1] * volume.dim()))
 
 
 def gradient(volume: Tensor, grid: Grid) -> Tensor:
     """The derivatives by patient x, y and z, as a new first axis."""
     if grid.axis_aligned:
-        return _index_slopes(volume, (1 / grid.spacing).tolist())
-    return apply_linear(np.linalg.inv(grid.affine).T, _index_slopes(volume))
+        return _index_gradient(volume, (1 / grid.spacing).tolist())
+    return apply_linear(np.linalg.inv(grid.affine).T, _index_gradient(volume))
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:

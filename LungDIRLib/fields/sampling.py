@@ -12,22 +12,23 @@ _SLAB_VOXELS = 500_000
 
 
 def as_tensor(array: Array, device: torch.device) -> Tensor:
+    """Convert an array to a contiguous float32 tensor on a device."""
     return torch.as_tensor(np.ascontiguousarray(array, np.float32), device=device)
 
 
 def apply_linear(matrix: Array, vectors: Tensor) -> Tensor:
-    """Vectors (3, ...) through the linear part of a matrix."""
+    """Multiply vectors (3, ...) by the linear part of a matrix."""
     return (as_tensor(matrix[:3, :3], vectors.device) @ vectors.flatten(1)).view(vectors.shape)
 
 
 def apply_affine(matrix: Array, points: Tensor) -> Tensor:
-    """Points (3, ...) through a 4 x 4 matrix."""
+    """Map points (3, ...) by a 4 x 4 matrix."""
     affine = as_tensor(matrix[:3], points.device)
     return torch.addmm(affine[:, 3:], affine[:, :3], points.flatten(1)).view(points.shape)
 
 
 def grid_points(grid: Grid, device: torch.device) -> Tensor:
-    """The voxel centres, (3, *grid.shape)."""
+    """The patient coordinates of a grid's voxel centres, as (3, *grid.shape)."""
     x, y, z = (as_tensor(np.outer(grid.affine[:3, a], np.arange(n)), device) for a, n in enumerate(grid.shape))
     x = x + as_tensor(grid.origin[:, None], device)
     return (x[:, :, None] + y[:, None])[..., None] + z[:, None, None]
@@ -41,7 +42,7 @@ def to_unit_cube(grid: Grid) -> Array:
 
 
 def sample_unit_cube(image: Tensor, coordinates: Tensor, padding: str = "border") -> Tensor:
-    """Trilinear values of `image` (..., x, y, z) at `coordinates` (3, ...)."""
+    """Interpolate `image` (..., x, y, z) trilinearly at `coordinates` (3, ...), which are those of `to_unit_cube`."""
     flat = coordinates.flatten(1)
     parts, count = _parts(image, flat), flat.shape[1]
     if count % parts:
@@ -53,7 +54,7 @@ def sample_unit_cube(image: Tensor, coordinates: Tensor, padding: str = "border"
 
 
 def sample_quickly(image: Tensor, coordinates: Tensor) -> Tensor:
-    """As `sample_unit_cube` with its default padding, but with the points rounded by up to 1/100 of a voxel.
+    """Interpolate as `sample_unit_cube` does by default, but faster, with points rounded by up to 1/100 of a voxel.
 
     On a CPU only the 2D `grid_sample` is vectorised. So the slices are laid end to end, and sampled twice.
     """
@@ -82,12 +83,15 @@ def _parts(image: Tensor, points: Tensor) -> int:
 
 
 def sample(image: Tensor, grid: Grid, points: Tensor, padding: str = "border") -> Tensor:
-    """Trilinear values at patient points (3, ...). Outside, "border" repeats the edge and "zeros" fades to nothing."""
+    """Interpolate an image trilinearly at patient points (3, ...).
+
+    Outside, "border" repeats the edge and "zeros" fades to nothing.
+    """
     return sample_unit_cube(image, apply_affine(to_unit_cube(grid), points), padding)
 
 
 def mapped_points(transform: Transform, grid: Grid, device: torch.device) -> Tensor:
-    """Where `transform` takes each voxel centre of `grid`."""
+    """Map each voxel centre of `grid` by a transform."""
     points = grid_points(grid, device)
     field = torch.from_numpy(transform.displacement).to(device)
     if grid.runs_along(transform.grid.direction):  # the field is zero at its edge, so repeating the edge is right
@@ -98,19 +102,19 @@ def mapped_points(transform: Transform, grid: Grid, device: torch.device) -> Ten
 
 
 def map_points(transform: Transform, points: Tensor) -> Tensor:
-    """Where any transform takes points (3, ...). As in ITK, its field holds to the outer faces of its voxels."""
+    """Map points (3, ...) by any transform. As in ITK, its field holds to the outer faces of its voxels."""
     coordinates = apply_affine(to_unit_cube(transform.grid), points)
     field = sample_unit_cube(torch.from_numpy(transform.displacement).to(points.device), coordinates)
     return apply_affine(transform.rigid, field.mul_(coordinates.abs_().amax(0) <= 1.001).add_(points))
 
 
 def compose(first: Tensor, then: Tensor, grid: Grid) -> Tensor:
-    """The one displacement field that moves a point by `first` and, from where it lands, by `then`."""
+    """Compose two displacement fields: a point moves by `first` and, from where it lands, by `then`."""
     return first + sample(then, grid, grid_points(grid, first.device) + first)
 
 
 def warp(volume: Volume, transform: Transform, grid: Grid, device: torch.device, *, fill: float) -> Volume:
-    """`volume` as seen from `grid`, where `transform` takes the grid's points into the volume. The type is kept."""
+    """Resample `volume` on to `grid`, whose points `transform` takes into the volume. The type is kept."""
     if not volume.grid.same_as(grid) or (transform.rigid != np.eye(4)).any():
         return _pulled(volume, transform, grid, device, fill)
     # Between the phases of a 4D CT nothing moves beyond the field, and that is half of most scans.

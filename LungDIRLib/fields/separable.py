@@ -70,7 +70,7 @@ class Filter:
 
     @classmethod
     def of(cls, matrices: Iterable[Array], device: torch.device) -> Filter:
-        """From the matrices of x, y and z."""
+        """Make a filter from the matrices of x, y and z."""
         return cls(_AxisFilter(matrix, device) for matrix in matrices)
 
     def __call__(self, volume: Tensor) -> Tensor:
@@ -82,25 +82,27 @@ class Filter:
         return volume
 
     def pooling(self) -> Filter:
-        """The adjoint, scaled to give weighted means."""
+        """Make the adjoint filter, scaled to give weighted means."""
         return Filter(axis.pooling for axis in self.axes)
 
 
 def as_float(volume: Tensor) -> Tensor:
-    """Masks convert several times faster as bytes than as booleans."""
+    """Convert to float32. Masks go by way of bytes, which is several times faster."""
     return (volume.view(torch.uint8) if volume.dtype == torch.bool else volume).float()
 
 
 def linear(offset: Array) -> Array:
+    """The kernel of linear interpolation, at offsets in voxels."""
     return np.maximum(0, 1 - np.abs(offset))
 
 
 def b_spline(offset: Array) -> Array:
-    """The cubic B-spline: smooth, and passes near its coefficients rather than through them."""
+    """The cubic B-spline kernel, which is smooth, and passes near its coefficients rather than through them."""
     return (np.maximum(0, 2 - np.abs(offset)) ** 3 - 4 * np.maximum(0, 1 - np.abs(offset)) ** 3) / 6
 
 
 def lanczos(offset: Array) -> Array:
+    """The Lanczos kernel with three lobes, at offsets in voxels."""
     return np.sinc(offset) * np.sinc(offset / 3) * (np.abs(offset) < 3)
 
 
@@ -142,12 +144,12 @@ def _gaussian_along(line: _Line, sigma: float, device: torch.device) -> _AxisFil
 
 
 def interpolation(source: Grid, target: Grid, device: torch.device, kernel: Kernel = linear) -> Filter:
-    """Interpolates from one grid to another. Beyond the source's edge, its edge values go on."""
+    """Make a filter that interpolates from one grid to another. Beyond the source's edge, its edge values go on."""
     return Filter(_interpolation_along(line, kernel, device) for line in _lines(source, target))
 
 
 def gaussian(source: Grid, target: Grid, sigma_mm: ArrayLike, device: torch.device) -> Filter:
-    """Blurs on one grid, and reads the result on another."""
+    """Make a filter that blurs on one grid, and reads the result on another."""
     lines, sigmas = _lines(source, target), np.maximum(np.asarray(sigma_mm) / source.spacing, 0.2).tolist()
     return Filter(_gaussian_along(line, sigma, device) for line, sigma in zip(lines, sigmas, strict=True))
 
@@ -161,19 +163,22 @@ def _resampling(source: Grid, target: Grid, device: torch.device) -> Filter:
 
 
 def blur(volume: Tensor, grid: Grid, sigma_mm: ArrayLike) -> Tensor:
+    """Blur with a Gaussian, whose sigma is one number or one for each axis."""
     return gaussian(grid, grid, sigma_mm, volume.device)(volume)
 
 
 def interpolate(volume: Tensor, source: Grid, target: Grid) -> Tensor:
+    """Interpolate linearly from one grid to another with parallel axes."""
     return interpolation(source, target, volume.device)(volume)
 
 
 def shrink(volume: Tensor, source: Grid, target: Grid) -> Tensor:
+    """Resample to a grid with parallel axes, with enough blur that a coarser one does not alias."""
     return gaussian(source, target, 0.45 * np.maximum(target.spacing, source.spacing), volume.device)(volume)
 
 
 def resample_volume(volume: Volume, target: Grid, device: torch.device, limits: tuple[float, float]) -> Tensor:
-    """Clamp and resample a slab at a time, so that memory follows the target and not the input."""
+    """Clamp and resample a volume a slab at a time, so that memory follows the target and not the input."""
     along_x, along_y, along_z = _resampling(volume.grid, target, device).axes
     slices = volume.array.T
     planes = torch.empty(len(slices), *target.shape[1::-1], device=device)

@@ -43,6 +43,7 @@ class TwoStepModel(nn.Module):
         self.head = _head(width)
 
     def forward(self, pair: Tensor) -> Tensor:
+        """Estimate fields (n, 3, x, y, z) from the channels of a batch of pairs."""
         full = self.first(pair)
         half = self.down[0](full)
         eighth = self.down[2](self.down[1](half))
@@ -66,6 +67,7 @@ class UNet(nn.Module):
         self.head = _head(width)
 
     def forward(self, pair: Tensor) -> Tensor:
+        """Estimate fields (n, 3, x, y, z) from the channels of a batch of pairs."""
         skips = [pair]
         for block in self.down:
             skips.append(block(skips[-1]))

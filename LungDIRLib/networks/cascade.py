@@ -19,14 +19,14 @@ _COST_CHANNELS = 8
 
 @dataclass(frozen=True)
 class Architecture:
-    """With its defaults, the network as published. The paper gives no widths, so those are ours."""
+    """The layout of an MJ-CNN cascade; by default as published. The paper gives no widths, so those are ours."""
 
     scales: int = 3
     base_model: str = "two-step"
     initial_width: int = 8
     residual_width: int = 16
     cost_volume: bool = False
-    """Also show each model the lung's own texture, its local correlation, and that one's slope along each axis."""
+    """Also show each model the lung's own texture, its local correlation, and that one's gradient along each axis."""
     light: bool = False
     """Warp each scale's own copy of the source, squeeze the expansion path, and stride at the finest scale."""
 
@@ -63,6 +63,8 @@ class Architecture:
 
 
 class Cascade(nn.Module):
+    """MJ-CNN: a chain of networks from coarse to fine, each of which adds a residual to the field."""
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
@@ -79,7 +81,7 @@ class Cascade(nn.Module):
     def forward(
         self, targets: Tensor, sources: Tensor, scales: int | None = None, *, bfloat16: bool = False
     ) -> list[Tensor]:
-        """The fields after every pass of the first `scales` scales; `at_full_size` brings them to the input's size.
+        """Give the fields after every pass of the first `scales` scales. `at_full_size` enlarges them.
 
         Each pass sees the original sources, warped by the fields so far, and adds its residuals to those fields.
         """
@@ -106,7 +108,7 @@ class Cascade(nn.Module):
         return fields
 
     def at_full_size(self, fields: Tensor, like: Tensor) -> Tensor:
-        """The fields of any pass on the voxels of the input `like`."""
+        """Resize the fields of any pass to the voxels of the input `like`."""
         x, y, z = like.shape[-3:]
         padded = tuple(count + -count % self.architecture.factors[0] for count in (x, y, z))
         return _resized(fields, padded)[..., :x, :y, :z]
@@ -128,14 +130,14 @@ class Cascade(nn.Module):
 
 
 def warp_by(images: Tensor, fields: Tensor) -> Tensor:
-    """image(x + field(x)) for each of a batch of images (n, ..., x, y, z), all in voxels."""
+    """Warp a batch of images (n, ..., x, y, z) to image(x + field(x)), all in voxels."""
     grid = Grid.create(fields.shape[2:], spacing=1)
     points = grid_points(grid, images.device) + fields
     return torch.stack([sample(image, grid, at) for image, at in zip(images, points, strict=True)])
 
 
 def halved(images: Tensor) -> Tensor:
-    """The means over cubes of two voxels, along the last three axes."""
+    """Halve the last three axes, by averaging over cubes of two voxels."""
     for axis in (-3, -2, -1):  # far quicker on a CPU than avg_pool3d
         even, odd = images.unflatten(axis, (-1, 2)).unbind(axis)
         images = even + odd
@@ -170,5 +172,5 @@ def _cost_volume(target: Tensor, texture: Tensor, warped: Tensor) -> list[Tensor
     """Both images, their textures, the textures' product, and how the match changes with a shift along each axis."""
     source, source_texture = warped[:, 0], _texture(warped[:, 1])
     here, there = texture.add(target, alpha=2), source_texture.add(source, alpha=2)
-    slopes = gradient(here + there, Grid.create(here.shape[1:], spacing=1)).mul_(here - there)
-    return [2 * target - 1, 2 * source - 1, texture, source_texture, texture * source_texture, *slopes]
+    cost_gradient = gradient(here + there, Grid.create(here.shape[1:], spacing=1)).mul_(here - there)
+    return [2 * target - 1, 2 * source - 1, texture, source_texture, texture * source_texture, *cost_gradient]

@@ -35,7 +35,7 @@ def fold_norms(network: nn.Module) -> None:
 
 
 class InceptionResNet(nn.Module):
-    """One block of `kind` a, b or c. `widths` are the filters of its convolutions, branch after branch."""
+    """An Inception-ResNet block of `kind` a, b or c. `widths` are its convolutions' filters, branch after branch."""
 
     def __init__(self, kind: str, channels: int, widths: Sequence[int]) -> None:
         super().__init__()
@@ -49,5 +49,6 @@ class InceptionResNet(nn.Module):
         self.mix = nn.Conv2d(joined, channels, 1)
 
     def forward(self, features: Tensor) -> Tensor:
+        """Add the branches' scaled residual to the features, and rectify the sum."""
         residual = self.mix(torch.cat([branch(features) for branch in self.branches], 1))
         return F.relu(features.add(residual, alpha=self.scale), inplace=True)

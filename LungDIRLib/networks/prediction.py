@@ -9,7 +9,7 @@ from .weights import Model
 
 
 def predict(model: Model, fixed: Thorax, moving: Thorax, rigid: Array, *, coarse_only: bool = False) -> Spline:
-    """The u for which fixed point x matches moving point rigid(x + u(x)).
+    """Run the cascade, for the field u by which fixed point x matches moving point rigid(x + u(x)).
 
     `coarse_only` leaves out the two finest scales, and so gives a quick start for refinement.
     """

@@ -29,17 +29,22 @@ class LungScan:
 
     @classmethod
     def of(cls, thorax: Thorax) -> LungScan:
+        """Crop a thorax to the surroundings of its lungs."""
         box = thorax.grid.box_around(shapes.bounding_box(thorax.lungs, thorax.grid, 3 * _MARGIN_MM))
         return cls(thorax.grid.cropped(box), thorax.hu[box], thorax.lungs[box], thorax.field_of_view[box])
 
     @property
     def lung_box(self) -> Grid:
+        """The grid that covers the lungs, with a margin."""
         return Grid.filling(*shapes.bounding_box(self.lungs, self.grid, _MARGIN_MM), self.grid.spacing)
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """With its defaults, the paper's: the lungs' box at 256 x 256 x 96, and -1000 to -200 HU scaled to 0 to 0.2."""
+    """How scans are cropped, resampled and scaled for MJ-CNN.
+
+    The defaults are the paper's: the lungs' box at 256 x 256 x 96, and -1000 to -200 HU scaled to 0 to 0.2.
+    """
 
     low_hu: float = -1000
     high_hu: float = -200
@@ -61,12 +66,15 @@ class Preprocessing:
             raise ValueError(f"no such preprocessing: {self}")
 
     def scan(self, thorax: Thorax) -> LungScan:
+        """Take the part of a thorax that the network needs."""
         return LungScan.of(thorax)
 
     def grid(self, low: Array, high: Array) -> Grid:
+        """Make the network's input grid for the box between two corners."""
         return Grid.filling(low, high, self.voxel_mm or (high - low) / self.shape)
 
     def scaled(self, hu: Tensor, lungs: Tensor) -> Tensor:
+        """Scale HU to the network's range, from 0 to `top`."""
         image = (hu.float() - self.low_hu).div_(self.high_hu - self.low_hu).clamp_(0, 1)
         if self.lungs_only:
             image = torch.maximum(image, as_float(~shapes.dilate(lungs, 2)))
@@ -80,18 +88,21 @@ class Preprocessing:
         return scan.hu - max(0, typical - _DENSEST_LUNG_HU)
 
     def pair(self, fixed: LungScan, moving: LungScan, rigid: Array) -> tuple[Tensor, Tensor, Grid]:
-        """Target and rigidly aligned source, on a grid that holds the lungs of both as far as the fixed scan goes."""
+        """Make the network's target, its rigidly aligned source, and their grid.
+
+        The grid holds the lungs of both, as far as the fixed scan goes.
+        """
         corners = np.vstack([fixed.lung_box.corners, apply_matrix(np.linalg.inv(rigid), moving.lung_box.corners)])
         grid = self.grid(*fixed.grid.cropped(fixed.grid.box_around(corners)).bounds)
         here, there = (
             torch.stack([self.scaled(self._levelled(scan), scan.lungs), as_float(scan.field_of_view)])
             for scan in (fixed, moving)
         )
-        target, target_seen = interpolate(here, fixed.grid, grid)
+        target, target_in_view = interpolate(here, fixed.grid, grid)
         # Sampling through a turn is slow, and needless for a 4D CT.
         if (landing := grid.moved(rigid)).axis_aligned:
-            source, source_seen = interpolate(there, moving.grid, landing)
+            source, source_in_view = interpolate(there, moving.grid, landing)
         else:
-            source, source_seen = sample(there, moving.grid, apply_affine(rigid, grid_points(grid, here.device)))
+            source, source_in_view = sample(there, moving.grid, apply_affine(rigid, grid_points(grid, here.device)))
         # What only one scan saw is shown in both, so that the edge of a field of view is no edge.
-        return source.lerp(target, target_seen), target.lerp(source, source_seen), grid
+        return source.lerp(target, target_in_view), target.lerp(source, source_in_view), grid

@@ -21,7 +21,7 @@ _HINTS = 18
 
 @dataclass(frozen=True)
 class SlabArchitecture:
-    """With its defaults, the network as published."""
+    """The layout of GDL-FIRE4D's network and its passes; by default as published."""
 
     encoder: tuple[int, ...] = (64, 64, 32, 32)
     blocks: tuple[int, ...] = (5, 10, 5)
@@ -61,7 +61,7 @@ class SlabArchitecture:
 
 
 def slabs_of(block: Tensor) -> Tensor:
-    """Of each slice of (x, y, z) but the two at either end."""
+    """Cut a slab around each slice of (x, y, z) but the two at either end."""
     return block.unfold(0, SLICES, 1).contiguous().movedim(-1, 1)
 
 
@@ -82,6 +82,8 @@ def _padded(slabs: Tensor) -> Tensor:
 
 
 class Autoencoder(nn.Module):
+    """The CT autoencoder whose encoder the slab network takes over."""
+
     def __init__(self, architecture: SlabArchitecture) -> None:
         super().__init__()
         self.architecture = architecture
@@ -90,6 +92,7 @@ class Autoencoder(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, slabs: Tensor) -> Tensor:
+        """Encode a batch of slabs, and rebuild them."""
         return self.decoder(self.encoder(_padded(slabs)))[..., : slabs.shape[2], : slabs.shape[3]]
 
 
@@ -103,12 +106,12 @@ def _hints(target: Tensor, source: Tensor) -> Tensor:
     both, change, sums = (target + source).contiguous(), (target - source)[:, 1:-1].contiguous(), []
     for halvings in (2, 1, 0):
         rim = F.pad(both[:, 1:-1], (1, 1, 1, 1))
-        slopes = (
+        derivatives = (
             both[:, 2:] - both[:, :-2],
             rim[..., 2:, 1:-1] - rim[..., :-2, 1:-1],
             rim[..., 1:-1, 2:] - rim[..., 1:-1, :-2],
         )
-        products = torch.stack([(slope * other).sum(1) for slope in slopes for other in (change, slope)], 1)
+        products = torch.stack([(along * other).sum(1) for along in derivatives for other in (change, along)], 1)
         for _ in range(halvings):
             products = _halved(products)
         sums.append(products)
@@ -121,7 +124,10 @@ def _hints(target: Tensor, source: Tensor) -> Tensor:
 
 
 class SlabNetwork(nn.Module):
-    """Its answers are z-scores by `mean` and `sd`, which hold a value for each of `pixels`, or one for all."""
+    """GDL-FIRE4D's network, which estimates the field of a slab's middle slice.
+
+    Its answers are z-scores by `mean` and `sd`, which hold a value for each of `pixels`, or one for all.
+    """
 
     mean: Tensor
     sd: Tensor
@@ -144,7 +150,7 @@ class SlabNetwork(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, target: Tensor, source: Tensor, generator: torch.Generator | None, draws: int = 1) -> Tensor:
-        """(draws, n, 3, y, z). Dropout is on whenever there is a `generator`, in training or not."""
+        """Estimate fields (draws, n, 3, y, z). Dropout is on whenever there is a `generator`, in training or not."""
         y, z = target.shape[2:]
         target, source = _padded(target), _padded(source)
         codes = [self.encoder(target), self.encoder(source)]

@@ -25,6 +25,8 @@ _SPREAD_POOLING_MM = 4
 
 @dataclass(frozen=True, eq=False)
 class SlabPrediction:
+    """GDL-FIRE4D's field, and its spread under dropout."""
+
     field: Spline
     """The u for which fixed point x matches moving point rigid(x + u(x))."""
     spread: Volume
@@ -37,7 +39,10 @@ class SlabPrediction:
 def predict_slabs(
     model: SlabModel, fixed: Thorax, moving: Thorax, rigid: Array, progress: Progress = silent
 ) -> SlabPrediction:
-    """The same scans always give the same answer, since dropout has a seeded generator of its own."""
+    """Run GDL-FIRE4D on two rigidly aligned scans.
+
+    The same scans always give the same answer, since dropout has a seeded generator of its own.
+    """
     preprocessing, scan = model.preprocessing, model.preprocessing.scan(fixed)
     target, source, grid = preprocessing.pair(scan, preprocessing.scan(moving), rigid)
     generator = torch.Generator(target.device).manual_seed(0)
@@ -62,7 +67,7 @@ def run_passes(
     generator: torch.Generator | None,
     progress: Progress = silent,
 ) -> tuple[Tensor, Tensor, Grid]:
-    """The field and its variance in millimetres, and the grid of both. Without a `generator` nothing is dropped.
+    """Run all passes, for the field, its variance and their grid, in millimetres. Dropout needs a `generator`.
 
     Each pass sees the original source warped by the field so far, and its answer is composed with that field.
     """

@@ -18,7 +18,10 @@ _FAINTEST_TEXTURE = 0.025  # of the window; below it there is mostly noise
 
 @dataclass(frozen=True)
 class SlabPreprocessing(Preprocessing):
-    """With its defaults, the paper's: the whole body at 2 mm, -1024 to 3071 HU as 0 to 1, and the background 0."""
+    """How scans are cropped, resampled and scaled for GDL-FIRE4D.
+
+    The defaults are the paper's: the whole body at 2 mm, -1024 to 3071 HU as 0 to 1, and the background 0.
+    """
 
     low_hu: float = -1024
     high_hu: float = 3071
@@ -34,14 +37,17 @@ class SlabPreprocessing(Preprocessing):
             raise ValueError(f"no such preprocessing: {self}")
 
     def with_voxels(self, voxel_mm: float | None) -> Self:
-        """Slabs of a fixed size keep their extent."""
+        """Change the voxel size, if one is given. Slabs of a fixed size keep their extent."""
         if voxel_mm is None or self.voxel_mm is None:
             return self
         changed = replace(self, voxel_mm=voxel_mm)
         return replace(changed, pixels=self.pixels and tuple(round(n * self.voxel_mm / voxel_mm) for n in self.pixels))
 
     def scan(self, thorax: Thorax) -> LungScan:
-        """Unless `lungs_only`, the whole body stands in for the lungs, with background on all sides."""
+        """Take the part of a thorax that the network needs.
+
+        Unless `lungs_only`, the whole body stands in for the lungs, with background on all sides.
+        """
         if self.lungs_only:
             return super().scan(thorax)
         grid, rim = thorax.grid, [1] * 6
@@ -52,13 +58,17 @@ class SlabPreprocessing(Preprocessing):
         )
 
     def grid(self, low: Array, high: Array) -> Grid:
+        """Make the network's input grid, centred on the box between two corners."""
         assert self.voxel_mm is not None
         shape = np.maximum(8, np.round((high - low) / self.voxel_mm))
         shape[1:] = self.pixels or shape[1:]
         return Grid.create(shape, spacing=self.voxel_mm, origin=(low + high - (shape - 1) * self.voxel_mm) / 2)
 
     def shown(self, image: Tensor, grid: Grid) -> Tensor:
-        """With `lungs_only`, all but the lungs is the background, and vessels get one contrast everywhere."""
+        """Turn a scaled image into what the network sees.
+
+        With `lungs_only`, all but the lungs is the background, and vessels get one contrast everywhere.
+        """
         if not self.lungs_only:
             return image
         image, coarse = image / self.top, grid.resized(2 * grid.spacing)

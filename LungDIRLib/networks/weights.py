@@ -25,17 +25,22 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """An MJ-CNN cascade, with its preprocessing and the record of its training."""
+
     cascade: Cascade
     preprocessing: Preprocessing
     provenance: Mapping[str, Any]
 
     @property
     def network(self) -> Cascade:
+        """The cascade, under the name that the other models use."""
         return self.cascade
 
 
 @dataclass(frozen=True, eq=False)
 class SlabModel:
+    """A GDL-FIRE4D network, with its preprocessing and the record of its training."""
+
     network: SlabNetwork
     preprocessing: SlabPreprocessing
     provenance: Mapping[str, Any]
@@ -43,6 +48,8 @@ class SlabModel:
 
 @dataclass(frozen=True, eq=False)
 class AutoencoderModel:
+    """A CT autoencoder, with its preprocessing and the record of its training."""
+
     network: Autoencoder
     preprocessing: SlabPreprocessing
     provenance: Mapping[str, Any]
@@ -77,7 +84,10 @@ _KINDS: dict[type, _Kind] = {
 
 
 def weights_bytes(model: AnyModel) -> bytes:
-    """Learnt weights are stored as float16, which halves the file and moves a field by far less than its error."""
+    """Serialise a model as the contents of a weights file.
+
+    Learnt weights are stored as float16, which halves the file and moves a field by far less than its error.
+    """
     described = {
         "format": _KINDS[type(model)].format,
         "format_version": FORMAT_VERSION,
@@ -92,16 +102,17 @@ def weights_bytes(model: AnyModel) -> bytes:
 
 
 def load_model(path: Path | None, device: torch.device) -> Model:
-    """MJ-CNN; None is the bundled model. Reading a file never runs code from it."""
+    """Load MJ-CNN's weights; None is the bundled model. Reading a file never runs code from it."""
     return _bundled(BUNDLED, Model, device) if path is None else _read(path, Model, device)
 
 
 def load_slab_model(path: Path | None, device: torch.device) -> SlabModel:
-    """GDL-FIRE4D; None is the bundled model."""
+    """Load GDL-FIRE4D's weights; None is the bundled model."""
     return _bundled(BUNDLED_SLABS, SlabModel, device) if path is None else _read(path, SlabModel, device)
 
 
 def load_autoencoder(path: Path, device: torch.device) -> AutoencoderModel:
+    """Load the weights of a pre-trained autoencoder."""
     return _read(path, AutoencoderModel, device)
 
 

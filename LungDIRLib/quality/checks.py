@@ -64,11 +64,8 @@ def _check_wall(pair: Pair, transform: Transform) -> _Judged:
 def _scope(pair: Pair) -> str:
     """A scan whose lungs run into the edge of what it saw holds only part of the thorax."""
     for scan in (pair.fixed, pair.moving):
-        rim = (
-            shapes.dilate(~scan.field_of_view)
-            | shapes.slice_edges(scan.field_of_view, 0)
-            | shapes.slice_edges(scan.field_of_view, 2)
-        )
+        in_view = scan.field_of_view
+        rim = shapes.dilate(~in_view) | shapes.slice_edges(in_view, 0) | shapes.slice_edges(in_view, 2)
         if not scan.has_wall or float((rim & scan.lungs).sum()) * scan.grid.voxel_ml > _CUT_LUNG_ML:
             return "the part of the thorax that both scans show"
     return "the whole thorax"
@@ -86,9 +83,9 @@ def _check_rigid(pair: Pair, transform: Transform) -> Verdict:
 
 
 def overlap_at_all(pair: Pair, transform: Transform) -> bool:
-    """Whether any of what the fixed scan saw lands in the moving scan."""
-    field_of_view = pair.fixed.grid.to_patient(8 * pair.fixed.field_of_view[::8, ::8, ::8].nonzero().cpu().numpy())
-    return bool(pair.moving.grid.contains(transform.map_points(field_of_view)).any())
+    """Whether any of the fixed scan's field of view lands in the moving scan."""
+    points = pair.fixed.grid.to_patient(8 * pair.fixed.field_of_view[::8, ::8, ::8].nonzero().cpu().numpy())
+    return bool(pair.moving.grid.contains(transform.map_points(points)).any())
 
 
 def _overlay(pair: Pair, transform: Transform) -> Overlay:
@@ -120,9 +117,8 @@ def _deformation(fixed: Thorax, overlay: Overlay, transform: Transform, inverse:
     lungs, body = (shrink(mask, fixed.grid, grid) for mask in (fixed.lungs, fixed.body))
     folded = ~(jacobian > 0)
     implausible = (jacobian < 1 / _PLAUSIBLE_VOLUME_RATIO) | (jacobian > _PLAUSIBLE_VOLUME_RATIO)
-    implausible &= (
-        interpolate(overlay.field_of_view.amin(0), overlay.grid, grid) > 0.5
-    )  # beyond that the field only fades
+    # Beyond what both scans saw, the field only fades.
+    implausible &= interpolate(overlay.field_of_view.amin(0), overlay.grid, grid) > 0.5
     points = _points_in(fixed.lungs, fixed)
     round_trip = np.linalg.norm(inverse.map_points(transform.map_points(points)) - points, axis=1).mean()
     checks = [

@@ -28,7 +28,10 @@ class Alarm:
 
 @dataclass(frozen=True, eq=False)
 class ErrorMap:
-    """All volumes are on one grid of about 3 mm over the fixed image's chest."""
+    """The expected error of a transform, place by place, with its alarms.
+
+    All volumes are on one grid of about 3 mm over the fixed image's chest.
+    """
 
     expected: Volume
     """The expected distance from where the transform puts a point to where it belongs, in millimetres."""
@@ -41,19 +44,21 @@ class ErrorMap:
     """The alarms again, each with its region."""
 
     def at(self, points: Array) -> Array:
+        """Interpolate the expected error at points of the fixed image; `UNMATCHED_MM` beyond the map."""
         return np.where(self.expected.grid.contains(points), values_at(self.expected, points), UNMATCHED_MM)
 
     def figures(self) -> dict[str, float]:
-        """Of the expected error in the lungs."""
+        """The mean, 95th percentile and maximum of the expected error in the lungs."""
         return spread_of(self.expected.array[self.lungs.array])
 
 
 def with_alarms(findings: Sequence[Finding], alarms: Sequence[Finding]) -> tuple[Finding, ...]:
-    """A result's findings with those of its error map, whose signs may be of a fault that is known already."""
+    """Merge a result's findings with those of its error map, which may be of a fault that is known already."""
     return merged(findings, alarms, any_kind=True)
 
 
 def spread_of(millimetres: Array, weights: Array | None = None) -> dict[str, float]:
+    """Summarise distances as `mean_mm`, `p95_mm` and `max_mm`, with weights if there are any."""
     if weights is None:
         high = np.percentile(millimetres, 95)
     else:
@@ -67,13 +72,13 @@ def spread_of(millimetres: Array, weights: Array | None = None) -> dict[str, flo
 
 
 def values_at(volume: Volume, points: Array, order: int = 1) -> Array:
-    """At points (..., 3): trilinear, or with order 0 the nearest. Beyond the volume its edge goes on."""
+    """Interpolate a volume at points (..., 3): trilinear, or with order 0 the nearest. Beyond it, its edge goes on."""
     indices = np.moveaxis(volume.grid.to_index(points), -1, 0)
     return np.asarray(ndimage.map_coordinates(volume.array, indices, float, order, "nearest"))
 
 
 def error_over(structure: Structure, error: Volume) -> dict[str, float]:
-    """`mean_mm`, `p95_mm` and `max_mm` of an error map within a structure on the fixed image; NaN if it is empty.
+    """Summarise an error map within a structure on the fixed image: `mean_mm`, `p95_mm` and `max_mm`; NaN if empty.
 
     What lies beyond the map is left out.
     """
@@ -81,6 +86,7 @@ def error_over(structure: Structure, error: Volume) -> dict[str, float]:
 
 
 def error_at(points: Array, weights: Array, error: Volume) -> dict[str, float]:
+    """Summarise an error map at weighted points, as `error_over` does within a structure."""
     inside = error.grid.contains(points)
     if not inside.any():
         return dict.fromkeys(("mean_mm", "p95_mm", "max_mm"), np.nan)

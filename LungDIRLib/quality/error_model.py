@@ -15,15 +15,15 @@ from ..core import InputError
 
 BUNDLED = Path(__file__).with_name("error_model.json")
 FORMAT, FORMAT_VERSION = "lungdir-error-model", 1
-_SHARES = ("unseen", "lung", "cavity", "pleura")
+_FRACTIONS = ("unseen", "lung", "cavity", "pleura")
 _NEGLIGIBLE = {"mismatch": 0.03, "mismatch_wide": 0.03, "roughness": 0.03, "strain": 0.05, "motion": 2}
 
 
 def levels(evidence: Mapping[str, Tensor]) -> Tensor:
-    """One row for each kind of evidence: shares as they are, and logarithms of all else."""
+    """Stack the evidence for the model, a row for each kind: fractions as they are, and logarithms of all else."""
     return torch.stack(
         [
-            values if name in _SHARES else values.clamp(min=0).add_(_NEGLIGIBLE.get(name, 0.1)).log_()
+            values if name in _FRACTIONS else values.clamp(min=0).add_(_NEGLIGIBLE.get(name, 0.1)).log_()
             for name, values in evidence.items()
         ]
     )
@@ -31,6 +31,8 @@ def levels(evidence: Mapping[str, Tensor]) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class ErrorModel:
+    """A sum of power laws that turns evidence into an expected error in millimetres."""
+
     offsets: list[float]
     """The logarithm of each term's factor."""
     powers: dict[str, list[float]]
@@ -39,6 +41,7 @@ class ErrorModel:
 
     @classmethod
     def read(cls, path: Path = BUNDLED) -> ErrorModel:
+        """Read a model from its JSON file; by default the bundled one."""
         stored = json.loads(path.read_bytes())
         if (stored["format"], stored["format_version"]) != (FORMAT, FORMAT_VERSION):
             raise InputError(f"{path}: this is no error model of version {FORMAT_VERSION}.")

@@ -26,6 +26,7 @@ _SIGNS = {
 
 
 def estimate(pair: Pair, transform: Transform, evidence: dict[str, Tensor], round_trip: Tensor, grid: Grid) -> ErrorMap:
+    """Make the error map on `grid` from the evidence, with alarms where that points to a fault."""
     fixed, modelled = pair.fixed, ErrorModel.read()(evidence)
     # Where two independent opinions move a point the same way, that is the error, and needs no model.
     agreed = evidence["reverse"].minimum(evidence["loose"]).minimum(evidence["both"])

@@ -17,12 +17,15 @@ _NEAR_MM, _WIDE_MM = 5, 14
 
 
 def round_trip(transform: Transform, reverse: Transform, grid: Grid, device: torch.device) -> Tensor:
-    """How far each point of `grid` misses itself after going there and back."""
+    """Measure how far each point of `grid` misses itself after `transform` and then `reverse`."""
     return _length(map_points(reverse, mapped_points(transform, grid, device)).sub_(grid_points(grid, device)))
 
 
 def rerun_evidence(pair: Pair, transform: Transform, rival: Transform, pull: Tensor, grid: Grid) -> dict[str, Tensor]:
-    """Positive maps on `grid`. `rival` is the reverse registration's inverse, and `pull` is from `loosened`."""
+    """Measure how far two second opinions lie from a transform, as positive maps on `grid`.
+
+    `rival` is the reverse registration's inverse, and `pull` is from `loosened`.
+    """
     cavity = shrink(pair.fixed.cavity, pair.fixed.grid, grid)
     near, wide = _Neighbourhood(cavity, grid, _NEAR_MM), _Neighbourhood(cavity, grid, _WIDE_MM)
     here, there = (mapped_points(each, grid, pair.device) for each in (transform, rival))
@@ -39,14 +42,13 @@ def rerun_evidence(pair: Pair, transform: Transform, rival: Transform, pull: Ten
 
 
 def image_evidence(pair: Pair, transform: Transform, grid: Grid) -> dict[str, Tensor]:
-    """Positive maps on `grid`, from the scans and the transform alone."""
+    """Measure the signs of error that the scans and the transform alone give, as positive maps on `grid`."""
     fixed, moving, device = pair.fixed, pair.moving, pair.device
     lungs, cavity = (shrink(mask, fixed.grid, grid) for mask in (fixed.lungs, fixed.cavity))
     landed = mapped_points(transform, grid, device)
     field = apply_affine(np.linalg.inv(transform.rigid), landed).sub_(grid_points(grid, device))
-    field_of_view = shrink(fixed.field_of_view, fixed.grid, grid) * sample(
-        as_float(moving.field_of_view), moving.grid, landed, "zeros"
-    )
+    field_of_view = sample(as_float(moving.field_of_view), moving.grid, landed, "zeros")
+    field_of_view *= shrink(fixed.field_of_view, fixed.grid, grid)
     near, wide = _Neighbourhood(cavity, grid, _NEAR_MM), _Neighbourhood(cavity, grid, _WIDE_MM)
     strain = gradient(field, grid).flatten(0, 1).square_().sum(0).sqrt_()
     pleura = 1 - (2 * blur(cavity, grid, 5) - 1).abs()
@@ -94,15 +96,15 @@ class _Neighbourhood:
 
 
 def _comparison(textures: list[Features], transform: Transform, grid: Grid) -> Tensor:
-    """The share of the local texture that does not match, and how weakly that texture holds its loosest direction."""
+    """The fraction of local texture that does not match, and how weakly that texture holds its loosest direction."""
     target, source = textures
     device, coarse = target.values.device, grid.resized(6)
     warped = sample(source.values, source.grid, mapped_points(transform, target.grid, device))
-    slope, window = gradient(target.values, target.grid), gaussian(target.grid, coarse, 6, device)
+    image_gradient, window = gradient(target.values, target.grid), gaussian(target.grid, coarse, 6, device)
     mismatch = window((warped - target.values).square_()) / (window(warped**2 + target.values**2) + 0.02)
     # The Gauss-Newton curvature, whose inverse is the covariance of a local match.
     filled = window(target.region).add_(0.02)
-    rows = [window(slope * part).div_(filled) for part in slope]
+    rows = [window(image_gradient * part).div_(filled) for part in image_gradient]
     for axis, row in enumerate(rows):
         row[axis] += 1e-4
     cofactors = [cross(rows[(axis + 1) % 3], rows[(axis + 2) % 3]) for axis in range(3)]

@@ -34,7 +34,7 @@ class Finding:
     """What else was measured, such as a lesion's volume in each scan."""
 
     def summary(self) -> dict[str, Any]:
-        """As summary.json lists it."""
+        """The finding as plain values, as summary.json lists it."""
         figures = {name: None if x is None or not math.isfinite(x) else float(x) for name, x in self.figures.items()}
         place = {"centre_mm": [float(mm) for mm in self.centre_mm], "volume_ml": float(self.volume_ml)}
         return {"kind": self.kind, "message": self.message, **place, "figures": figures}
@@ -45,7 +45,7 @@ class Finding:
         return self.region.grid.to_patient(np.argwhere(self.region.array))
 
     def touches(self, points: Array) -> Array:
-        """Which points (n, 3) lie in the region."""
+        """Test which points (n, 3) lie in the region."""
         return _nearest(self.region, points) > 0
 
     def overlap_ml(self, structure: Structure) -> float:
@@ -62,7 +62,7 @@ class Finding:
         return min(float(_nearest(near, self.points).sum()) / FULL * grid.voxel_ml, part.volume_ml)
 
     def moved(self, forward: PointMap, backward: PointMap, rigid: Array) -> Finding:
-        """In another scan's space. `rigid` is the part of `forward` that the region's voxels are turned by."""
+        """Map the finding to another scan. `rigid` is the part of `forward` that turns the region's voxels."""
         from scipy import ndimage
 
         region = _mask_of(forward(self.points), self.region.grid.moved(rigid), margin=2)
@@ -72,11 +72,12 @@ class Finding:
         return replace(self, centre_mm=tuple(forward(np.array([self.centre_mm]))[0].round(1).tolist()), region=region)
 
     def moved_by(self, matrix: Array) -> Finding:
+        """Move the finding by a 4 x 4 matrix."""
         centre = tuple(apply_matrix(matrix, self.centre_mm).round(1).tolist())
         return replace(self, centre_mm=centre, region=replace(self.region, grid=self.region.grid.moved(matrix)))
 
     def widened(self, other: Finding) -> Finding:
-        """With the other's region too."""
+        """Add another finding's region to this one's."""
         region = _mask_of(np.concatenate([self.points, other.points]), self.region.grid, margin=1)
         box = region.grid.box_around(other.region.grid.corners)
         near = region.cropped(box)
@@ -86,7 +87,7 @@ class Finding:
 
 
 def finding_flags(findings: Iterable[Finding], item: Contoured) -> list[str]:
-    """One flag for each finding that any part of a structure or marker lies in. All are in one scan's space."""
+    """Word a flag for each finding that any part of a structure or marker lies in. All are in one scan's space."""
     flags = []
     for finding in findings:
         if isinstance(item, Marker):
@@ -98,11 +99,12 @@ def finding_flags(findings: Iterable[Finding], item: Contoured) -> list[str]:
 
 
 def percent_text(fraction: float) -> str:
+    """Word a fraction as a whole percentage, or as "under 1 %"."""
     return f"{100 * fraction:.0f} %" if fraction >= 0.01 else "under 1 %"
 
 
 def merged(known: Sequence[Finding], further: Iterable[Finding], *, any_kind: bool = False) -> tuple[Finding, ...]:
-    """Both, without telling a place twice: a further finding that overlaps a known one of its kind only widens that.
+    """Merge two lists of findings: a further one that overlaps a known one of its kind only widens that.
 
     With `any_kind`, so does one that lies by a quarter or more in a known finding of another kind.
     """
@@ -122,7 +124,7 @@ def merged(known: Sequence[Finding], further: Iterable[Finding], *, any_kind: bo
 
 
 def findings_text(findings: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Lines for the user, from each finding's `summary`."""
+    """Word one line for the user from each finding's `summary`."""
     places = (", ".join(f"{mm:z.0f}" for mm in each["centre_mm"]) for each in findings)
     return [f"Finding: {each['message']}, at LPS ({place}) mm" for each, place in zip(findings, places, strict=True)]
 

@@ -16,6 +16,8 @@ _ADVICE = (
 
 @dataclass(frozen=True, eq=False)
 class LandmarkPairs:
+    """Corresponding points of the fixed and the moving image, row by row."""
+
     labels: tuple[str, ...]
     fixed: Array
     moving: Array
@@ -25,7 +27,7 @@ class LandmarkPairs:
 
 @dataclass(frozen=True, eq=False)
 class LandmarkErrors:
-    """Vectors from each moving landmark to where its fixed partner lands."""
+    """The errors at each stage, as vectors from each moving landmark to where its fixed partner lands."""
 
     pairs: LandmarkPairs
     before: Array
@@ -42,14 +44,14 @@ class LandmarkErrors:
         return columns
 
     def outliers(self) -> Array:
-        """Which pairs miss by over 3 mm, and by three robust standard deviations more than the median pair."""
+        """Mark the pairs that miss by over 3 mm, and by three robust standard deviations more than the median pair."""
         lengths = np.linalg.norm(self.after, axis=1)
         typical = np.median(lengths)
         return np.asarray(lengths > max(3.0, typical + 3 * 1.4826 * np.median(np.abs(lengths - typical))))
 
 
 def statistics(errors: Array) -> dict[str, float]:
-    """Of the lengths of error vectors."""
+    """Summarise the lengths of error vectors: their mean, SD, 95th percentile and maximum."""
     lengths = np.linalg.norm(errors, axis=1)
     spread = lengths.std(ddof=1) if len(lengths) > 1 else 0
     figures = {
@@ -62,17 +64,21 @@ def statistics(errors: Array) -> dict[str, float]:
 
 
 def landmark_errors(pairs: LandmarkPairs, fixed_to_moving: Transform) -> LandmarkErrors:
+    """Measure the errors at landmarks: before registration, after the rigid part, and after the whole transform."""
     return mapped_errors(pairs, fixed_to_moving.rigid, fixed_to_moving.map_points(pairs.fixed))
 
 
 def mapped_errors(pairs: LandmarkPairs, rigid: Array, mapped: Array) -> LandmarkErrors:
-    """For a transform with this rigid part, which has taken the fixed points to `mapped`."""
+    """Measure the errors at landmarks for a transform with this rigid part, which took the fixed points to `mapped`."""
     landed = (pairs.fixed, apply_matrix(rigid, pairs.fixed), mapped)
     return LandmarkErrors(pairs, *(points - pairs.moving for points in landed))
 
 
 def pair_landmarks(fixed: Landmarks | None, moving: Landmarks | None, scans: Sequence[Volume]) -> LandmarkPairs | None:
-    """Wholly by label when both lists have the same distinct labels, and otherwise wholly by order."""
+    """Pair and check two lists of landmarks; None if neither is given.
+
+    They pair wholly by label when both lists have the same distinct labels, and otherwise wholly by order.
+    """
     if fixed is None and moving is None:
         return None
     if fixed is None or moving is None:
@@ -102,7 +108,7 @@ def _paired(fixed: Landmarks, moving: Landmarks) -> LandmarkPairs:
 
 
 def require_within(landmarks: Landmarks, scan: Volume | ImageInfo) -> None:
-    """Three quarters of the points must lie in the scan and, where its voxels are at hand, in the patient."""
+    """Refuse landmarks unless three quarters lie in the scan and, where its voxels are at hand, in the patient."""
     count = len(landmarks.points)
     if not count:
         raise InputError(f"{landmarks.name}: the list holds no points.")

@@ -18,7 +18,10 @@ _MARGIN_MM = 2.0
 
 
 def lesion_findings(pair: Pair, transform: Transform, inverse: Transform) -> list[Finding]:
-    """From the scans and the transform alone, so that any system's transform is judged alike. The largest first."""
+    """Report the lesions that changed size or do not match, the largest first.
+
+    Only the scans and the transform are used, so that any system's transform is judged alike.
+    """
     fixed, moving, forwards, backwards = pair.fixed, pair.moving, _point_map(transform), _point_map(inverse)
     matches, findings = match_lesions(fixed.lesions, moving.lesions, [(forwards, backwards)]), []
     for match in matches:

@@ -15,7 +15,10 @@ _MUCH_LARGER = 5
 
 
 def lung_findings(fixed: Thorax, overlay: Overlay, vessels: Match, of_lesions: list[Finding]) -> list[Finding]:
-    """With the findings `of_lesions`, and each place told once: as a mass, unless much more lung is in doubt there."""
+    """Report lung that is solid in the other scan and vessels that do not match, with the findings `of_lesions`.
+
+    Each place is told once: as a mass, unless much more lung is in doubt there.
+    """
     message = "{volume} of the {place} lung is aerated in one scan and solid in the other"
     solid = findings_in(
         overlay.solid_in_one_scan(), overlay.grid, fixed, "lung_in_one_scan", message, _SOLID_ML, margin=2

@@ -16,25 +16,29 @@ _LOST_BY = 0.45  # below the overall correlation; noise alone lowers both
 
 @dataclass(frozen=True, eq=False)
 class Match:
-    """The maps are on `grid`."""
+    """The correlation of two scans' texture, overall and as maps on `grid`."""
 
     grid: Grid
     overall: float
     """The correlation over all that both scans saw; NaN if that is nothing."""
     local: Tensor
     weight: Tensor
-    """The share of each voxel that could be judged."""
+    """The fraction of each voxel that could be judged."""
 
     @property
     def lost(self) -> Tensor:
+        """The `weight` of the voxels whose correlation is far below the overall one, and 0 elsewhere."""
         return self.weight * (self.local < self.overall - _LOST_BY)
 
     @property
     def lost_percent(self) -> float:
+        """The percentage of the judged tissue that is `lost`."""
         return float(100 * self.lost.sum() / self.weight.sum())
 
 
 class TextureMatcher:
+    """Correlates the texture within a mask of each scan, under any mapping between them."""
+
     def __init__(self, fixed: Thorax, moving: Thorax, masks: tuple[Tensor, Tensor], voxel_mm: float) -> None:
         voxel_mm = max(voxel_mm, fixed.scan_voxel_mm, moving.scan_voxel_mm)
         self._target = plain_texture(fixed, masks[0], voxel_mm)
@@ -44,7 +48,7 @@ class TextureMatcher:
         self._window = gaussian(self.grid, self._map_grid, 2.2 * voxel_mm, fixed.hu.device)
 
     def __call__(self, moving_points: Tensor) -> Match:
-        """Given where each voxel of `self.grid` lands in the moving scan."""
+        """Measure the match, given where each voxel of `self.grid` lands in the moving scan."""
         target, source = self._target, self._source
         warped, region = sample(torch.stack([source.values, source.region]), source.grid, moving_points, "zeros")
         shared = as_float((target.region > 0.5) & (region > 0.5))

@@ -18,16 +18,18 @@ _NUDGES = np.concatenate([np.zeros((1, 3)), np.eye(3), -np.eye(3)])
 
 @dataclass(frozen=True)
 class Reading:
+    """Another coordinate frame that landmarks may be in, and how well they match in it."""
+
     frame: str
     sides: tuple[int, ...]
     """Which lists are read so: 0 is the fixed one."""
     matching: float
     as_given: float
-    """Shares of the pairs that mark the same anatomy."""
+    """Fractions of the pairs that mark the same anatomy."""
 
 
 def in_open_air(points: Array, scan: Volume) -> Array:
-    """Air from which at least two of the four ways to the sides, front and back meet no tissue."""
+    """Test which points lie in air from which at least two of the ways left, right, front and back meet no tissue."""
     ways = np.array([[1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]])
     rays = ways[:, None] * np.arange(0, 500, 4)[:, None]
     airy = _values(scan, points[:, None] + 3 * _NUDGES).max(1) < -900
@@ -36,7 +38,7 @@ def in_open_air(points: Array, scan: Volume) -> Array:
 
 
 def better_reading(lists: Sequence[Array], scans: Sequence[Volume]) -> Reading | None:
-    """Another frame in which most pairs match, if few do as they are given."""
+    """Find another frame in which most pairs of landmarks match, if few do as they are given."""
     if len(lists[0]) < _FEWEST_PAIRS:
         return None
     lists = [points[:: len(points) // _MOST_PAIRS + 1] for points in lists]
@@ -53,7 +55,7 @@ def better_reading(lists: Sequence[Array], scans: Sequence[Volume]) -> Reading |
 
 
 def _matching(lists: Sequence[Array], scans: Sequence[Volume]) -> float:
-    """The share of pairs whose surroundings correlate well, and better than if one point were nudged."""
+    """The fraction of pairs whose surroundings correlate well, and better than if one point were nudged."""
     step = np.maximum(2.0, np.maximum(*(scan.grid.reoriented().spacing for scan in scans)))
     fixed = _values(scans[0], lists[0][:, None, None] + step * _PATCH)
     moving = _values(scans[1], lists[1][:, None, None] + step * (_NUDGES[:, None] + _PATCH))

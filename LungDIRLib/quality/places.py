@@ -15,7 +15,7 @@ from .findings import Finding
 def findings_in(
     mask: Tensor, grid: Grid, fixed: Thorax, kind: str, message: str, least_ml: float, *, margin: int = 0
 ) -> list[Finding]:
-    """One finding for each connected part of at least `least_ml`, the largest first.
+    """Make one finding for each connected part of a mask of at least `least_ml`, the largest first.
 
     `message` may name its {volume} and {place}. Its region is larger than the part by `margin` voxels.
     """
@@ -36,12 +36,12 @@ def findings_in(
 
 
 def volume_text(volume_ml: float) -> str:
-    """With two significant figures, or all the digits of a whole number."""
+    """Word a volume with two significant figures, or all the digits of a whole number."""
     return f"{volume_ml:.0f} mL" if volume_ml >= 10 else f"{volume_ml:.2g} mL"
 
 
 def place_text(point: ArrayLike, scan: Thorax) -> str:
-    """The side and the height, such as "right lower", judged by the lungs that the scan holds."""
+    """Word a point's side and height, such as "right lower", judged by the lungs that the scan holds."""
     low, high = shapes.bounding_box(scan.lungs, scan.grid)
     x, _, z = (np.asarray(point) - low) / (high - low)
     return f"{'left' if x > 0.5 else 'right'} {'lower' if z < 1 / 3 else 'upper' if z > 2 / 3 else 'mid'}"

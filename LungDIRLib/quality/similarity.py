@@ -10,12 +10,12 @@ _PATCH = np.array([17, 17, 3])
 
 
 def windowed(hu: Array) -> Array:
-    """0 to 1."""
+    """Scale HU from 0 to 1 across `WINDOW_HU`, and clip the rest."""
     return np.asarray((hu.astype(np.float32).clip(*WINDOW_HU) - WINDOW_HU[0]) / (WINDOW_HU[1] - WINDOW_HU[0]))
 
 
 def harris_corners(image: Array, mask: Array, count: int = 1000) -> Array:
-    """(n, 3) indices: the strongest corners within axial slices whose whole patch is in the image."""
+    """Find the strongest corners within axial slices whose whole patch is in the image, as (n, 3) indices."""
     along_x, along_y = np.gradient(image, axis=(0, 1))
     xx, yy, xy = (ndimage.gaussian_filter(p, (1.5, 1.5, 0)) for p in (along_x**2, along_y**2, along_x * along_y))
     response = xx * yy - xy**2 - 0.04 * (xx + yy) ** 2
@@ -25,7 +25,7 @@ def harris_corners(image: Array, mask: Array, count: int = 1000) -> Array:
 
 
 def patches(image: Array, centres: Array) -> Array:
-    """One row for each centre."""
+    """Cut out the patch around each centre, flattened to one row."""
     windows = np.lib.stride_tricks.sliding_window_view(image, tuple(_PATCH))
     return np.asarray(windows[tuple((centres - _PATCH // 2).T)].reshape(len(centres), _PATCH.prod()))
 

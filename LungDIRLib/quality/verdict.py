@@ -7,6 +7,8 @@ from .findings import Finding, findings_text
 
 @dataclass(frozen=True)
 class Check:
+    """One measured figure, with the limit that it must keep."""
+
     name: str
     value: float
     problem: str
@@ -16,7 +18,7 @@ class Check:
 
     @property
     def passed(self) -> bool:
-        """A value that could not be measured is NaN, and fails."""
+        """Whether the value keeps its limit. One that could not be measured is NaN, and fails."""
         return (self.at_least is None or self.value >= self.at_least) and (
             self.at_most is None or self.value <= self.at_most
         )
@@ -28,6 +30,8 @@ class Check:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The outcome of a result's quality checks, with its findings."""
+
     checks: tuple[Check, ...]
     scope: str = "the whole thorax"
     """What the method registers, and so what was checked."""
@@ -36,14 +40,17 @@ class Verdict:
 
     @property
     def passed(self) -> bool:
+        """Whether every check passed."""
         return not self.failures
 
     @property
     def failures(self) -> list[Check]:
+        """The checks that failed."""
         return [check for check in self.checks if not check.passed]
 
     @property
     def figures(self) -> dict[str, float]:
+        """The value of each check, by its name."""
         return {check.name: check.value for check in self.checks}
 
     def __str__(self) -> str:
@@ -52,6 +59,7 @@ class Verdict:
 
 
 def verdict_text(count: int, scope: str, failures: list[str]) -> str:
+    """Word a verdict for the user: that all checks passed, or why it failed."""
     if not failures:
         return f"Passed all {count} quality checks, for {scope}."
     return "\n".join(["FAILED its quality checks. Do not use this result.", *(f"- {cause}" for cause in failures)])

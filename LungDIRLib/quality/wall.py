@@ -27,7 +27,7 @@ _MARGIN_VOXELS = 3
 
 
 def wall_findings(pair: Pair, transform: Transform, match: Match) -> list[Finding]:
-    """The findings outside the cavity. `match` is that of `pair.walls` under this transform."""
+    """Report where the chest wall or skin does not match. `match` is that of `pair.walls` under this transform."""
     fixed, grid = pair.fixed, pair.skin.grid
     unmatched, least_ml = unmatched_wall(pair, match, _UNMATCHED_DROP), _UNMATCHED_ML * math.sqrt(noisiness(match))
     message = "the tissue does not match in {volume} of the {place} chest wall"
@@ -48,7 +48,7 @@ def noisiness(match: Match) -> float:
 
 
 def unmatched_wall(pair: Pair, match: Match, drop: float) -> Tensor:
-    """On `match.grid`: where the correlation is lower than is typical by `drop`, and by more than noise explains."""
+    """Mark on `match.grid` the wall whose correlation is below the typical by `drop`, beyond what noise explains."""
     fixed, typical = pair.fixed, _typical(match)
     apart = ~shapes.dilate(shrink(fixed.cavity, fixed.grid, match.grid) > 0.3)
     poor = match.local < typical - drop - _DROP_PER_MISMATCH * (1 - typical)
@@ -76,10 +76,11 @@ def _sheared(pair: Pair, transform: Transform, landed: Tensor, cavity: Tensor) -
     if float(moved.sum()) * grid.voxel_ml < _SHEARED_ML:
         return torch.zeros_like(moved)
     # Beyond what both scans saw the field fades, which shears it too.
-    field_of_view = torch.minimum(shrink(fixed.field_of_view, fixed.grid, grid), _body_and_seen(pair.moving, landed)[1])
+    _, in_moving = _body_and_field_of_view(pair.moving, landed)
+    field_of_view = torch.minimum(shrink(fixed.field_of_view, fixed.grid, grid), in_moving)
     wall &= shapes.dilate(field_of_view > 0.9)
-    slopes = gradient(field, grid)
-    strain = (slopes + slopes.transpose(0, 1)) / 2
+    derivatives = gradient(field, grid)
+    strain = (derivatives + derivatives.transpose(0, 1)) / 2
     # This is 0 for a layer that is only squeezed, as fat is, and the tangent of the angle for one that is only sheared.
     shear = (strain.square().sum((0, 1)) - strain.diagonal().sum(-1).square()).mul_(2).clamp_(min=0).sqrt_()
     total, weight = blur(torch.stack([shear * wall, as_float(wall)]), grid, grid.spacing)
@@ -97,10 +98,10 @@ def _unmatched_skin(pair: Pair, transform: Transform, landed: Tensor) -> Tensor:
     patches = skin.surface.masked_scatter(skin.surface, far)
     labels = shapes.components(shapes.dilate(patches))
     patches &= shapes.parts_where(shapes.totals(labels, patches) * skin.grid.voxel_ml ** (2 / 3) > _SKIN_CM2, labels)
-    body, field_of_view = _body_and_seen(pair.moving, landed)
+    body, field_of_view = _body_and_field_of_view(pair.moving, landed)
     in_air = shapes.erode(skin.body & (field_of_view - body > 0.5))
     return shapes.dilate(shapes.joined_to(shapes.dilate(patches | in_air), patches), _MARGIN_VOXELS - 1)
 
 
-def _body_and_seen(scan: Thorax, points: Tensor) -> Tensor:
+def _body_and_field_of_view(scan: Thorax, points: Tensor) -> Tensor:
     return sample(as_float(torch.stack([scan.body, scan.field_of_view])), scan.grid, points, "zeros")

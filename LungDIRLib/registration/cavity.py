@@ -13,13 +13,13 @@ from .solver import Mask, Solver
 _STILL_MM = 2.5  # a shorter guess is the network's noise, which would stay where there is nothing to match
 _POOR_MATCH = 0.5
 _POOR_ABOVE_LOST_PERCENT, _LOST_PERCENT_BY_NOISE = 3.0, 5.0
-_DOUBTED_ABOVE_LOST_PERCENT = (
-    0.5  # so little is poor only if the solver disagrees with the cascade, or the breath is deep
-)
+# So little is poor only if the solver disagrees with the cascade, or the breath is deep.
+_DOUBTED_ABOVE_LOST_PERCENT = 0.5
 _DISAGREEMENT_MM, _DEEP_BREATH_MM, _DOUBTED_FRACTION = 7.5, 35.0, 0.02
 _RETRY_ABOVE_LOST_PERCENT, _SUSPECT_FRACTION = 1.5, 0.06
 _NEIGHBOURHOOD_MM = 12
 _LEAST_GAIN, _FULL_GAIN = 0.02, 0.07  # in local correlation, for which a rival field starts to be taken, and wholly is
+_SAME_LEVEL_FRACTION = 0.7  # levels whose voxels are so alike in volume count as one
 
 
 class CavityMatcher:
@@ -32,11 +32,12 @@ class CavityMatcher:
             len(solver.settings.search_levels),
         )
         self._search, self._middle, self._fine = stages[:count], stages[count], stages[count + 1 :]
-        if solver.settings.one_session and self._fine[-1].fixed.grid.voxel_ml > 0.7 * self._fine[0].fixed.grid.voxel_ml:
+        voxels_ml = [stage.fixed.grid.voxel_ml for stage in self._fine]
+        if solver.settings.one_session and voxels_ml[-1] > _SAME_LEVEL_FRACTION * voxels_ml[0]:
             self._fine = self._fine[-1:]  # on a coarse scan they are all but the same
 
     def rough(self, start: Spline | None, guess: Spline | None) -> tuple[Spline, bool]:
-        """The field to within about a millimetre, and whether the coarse search ran.
+        """Find the field to within about a millimetre, and say whether the coarse search ran.
 
         `guess` is the cascade's, and may be wrong. The search runs where there is none, where its vessels match poorly,
         and from a `start` that the user gave.
@@ -61,7 +62,10 @@ class CavityMatcher:
         return field, True
 
     def fine(self, field: Spline, lesions: Tensor) -> Spline:
-        """Without what changed between the scans, nor `lesions`, a mask on the grid of the pair's outlines."""
+        """Refine a field at the fine levels, ignoring what changed between the scans, and `lesions`.
+
+        `lesions` is a mask on the grid of the pair's outlines.
+        """
         changed, grid = self._changed(field)
         for stage in self._fine:
             field = stage.solve(field, (changed | lesions, grid))
@@ -101,7 +105,7 @@ def _better_of(field: Spline, match: Match, rival: Spline, rival_match: Match) -
     gain, support = blur(
         torch.stack([weight * (rival_match.local - match.local), weight]), match.grid, _NEIGHBOURHOOD_MM
     )
-    share = interpolate(
+    rival_weight = interpolate(
         (gain / (support + 1e-4) - _LEAST_GAIN).div_(_FULL_GAIN - _LEAST_GAIN).clamp_(0, 1), match.grid, field.grid
     )
-    return Spline(field.coefficients.lerp(rival.coefficients, share), field.grid)
+    return Spline(field.coefficients.lerp(rival.coefficients, rival_weight), field.grid)

@@ -36,14 +36,14 @@ def map_errors(pair: Pair, transform: Transform, progress: Progress = silent) ->
 
 
 def evidence_for(pair: Pair, transform: Transform, rival: Transform) -> tuple[dict[str, Tensor], Grid]:
-    """What the error model reads, and its grid. `rival` is the inverse of the reverse registration."""
+    """Gather what the error model reads, and its grid. `rival` is the inverse of the reverse registration."""
     grid = pair.fixed.grid.resized(_MAP_VOXEL_MM)
     reruns = rerun_evidence(pair, transform, rival, loosened(pair, transform, grid), grid)
     return reruns | image_evidence(pair, transform, grid), grid
 
 
 def on_scan(error_map: ErrorMap, grid: Grid) -> Volume:
-    """The expected error on the fixed image's own grid. Slices above and below the registered chest are unmatched."""
+    """Resample the expected error to the fixed image's grid. Slices beyond the registered chest are unmatched."""
     expected, (low, high) = error_map.expected, error_map.expected.grid.bounds
     beyond = np.array([low[2] - grid.bounds[0][2], grid.bounds[1][2] - high[2]]) / expected.grid.spacing[2]
     below, above = np.ceil(beyond - 0.01).clip(0).astype(int)

@@ -33,7 +33,10 @@ def import_transform(
     device: str = "auto",
     progress: Progress = silent,
 ) -> Registration:
-    """`transform` runs from fixed to moving. `method` is LungDIR's that made it, or any name for another system."""
+    """Check and invert a finished transform, and give it as a registration of two scans.
+
+    `transform` runs from fixed to moving. `method` is LungDIR's that made it, or any name for another system.
+    """
     began, chosen = time.perf_counter(), choose_device(device)
     if not (np.isfinite(transform.displacement).all() and np.isfinite(transform.rigid).all()):
         raise InputError("The transform holds NaN or infinite values.")
@@ -58,7 +61,7 @@ def _fades_out(transform: Transform) -> bool:
 
 
 def _in_our_form(transform: Transform, fixed: Thorax, scan: Grid) -> Transform:
-    """The same map of the body, as the spine's rigid motion and an axis-aligned field that fades out beyond the scan."""
+    """Recast the body's map as the spine's rigid motion and an axis-aligned field that fades out beyond the scan."""
     low, high = fixed.grid.bounds
     low[2], high[2] = (corner[2] for corner in scan.bounds)
     grid = Grid.filling(low, high, _NODE_MM)

@@ -17,16 +17,17 @@ from ..quality.pair import Pair
 
 _IGNORED_MARGIN_MM = 3.0
 _INVERSE_STEPS = 8
+_INVERSE_RELAXATION = 0.8  # whole steps would oscillate where the field is steep
 
 
 def follow_lesions(pair: Pair, rigid: Array, fields: Sequence[Spline]) -> list[LesionMatch]:
-    """Those that are found in both scans. `fields` are the cavity's, and the wall's if any."""
+    """Match the lesions that are found in both scans. `fields` are the cavity's, and the wall's if any."""
     motions = [(_forwards(field, rigid), _backwards(field, rigid)) for field in fields]
     return match_lesions(pair.fixed.lesions, pair.moving.lesions, motions)
 
 
 def lesion_mask(matches: Sequence[LesionMatch], rigid: Array, cavity: Spline, grid: Grid) -> Tensor:
-    """Where on `grid` the cavity's field would compare a lesion of either scan with something."""
+    """Mark where on `grid` the cavity's field would compare a lesion of either scan with something."""
     certain = [match for match in matches if match.certain]
     if not certain:
         return torch.zeros(grid.shape, dtype=torch.bool, device=cavity.coefficients.device)
@@ -36,7 +37,10 @@ def lesion_mask(matches: Sequence[LesionMatch], rigid: Array, cavity: Spline, gr
 
 
 def rigid_constraints(matches: Sequence[LesionMatch], rigid: Array, fields: Sequence[Spline]) -> list[RigidConstraint]:
-    """One for each lesion. One that changed size is held over its larger extent, so its contours keep their size."""
+    """Make a constraint for each lesion that moves it rigidly.
+
+    One that changed size is held over its larger extent, so its contours keep their size.
+    """
     constraints = []
     for match in matches:
         extent, motion = match.fixed, _forwards(fields[match.surroundings], rigid)
@@ -70,7 +74,7 @@ def _backwards(field: Spline, rigid: Array) -> PointMap:
     def mapped(points: Tensor) -> Tensor:
         guess = target = apply_affine(np.linalg.inv(rigid), points.movedim(-1, 0))
         for _ in range(_INVERSE_STEPS):
-            guess = guess.lerp(target - sample(field.coefficients, field.grid, guess), 0.8)
+            guess = guess.lerp(target - sample(field.coefficients, field.grid, guess), _INVERSE_RELAXATION)
         return guess.movedim(0, -1)
 
     return mapped

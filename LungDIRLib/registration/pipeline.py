@@ -42,7 +42,10 @@ def register_volumes(
     device: str = "auto",
     progress: Progress = silent,
 ) -> Registration:
-    """Masks replace the automatic lungs, `initial` the pre-alignment, and `weights` the bundled ones."""
+    """Register a moving scan to a fixed one, and check the result.
+
+    Masks replace the automatic lungs, `initial` the pre-alignment, and `weights` the bundled ones.
+    """
     began = time.perf_counter()
     chosen = choose_device(device)
     model = model_for(method, weights, chosen)
@@ -52,7 +55,7 @@ def register_volumes(
 
 
 def find_pair(scans: tuple[Volume, Volume], masks: tuple[Volume | None, Volume | None], device: torch.device) -> Pair:
-    """The working copies of the fixed and the moving scan, with their masks. What is no CT is refused."""
+    """Make the working copies of the fixed and the moving scan, with their masks. What is no CT is refused."""
     for scan in scans:
         require_ct(scan)
     return Pair(
@@ -61,7 +64,7 @@ def find_pair(scans: tuple[Volume, Volume], masks: tuple[Volume | None, Volume |
 
 
 def model_for(method: str, weights: Path | None, device: torch.device) -> Model | SlabModel | None:
-    """The network that a method runs, if it has one."""
+    """Load the network that a method runs, if it has one."""
     if method not in METHODS:
         raise InputError(f"Unknown method {method!r}: use {', '.join(METHODS)}.")
     if method == "gdl-fire":
@@ -81,7 +84,7 @@ def register_pair(
     began: float,
     settings: SolverSettings = DEFAULT_SETTINGS,
 ) -> Registration:
-    """The rest, once the lungs are found. Without a model, `auto` runs its own coarse search."""
+    """Register and check two scans whose masks are found. Without a model, `auto` runs its own coarse search."""
     spread = searched = None
 
     def align() -> tuple[Solver, Spline | None]:

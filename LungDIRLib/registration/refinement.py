@@ -25,11 +25,12 @@ from .solver import Solver
 from .wall import match_wall
 
 _MOST_NODES = 2_600_000  # ITK stores 24 bytes a node, and a file must stay under 64 MB
-_SEEN_VOXEL_MM, _SEEN_ABOVE = 5, 0.3
+_FIELD_OF_VIEW_VOXEL_MM, _IN_VIEW_FRACTION = 5, 0.3
+_NODE_SPACING_STEP_MM = 0.05
 
 
 def prepare(pair: Pair, settings: SolverSettings) -> None:
-    """Make now what `refine` first needs of the scans alone, while something else finds their rigid alignment."""
+    """Compute ahead what `refine` first needs of the scans alone, while something else finds their rigid alignment."""
     for scan in (pair.fixed, pair.moving):
         cavity_features(scan, [level.voxel_mm for level in settings.cavity_levels])
     _ = pair.vessels, pair.outlines
@@ -38,7 +39,7 @@ def prepare(pair: Pair, settings: SolverSettings) -> None:
 def refine(
     solver: Solver, *, start: Spline | None = None, guess: Spline | None = None, progress: Progress = silent
 ) -> tuple[Transform, bool]:
-    """The transform from fixed to moving, and whether the coarse search had to run.
+    """Find the deformable transform from fixed to moving, and say whether the coarse search had to run.
 
     The lungs start from `guess`, the cascade's field, which may be wrong. `start` is a field that the user gave.
     """
@@ -70,12 +71,12 @@ def _match(
 
 
 def wall_fields(solver: Solver, start: Spline | None = None) -> list[Spline]:
-    """The chest wall's field, or none if a scan has no wall."""
+    """Match the chest wall, and give its field in a list, which is empty if a scan has no wall."""
     return [match_wall(solver, start or Spline.zero(solver.pair.device))] if solver.pair.has_walls else []
 
 
 def joined(solver: Solver, fields: Sequence[Spline], lesions: Sequence[LesionMatch] = ()) -> Transform:
-    """One transform from the cavity's field and, if there is one, the wall's. The lesions move rigidly in it."""
+    """Join the cavity's field and, if there is one, the wall's into one transform. The lesions move rigidly in it."""
     pair, rigid = solver.pair, solver.rigid
     grid = _node_grid(pair.fixed.grid, fields, solver.settings.node_spacing_mm)
     weight, dense = side_by_side(
@@ -91,22 +92,22 @@ def _node_grid(region: Grid, fields: Sequence[Spline], spacing: float) -> Grid:
     """The grid of the stored field: as fine as the size of a file allows, once its margins are added."""
     margins = np.max([margins_mm(field.coefficients) for field in fields], axis=0).sum(1)
     while np.prod((region.spacing * region.shape + margins) / spacing + 3) > _MOST_NODES:
-        spacing += 0.05
+        spacing += _NODE_SPACING_STEP_MM
     return region.resized(spacing)
 
 
 def _finished(pair: Pair, rigid: Array, field: Tensor, grid: Grid) -> Transform:
     """A transform that is one-to-one, and rigid far from what both scans saw. There the field is only extrapolated."""
-    fixed, moving, coarse = pair.fixed, pair.moving, grid.resized(_SEEN_VOXEL_MM)
-    points, moving_coarse = grid_points(coarse, pair.device), moving.grid.resized(_SEEN_VOXEL_MM)
+    fixed, moving, coarse = pair.fixed, pair.moving, grid.resized(_FIELD_OF_VIEW_VOXEL_MM)
+    points, moving_coarse = grid_points(coarse, pair.device), moving.grid.resized(_FIELD_OF_VIEW_VOXEL_MM)
     # Tissue that merely breathes out of the moving scan keeps its motion, so it is asked about at rest too.
     places = apply_affine(rigid, torch.stack([points, points + interpolate(field, grid, coarse)], 1))
     there = sample(shrink(moving.field_of_view, moving.grid, moving_coarse), moving_coarse, places, "zeros").amax(0)
-    kept = torch.minimum(shrink(fixed.field_of_view, fixed.grid, coarse), there) > _SEEN_ABOVE
+    kept = torch.minimum(shrink(fixed.field_of_view, fixed.grid, coarse), there) > _IN_VIEW_FRACTION
     return one_to_one(rigid, fade_beyond(field, grid, kept, coarse), grid)
 
 
 def one_to_one(rigid: Array, field: Tensor, grid: Grid) -> Transform:
-    """The field without folds, and faded to nothing around its grid."""
+    """Make a transform of a field, with its folds removed, and faded to nothing around its grid."""
     field, grid = fade_out(field, grid)
     return Transform(rigid, unfold(field, grid).cpu().numpy(), grid)

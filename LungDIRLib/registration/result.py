@@ -13,9 +13,14 @@ from ..quality.pair import Pair
 from ..quality.verdict import Verdict
 from .settings import SolverSettings
 
+_LUNG_FRACTION = 0.3
+_IN_VIEW_FRACTION = 0.3
+
 
 @dataclass(frozen=True, eq=False)
 class Registration:
+    """Two scans, the transforms between them in both directions, and the verdict on those."""
+
     fixed: Volume
     moving: Volume
     fixed_to_moving: Transform
@@ -39,7 +44,7 @@ class Registration:
         return Volume(self.pair.fixed.parenchyma.cpu().numpy(), self.pair.fixed.grid, "the lungs")
 
     def regions(self) -> Volume:
-        """A coarse map on the fixed image: 0 where a scan saw nothing, 1 where both did, and 2 in their lungs."""
+        """Label the fixed image coarsely: 0 where a scan saw nothing, 1 where both did, and 2 in their lungs."""
         return self._regions
 
     @cached_property
@@ -47,8 +52,9 @@ class Registration:
         grid = self.pair.outlines.grid
         overlay = self.pair.outlines(mapped_points(self.fixed_to_moving, grid, self.device))
         airways = shrink(self.pair.fixed.airways, self.pair.fixed.grid, grid)
-        lungs = ((overlay.lungs + overlay.masses).amax(0) - 2 * airways) > 0.3
-        return Volume(((overlay.field_of_view.amin(0) > 0.3) * (1 + lungs.byte())).cpu().numpy(), grid, "the regions")
+        lungs = ((overlay.lungs + overlay.masses).amax(0) - 2 * airways) > _LUNG_FRACTION
+        in_view = overlay.field_of_view.amin(0) > _IN_VIEW_FRACTION
+        return Volume((in_view * (1 + lungs.byte())).cpu().numpy(), grid, "the regions")
 
     def warped(self) -> Volume:
         """The moving image on the fixed image's grid; air where it does not reach."""
@@ -59,5 +65,5 @@ class Registration:
         return warp(self.moving, self.fixed_to_moving, self.fixed.grid, self.device, fill=AIR_HU)
 
     def jacobian(self) -> Volume:
-        """On the fixed image's grid: above 1 where tissue is larger in the moving image."""
+        """The Jacobian determinant on the fixed image's grid: above 1 where tissue is larger in the moving image."""
         return jacobian_map(self.fixed_to_moving, self.fixed.grid, self.device)

@@ -25,6 +25,15 @@ _VERTEBRA_SHIFTS_MM, _RIVAL_MISMATCH = range(15, 58, 3), 0.7
 _LUNG_HU, _BONE_HU = -800, 700
 _OVER_RELAXATION, _CONVERGED_VOXELS = 1.5, 0.004
 
+_IN_VIEW_FRACTION = 0.8
+_VARIANCE_FLOOR = 0.005  # so that a featureless overlap does not correlate
+_OVERLAP_POWER = 0.1  # a slight preference for shifts at which more lung overlaps
+_SHADING_VOXELS = 2.5
+_WELL_IN_VIEW_FRACTION = 0.9
+_FIT_ONE_VOXEL_IN = 3  # at most
+_MISMATCH_FLOOR = 0.01  # of the fixed view's energy, so that a small overlap counts as no match
+_DAMPING = 1e-4
+
 
 @dataclass(frozen=True, eq=False)
 class _View:
@@ -38,7 +47,7 @@ class _View:
 
 
 def align_rigidly(fixed: Thorax, moving: Thorax) -> Array:
-    """The rigid matrix from fixed to moving. Scans whose spines already coincide get exactly the identity."""
+    """Find the rigid matrix from fixed to moving. Scans whose spines already coincide get exactly the identity."""
     (fixed_coarse, fixed_fine), (moving_coarse, moving_fine) = _views(fixed), _views(moving)
     starts = [_best_shift(fixed_coarse, moving_coarse)]
     if _overlap(fixed_coarse, moving_coarse) > _LEAST_OVERLAP:
@@ -86,10 +95,8 @@ def _views(thorax: Thorax) -> list[_View]:
 
 
 def _overlap(fixed: _View, moving: _View) -> float:
-    shared = (
-        sample(moving.field_of_view, moving.grid, grid_points(fixed.grid, fixed.field_of_view.device), "zeros")
-        * fixed.field_of_view
-    )
+    points = grid_points(fixed.grid, fixed.values.device)
+    shared = sample(moving.field_of_view, moving.grid, points, "zeros") * fixed.field_of_view
     return float(shared.sum() / min(fixed.field_of_view.sum(), moving.field_of_view.sum()))
 
 
@@ -101,25 +108,18 @@ def _best_shift(fixed: _View, moving: _View) -> Array:
     size = [next_fast_len(a + b, real=True) for a, b in zip(fixed.grid.shape, moving.grid.shape, strict=True)]
     spectra = []
     for view, grid in zip((fixed, moving), grids, strict=True):
-        values, field_of_view, lungs = sample(
-            torch.stack([view.values, view.field_of_view, view.lungs]),
-            view.grid,
-            grid_points(grid, view.field_of_view.device),
-        )
-        field_of_view = (field_of_view > 0.8).float()
-        spectra.append(
-            torch.fft.rfftn(
-                torch.stack([field_of_view, field_of_view * values, field_of_view * values**2, lungs]), size, (1, 2, 3)
-            )
-        )
+        channels = torch.stack([view.values, view.field_of_view, view.lungs])
+        values, field_of_view, lungs = sample(channels, view.grid, grid_points(grid, channels.device))
+        mask = (field_of_view > _IN_VIEW_FRACTION).float()
+        spectra.append(torch.fft.rfftn(torch.stack([mask, mask * values, mask * values**2, lungs]), size, (1, 2, 3)))
     pairs = spectra[0].conj()[[0, 1, 0, 2, 0, 1, 3]] * spectra[1][[0, 0, 1, 0, 2, 1, 3]]
     count, sum_f, sum_m, sum_ff, sum_mm, sum_fm, shared_lung = torch.fft.irfftn(pairs, size, (1, 2, 3))
     count = count.clamp_min(1)
-    spread = ((sum_ff - sum_f**2 / count).clamp_min(0) + 0.005 * count) * (
-        (sum_mm - sum_m**2 / count).clamp_min(0) + 0.005 * count
+    spread = ((sum_ff - sum_f**2 / count).clamp_min(0) + _VARIANCE_FLOOR * count) * (
+        (sum_mm - sum_m**2 / count).clamp_min(0) + _VARIANCE_FLOOR * count
     )
-    share = shared_lung.clamp_min(0) / shared_lung.max()
-    score = (sum_fm - sum_f * sum_m / count) * spread.rsqrt() * share**0.1 * (share > _LEAST_OVERLAP)
+    overlap = shared_lung.clamp_min(0) / shared_lung.max()
+    score = (sum_fm - sum_f * sum_m / count) * spread.rsqrt() * overlap**_OVERLAP_POWER * (overlap > _LEAST_OVERLAP)
     shift = np.array(np.unravel_index(int(score.argmax()), size))
     shift = np.where(shift >= moving.grid.shape, shift - size, shift)
     return rigid_matrix((0, 0, 0), grids[1].to_patient(shift) - grids[0].origin)
@@ -127,12 +127,10 @@ def _best_shift(fixed: _View, moving: _View) -> Array:
 
 def _detail(view: _View) -> Tensor:
     """Without the slow shading and the offsets of cone-beam CT."""
-    sigma = 2.5 * view.grid.spacing
-    field_of_view = (view.field_of_view > 0.8).float()
-    return (
-        view.values
-        - blur(view.values * field_of_view, view.grid, sigma) / (blur(field_of_view, view.grid, sigma) + 1e-3)
-    ) * field_of_view
+    sigma = _SHADING_VOXELS * view.grid.spacing
+    mask = (view.field_of_view > _IN_VIEW_FRACTION).float()
+    shading = blur(view.values * mask, view.grid, sigma) / (blur(mask, view.grid, sigma) + 1e-3)
+    return (view.values - shading) * mask
 
 
 class _Fitter:
@@ -140,25 +138,27 @@ class _Fitter:
 
     def __init__(self, fixed: _View, moving: _View) -> None:
         target = _detail(fixed)
-        slope = gradient(target, fixed.grid)
-        weight = fixed.weight * (blur(fixed.field_of_view, fixed.grid, fixed.grid.spacing) > 0.9)
-        salience = (dot(slope, slope) * weight).flatten()
-        chosen = salience.topk(min(_FIT_POINTS, len(salience) // 3), sorted=False).indices.sort().values
-        self._points, slope = grid_points(fixed.grid, target.device).flatten(1)[:, chosen], slope.flatten(1)[:, chosen]
+        image_gradient = gradient(target, fixed.grid)
+        weight = fixed.weight * (blur(fixed.field_of_view, fixed.grid, fixed.grid.spacing) > _WELL_IN_VIEW_FRACTION)
+        salience = (dot(image_gradient, image_gradient) * weight).flatten()
+        chosen = salience.topk(min(_FIT_POINTS, len(salience) // _FIT_ONE_VOXEL_IN), sorted=False).indices.sort().values
+        self._points = grid_points(fixed.grid, target.device).flatten(1)[:, chosen]
+        image_gradient = image_gradient.flatten(1)[:, chosen]
         self._target, self._weight = target.flatten()[chosen], weight.flatten()[chosen]
         self._centre = self._points.mean(1)
-        self._rows = torch.cat([cross(self._points - self._centre[:, None], slope) / _LEVER_MM, slope]).double()
+        by_rotation = cross(self._points - self._centre[:, None], image_gradient) / _LEVER_MM
+        self._rows = torch.cat([by_rotation, image_gradient]).double()
         self._source = torch.stack([_detail(moving), blur(moving.field_of_view, moving.grid, moving.grid.spacing)])
         self._grid = moving.grid
 
     def _warped(self, matrix: Array) -> tuple[Tensor, Tensor]:
         warped, field_of_view = sample(self._source, self._grid, apply_affine(matrix, self._points), "zeros")
-        return warped, self._weight * (field_of_view > 0.9)
+        return warped, self._weight * (field_of_view > _WELL_IN_VIEW_FRACTION)
 
     def mismatch(self, matrix: Array) -> float:
         """0 for a perfect match; 1 for none, or for too little overlap to tell."""
         warped, shared = self._warped(matrix)
-        floor = 0.01 * self._weight @ self._target.square() + 1e-9
+        floor = _MISMATCH_FLOOR * self._weight @ self._target.square() + 1e-9
         return float(
             (shared @ (warped - self._target).square() + floor) / (shared @ (warped**2 + self._target**2) + floor)
         )
@@ -170,8 +170,9 @@ class _Fitter:
             error = warped - self._target
             scale = shared @ error.abs() / (shared.sum() + 1e-6) + 1e-4
             weighted = self._rows * (shared / (1 + (error / scale) ** 2))
-            normal, force = (weighted @ self._rows.T).cpu().numpy(), (weighted @ error.double()).cpu().numpy()
-            step = -_OVER_RELAXATION * np.linalg.solve(normal + (1e-4 * normal.trace() + 1e-12) * np.eye(6), force)
+            normal, cost_gradient = (weighted @ self._rows.T).cpu().numpy(), (weighted @ error.double()).cpu().numpy()
+            damped = normal + (_DAMPING * normal.trace() + 1e-12) * np.eye(6)
+            step = -_OVER_RELAXATION * np.linalg.solve(damped, cost_gradient)
             matrix = matrix @ rigid_matrix(step[:3] / _LEVER_MM, step[3:], self._centre.tolist())
             if np.abs(step).max() < _CONVERGED_VOXELS * self._grid.spacing[0]:
                 break

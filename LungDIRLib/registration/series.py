@@ -21,7 +21,10 @@ _STILL = Transform.from_matrix(np.eye(4))
 
 
 class SeriesRegistrar:
-    """The reference's masks and features are made once. Each phase starts afresh, so that no error is handed on."""
+    """Registers the phases of a 4D CT to one reference phase.
+
+    The reference's masks and features are made once. Each phase starts afresh, so that no error is handed on.
+    """
 
     @torch.no_grad()
     def __init__(self, reference: Volume, method: str, weights: Path | None, device: str) -> None:
@@ -32,6 +35,7 @@ class SeriesRegistrar:
 
     @torch.no_grad()
     def register(self, phase: Volume, progress: Progress) -> Registration:
+        """Register one phase to the reference: quickly, and in full if that fails its checks."""
         began = time.perf_counter()
         if phase is self.reference:
             pair = Pair(self.thorax, self.thorax)

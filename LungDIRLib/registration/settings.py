@@ -42,7 +42,7 @@ class SolverSettings:
 
     @property
     def cavity_levels(self) -> tuple[Level, ...]:
-        """From coarse to fine."""
+        """All the cavity's levels, from coarse to fine."""
         return (*self.search_levels, self.middle_level, *self.fine_levels)
 
 

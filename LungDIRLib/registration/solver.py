@@ -20,6 +20,8 @@ from .settings import DEFAULT_SETTINGS, Level, SolverSettings
 
 _DAMPING = 0.01
 _SQUEEZED_STIFFENING = 10
+_REGION_GAIN = 4  # a control point with a quarter of its support in the region is wholly stiff
+_NEIGHBOURHOOD_SPACINGS = 1.5  # the sigma of the mean strain, in control point spacings
 
 Mask = tuple[Tensor, Grid]
 FeatureMaker = Callable[[Thorax, Sequence[float]], list[Features]]
@@ -34,7 +36,7 @@ class Solver:
     settings: SolverSettings = DEFAULT_SETTINGS
 
     def stages(self, features: FeatureMaker, levels: Sequence[Level]) -> list[Stage]:
-        """The levels, from coarse to fine, with both scans' features."""
+        """Pair each level, from coarse to fine, with both scans' features."""
         fixed, moving, voxels = self.pair.fixed, self.pair.moving, [level.voxel_mm for level in levels]
         rows = zip(levels, features(fixed, voxels), features(moving, voxels), strict=True)
         return [Stage(self, *row) for row in rows]
@@ -59,11 +61,9 @@ class Stage:
         """Improve a field by Gauss-Newton steps, without looking at the `ignored` part of the fixed scan."""
         fixed, moving, level, settings = self.fixed, self.moving, self.level, self.solver.settings
         grid, device, pair = fixed.grid, fixed.values.device, self.solver.pair
-        field_of_view = (
-            fixed.field_of_view
-            if ignored is None
-            else interpolate(~ignored[0], ignored[1], grid).mul_(fixed.field_of_view)
-        )
+        compared = fixed.field_of_view
+        if ignored is not None:
+            compared = interpolate(~ignored[0], ignored[1], grid).mul_(compared)
         controls = grid.resized(level.control_spacing_mm)
         field = interpolate(start.coefficients, start.grid, controls)
         spread = interpolation(controls, grid, device, b_spline)
@@ -77,13 +77,8 @@ class Stage:
             warped = sample_quickly(moving.values, coordinates)
             image_gradient = gradient(warped.lerp(fixed.values, 0.5), grid)  # both images' converge faster than one's
             if number == 0 or level.voxel_mm > COARSE_ABOVE_MM:  # on fine levels these hardly change
-                shared = (
-                    sample_unit_cube(moving.field_of_view, coordinates, "zeros")
-                    .mul_(field_of_view)
-                    .mul_(2)
-                    .sub_(1)
-                    .clamp_(min=0)
-                )
+                shared = sample_unit_cube(moving.field_of_view, coordinates, "zeros").mul_(compared)
+                shared.mul_(2).sub_(1).clamp_(min=0)
                 hessian = _outer_products(image_gradient, shared, pool)
             del coordinates
             error = warped.sub_(fixed.values)
@@ -116,9 +111,9 @@ class _Regulariser:
         self, controls: Grid, stiffness: float, region: Tensor, solid: Tensor, settings: SolverSettings
     ) -> None:
         self.controls, self.settings = controls, settings
-        self.stiffness = stiffness * (4 * region).clamp_(settings.stiffness_outside, 1)
+        self.stiffness = stiffness * (_REGION_GAIN * region).clamp_(settings.stiffness_outside, 1)
         self.free_strain = settings.free_strain_in_lung + (1 - settings.free_strain_in_lung) * solid
-        self.neighbourhood = gaussian(controls, controls, 1.5 * controls.spacing, region.device)
+        self.neighbourhood = gaussian(controls, controls, _NEIGHBOURHOOD_SPACINGS * controls.spacing, region.device)
 
     def add_gradient(self, field: Tensor, cost_gradient: Tensor) -> list[Tensor]:
         """Add the penalty's gradient to the cost's, and give the spring constants between neighbours on each axis."""

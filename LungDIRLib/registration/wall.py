@@ -33,10 +33,11 @@ _SKIN_ROUNDS = 3
 _BESIDE_LIMB = 0.25  # where this fraction of the skin nearby has no partner, the rest has found the wrong one
 _FAT_MM, _FAT_PER_GAP = 12, 1.7  # how deep a gap is spread, unless bone comes first
 _BONE_HU, _RIBS_VOXELS = 180, 2
+_BONE_FRACTION = 0.3
 
 
 def match_wall(solver: Solver, start: Spline) -> Spline:
-    """The wall as a stiff whole; then, only where the scans call for it, the shoulders and the skin."""
+    """Find the chest wall's field: as a stiff whole, and then, where the scans call for it, shoulders and skin."""
     field = solver.solve(wall_features, solver.settings.wall_levels, start)
     if solver.settings.one_session:
         return field
@@ -84,9 +85,8 @@ def _follow_skin(pair: Pair, rigid: Array, field: Spline) -> Spline:
     if (shifts := _skin_shifts(skin, rigid, field)) is None:
         return field
     nearest, depth = _nearest_skin(skin)
-    depth *= skin.body | (
-        shrink(pair.fixed.field_of_view, pair.fixed.grid, skin.grid) < 0.5
-    )  # the air moves with the skin
+    out_of_view = shrink(pair.fixed.field_of_view, pair.fixed.grid, skin.grid) < 0.5
+    depth *= skin.body | out_of_view  # the air moves with the skin
     free = ndimage.distance_transform_edt(~_firm_tissue(pair.fixed, skin.grid).cpu().numpy(), skin.grid.spacing)
     gap = blur(dot(shifts, shifts).sqrt_()[nearest], skin.grid, skin.grid.spacing)
     thickness = torch.minimum(depth + as_tensor(free, pair.device), _FAT_MM + _FAT_PER_GAP * gap)
@@ -117,4 +117,4 @@ def _nearest_skin(skin: Skin) -> tuple[Tensor, Tensor]:
 
 def _firm_tissue(thorax: Thorax, grid: Grid) -> Tensor:
     cavity, bone = (shrink(mask, thorax.grid, grid) for mask in (thorax.cavity, thorax.hu > _BONE_HU))
-    return shapes.dilate(cavity > 0.5, _RIBS_VOXELS) | (bone > 0.3)
+    return shapes.dilate(cavity > 0.5, _RIBS_VOXELS) | (bone > _BONE_FRACTION)

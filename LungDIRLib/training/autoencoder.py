@@ -19,7 +19,7 @@ WEIGHTS_NAME = "autoencoder.safetensors"
 
 
 def train_autoencoder(
-    lessons: DatasetConfig,
+    config: DatasetConfig,
     folder: Path,
     recipe: SlabRecipe,
     *,
@@ -28,12 +28,12 @@ def train_autoencoder(
     device: str = "auto",
     mixed_precision: bool | None = None,
 ) -> Path:
-    """Returns the weights file. Run again with the same arguments to resume."""
+    """Train the autoencoder, and return its weights file. Run again with the same arguments to resume."""
     require_run(folder / WEIGHTS_NAME, recipe.autoencoder_epochs)
     with process_group(device) as chosen:
         recipe = recipe_as_begun(folder, recipe)
         with torch.no_grad():
-            dataset = slab_dataset(replace(lessons, fields=None), recipe, seed, chosen)
+            dataset = slab_dataset(replace(config, fields=None), recipe, seed, chosen)
         pretrain(dataset, folder, recipe, patience, seed, chosen, bfloat16=uses_bfloat16(mixed_precision, chosen))
     return folder / WEIGHTS_NAME
 
@@ -48,6 +48,7 @@ def pretrain(
     *,
     bfloat16: bool,
 ) -> AutoencoderModel:
+    """Train an autoencoder on a dataset's slabs, write its weights to `folder`, and return it."""
     torch.manual_seed(seed)
     network = Autoencoder(recipe.architecture).to(device)
     schedule = Schedule(recipe.epoch_size, recipe.learning_rate, recipe.anneal, patience)

@@ -31,13 +31,14 @@ _EITHER_WAY = ("lung", "cavity")  # more of any other evidence may only raise th
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """One transform of one pair, at scattered points."""
+    """The evidence and the true error of one transform of one pair, at scattered points."""
 
     evidence: dict[str, Tensor]
     error_mm: Tensor
 
 
 def samples(scans: Path, motion: Path, device: torch.device) -> Iterator[Sample]:
+    """Simulate and register pairs from each scan, and yield a sample for each good or spoiled transform."""
     patterns = read_motion(motion)
     for patient, scan in enumerate(read_single_scans(scans)):
         anatomy = Anatomy.of(find_thorax(scan, device))
@@ -60,7 +61,7 @@ def samples(scans: Path, motion: Path, device: torch.device) -> Iterator[Sample]
 
 
 def spoiled(transform: Transform, places: Array, number: int) -> Transform:
-    """As other systems err: by not deforming, by smoothing over the slip, or here and there."""
+    """Spoil a transform as other systems err: by not deforming, by smoothing over the slip, or here and there."""
     rng = np.random.default_rng([number, 1])
     if number % 6 == 0:
         return Transform.from_matrix(transform.rigid)
@@ -73,7 +74,10 @@ def spoiled(transform: Transform, places: Array, number: int) -> Transform:
 
 
 def fit(found: Sequence[Sample]) -> ErrorModel:
-    """By the gamma likelihood, whose best prediction is the mean error, and which weighs relative misses alike."""
+    """Fit the error model to samples.
+
+    It uses the gamma likelihood, whose best prediction is the mean error, and which weighs relative misses alike.
+    """
     rows = torch.cat([levels(one.evidence)[:, ::5] for one in found], 1).T
     errors, names = torch.cat([one.error_mm[::5] for one in found]), list(found[0].evidence)
     mean, spread = rows.mean(0), rows.std(0) + 1e-6
@@ -96,6 +100,7 @@ def fit(found: Sequence[Sample]) -> ErrorModel:
 
 
 def model_json(model: ErrorModel) -> str:
+    """Serialise an error model as the text of its file."""
     return json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION} | asdict(model), indent=1) + "\n"
 
 

@@ -27,7 +27,7 @@ _Recipe = TypeVar("_Recipe")
 
 
 def open_checkpoint(folder: Path, description: Mapping[str, Any]) -> dict[str, Any]:
-    """The checkpoint of the run so described; for a new run, only its `version` and `identity`."""
+    """Read the checkpoint of the run so described, and refuse another's. A new run gets `version` and `identity`."""
     identity = json.dumps(description)
     if (state := _read(folder)) is None:
         return {"version": _VERSION, "identity": identity}
@@ -39,6 +39,7 @@ def open_checkpoint(folder: Path, description: Mapping[str, Any]) -> dict[str, A
 
 
 def write_checkpoint(folder: Path, state: Mapping[str, Any]) -> None:
+    """Replace the folder's checkpoint in one step."""
     with replace_file(folder / CHECKPOINT_NAME) as file:
         torch.save(state, file)
 
@@ -50,7 +51,7 @@ def version_1_description(folder: Path) -> dict[str, Any] | None:
 
 
 def migrated_recipe(recipe: _Recipe, preset: _Recipe, stored: Mapping[str, Any], folder: Path) -> _Recipe:
-    """`recipe`, with the `stored` settings of a run of version 1 wherever it leaves a changed default of `preset`."""
+    """Give `recipe` the `stored` settings of a run of version 1, wherever it leaves a changed default of `preset`."""
     assert is_dataclass(recipe) and not isinstance(recipe, type)
     changes = {}
     for field in fields(recipe):

@@ -16,13 +16,15 @@ from ..fields.separable import interpolate
 from ..networks.preprocessing import LungScan, Preprocessing
 from ..quality.landmarks import pair_landmarks
 from ..registration.rigid import align_rigidly
-from .patients import ImageInfo, patient_folders, read_scans
+from .patients import TrainingScan, patient_folders, read_scans
 
 _Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
+    """One pair as a network sees it, with the true field or landmarks where they are known."""
+
     grid: Grid
     target: Tensor
     source: Tensor
@@ -36,6 +38,8 @@ class Example:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """A source of training pairs, with fixed pairs for validation."""
+
     draw: Callable[[int], Example]
     """From a running number alone, so that a resumed run sees what the first would have."""
     epoch_size: int
@@ -46,7 +50,7 @@ class Dataset:
 
 
 def split(patients: list[_Item], held_out: int | None, where: Path) -> tuple[list[_Item], list[_Item]]:
-    """The last patients are for validation, and never trained on."""
+    """Split patients into training and validation. The last are for validation, and never trained on."""
     held_out = max(1, round(len(patients) / 7)) if held_out is None else held_out
     if not 0 < held_out < len(patients):
         raise InputError(f"{where}: with {len(patients)} patient(s), {held_out} cannot be kept apart for validation.")
@@ -54,14 +58,14 @@ def split(patients: list[_Item], held_out: int | None, where: Path) -> tuple[lis
 
 
 def scattered_points(mask: Tensor, field: Tensor, grid: Grid, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Points within a mask, and where a field in millimetres takes them."""
+    """Draw points within a mask, and give them with where a field in millimetres takes them."""
     voxels = rng.choice(mask.nonzero().cpu().numpy(), 500)
     points = grid.to_patient(voxels)
     return points, points + field.cpu().numpy()[(slice(None), *voxels.T)].T
 
 
 def shuffled(pairs: Sequence[_Item], example: Callable[[_Item], Example], seed: int) -> Callable[[int], Example]:
-    """A `Dataset.draw` that goes through all pairs in each epoch, in a new order."""
+    """Make a `Dataset.draw` that goes through all pairs in each epoch, in a new order."""
 
     def draw(number: int) -> Example:
         epoch, place = divmod(number, len(pairs))
@@ -72,6 +76,8 @@ def shuffled(pairs: Sequence[_Item], example: Callable[[_Item], Example], seed: 
 
 @dataclass(frozen=True, eq=False)
 class AlignedScan:
+    """One of a patient's scans, with its rigid alignment to the first."""
+
     scan: LungScan
     from_first: Array
     """The rigid matrix from the patient's first scan."""
@@ -80,8 +86,8 @@ class AlignedScan:
 _RealPair = tuple[AlignedScan, AlignedScan, tuple[Array, Array] | None]
 
 
-def aligned_scans(scans: Iterable[ImageInfo], preprocessing: Preprocessing) -> list[AlignedScan]:
-    """One patient's scans, small enough to keep."""
+def aligned_scans(scans: Iterable[TrainingScan], preprocessing: Preprocessing) -> list[AlignedScan]:
+    """Align one patient's scans rigidly to the first, and make them small enough to keep."""
     phases, first = [], None
     for scan in scans:
         thorax = find_thorax(scan.volume, torch.device("cpu"))
@@ -94,7 +100,7 @@ def aligned_scans(scans: Iterable[ImageInfo], preprocessing: Preprocessing) -> l
 def pair_example(
     fixed: AlignedScan, moving: AlignedScan, preprocessing: Preprocessing, device: torch.device
 ) -> tuple[Example, Array]:
-    """With the rigid matrix from fixed to moving, by which the source is already aligned."""
+    """Make an example of two scans. Also gives the rigid matrix from fixed to moving, which aligned the source."""
     here, there = (
         LungScan(p.scan.grid, *(t.to(device) for t in (p.scan.hu, p.scan.lungs, p.scan.field_of_view)))
         for p in (fixed, moving)
@@ -113,7 +119,10 @@ def real_dataset(
     extremes_only: bool,
     seed: int,
 ) -> Dataset:
-    """Every ordered pair of a patient's scans, or with `extremes_only` just the fullest and the emptiest, both ways."""
+    """Make a dataset of real pairs from a folder of patients.
+
+    Every ordered pair of a patient's scans, or with `extremes_only` just the fullest and the emptiest, both ways.
+    """
     patients = [_pairs_of(patient, preprocessing, extremes_only) for patient in patient_folders(folder)]
     patients.sort(key=lambda pairs: any(landmarks is not None for *_, landmarks in pairs))
     training, validation = ([pair for pairs in part for pair in pairs] for part in split(patients, held_out, folder))

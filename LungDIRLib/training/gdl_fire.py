@@ -17,7 +17,7 @@ from .teacher_dataset import DatasetConfig, slab_dataset
 
 
 def train_gdl_fire(
-    lessons: DatasetConfig,
+    config: DatasetConfig,
     folder: Path,
     recipe: SlabRecipe,
     *,
@@ -27,9 +27,12 @@ def train_gdl_fire(
     device: str = "auto",
     mixed_precision: bool | None = None,
 ) -> Path:
-    """Returns the weights file. Without a `start`, an autoencoder is pre-trained first. Run again to resume."""
+    """Train GDL-FIRE4D, and return its weights file.
+
+    Without a `start`, an autoencoder is pre-trained first. Run again to resume.
+    """
     weights, pretraining = folder / "gdl-fire.safetensors", folder / "autoencoder"
-    if (lessons.fields is None) == (lessons.motion is None):
+    if (config.fields is None) == (config.motion is None):
         raise InputError("GDL-FIRE4D learns from either a teacher's fields (--fields) or simulated motion (--motion).")
     require_run(weights, recipe.epochs)
     if start is None:
@@ -42,7 +45,7 @@ def train_gdl_fire(
     with process_group(device) as chosen:
         recipe = recipe_as_begun(pretraining if start is None else folder, recipe)
         with torch.no_grad():
-            dataset = slab_dataset(lessons, recipe, seed, chosen)
+            dataset = slab_dataset(config, recipe, seed, chosen)
         bfloat16 = uses_bfloat16(mixed_precision, chosen)
         start = start or autoencoder.pretrain(dataset, pretraining, recipe, patience, seed, chosen, bfloat16=bfloat16)
         torch.manual_seed(seed)
@@ -58,7 +61,7 @@ def train_gdl_fire(
             network, recipe.preprocessing, describe_run(dataset.description, recipe, schedule, seed, start)
         )
         phase = student_phase(network, recipe, dataset, slabs, seed, bfloat16=bfloat16)
-        answer = "true" if lessons.motion else "teacher's"
+        answer = "true" if config.motion else "teacher's"
         train_and_write(model, [phase], schedule, weights, f"mean distance from the {answer} field in mm")
     return weights
 

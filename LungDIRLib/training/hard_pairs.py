@@ -20,6 +20,8 @@ _POINTS = {"lung": 1500, "subpleural": 500, "soft": 500, "bone": 500, "other": 3
 
 @dataclass(frozen=True, eq=False)
 class HardPair:
+    """Two simulated scans that are hard to register, with points whose true partners are known."""
+
     kind: str
     scans: tuple[Volume, Volume]
     masks: tuple[Volume | None, Volume | None]
@@ -29,6 +31,7 @@ class HardPair:
 
 
 def hard_pair(anatomy: Anatomy, patterns: Sequence[Array], kind: str, rng: np.random.Generator) -> HardPair:
+    """Simulate a pair with the difficulty that `kind`, one of `KINDS`, names."""
     deep = kind == "lungs only"
     amplitude = rng.choice([1, -0.7]) * (rng.uniform(25, 55) if deep else rng.uniform(6, 35))
     margin = np.array([15, 15, 10] if deep else [40, 40, 25])
@@ -70,8 +73,8 @@ def hard_pair(anatomy: Anatomy, patterns: Sequence[Array], kind: str, rng: np.ra
 def _vessels_alone(hu: Tensor, lungs: Tensor, grid: Grid, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """Scans and masks with the larger vessels and a vague outline: the rest of the lung gives nothing to match."""
     contrast, core = augmentation.vessel_contrast(hu, lungs, grid)
-    contrast, share = blur(contrast, grid, 1.5), rng.uniform(0.015, 0.06)
-    least = torch.stack([part[mask].quantile(1 - share) for part, mask in zip(contrast, core, strict=True)])
+    contrast, fraction = blur(contrast, grid, 1.5), rng.uniform(0.015, 0.06)
+    least = torch.stack([part[mask].quantile(1 - fraction) for part, mask in zip(contrast, core, strict=True)])
     vessels = (2 * contrast / least.view(2, 1, 1, 1) - 1.5).clamp_(0, 1)
     noise = rng.uniform(0.03, 0.12) * augmentation.smooth_noise(rng, 2, grid, 25, hu.device)
     outline = augmentation.vague_outline(lungs, grid, noise, rng.uniform(0.25, 0.45))

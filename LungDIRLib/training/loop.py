@@ -23,6 +23,8 @@ from .record import write_curves
 
 @dataclass(frozen=True)
 class Phase:
+    """One stage of training: what learns, by which loss, and for how long."""
+
     name: str
     trained: nn.Module
     """The part of the network that learns; the rest is frozen."""
@@ -38,6 +40,8 @@ class Phase:
 
 @dataclass(frozen=True)
 class Schedule:
+    """The size of an epoch, the course of the learning rate, and when to stop early."""
+
     epoch_size: int
     """Batches, of all processes together."""
     learning_rate: float
@@ -77,7 +81,7 @@ class _Loss(nn.Module):
 def train(
     network: nn.Module, phases: Sequence[Phase], schedule: Schedule, folder: Path, description: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
-    """Leaves the best weights of the last phase in `network`, and returns one row for each epoch.
+    """Train `network` phase by phase, leave the last phase's best weights in it, and return a row for each epoch.
 
     A checkpoint in `folder` is resumed if its run has this `description`, and refused if not.
     """

@@ -6,12 +6,13 @@ from torch import Tensor
 
 
 def correlation(a: Tensor, b: Tensor) -> Tensor:
+    """The normalised cross-correlation of two whole images."""
     a, b = a - a.mean(), b - b.mean()
     return (a * b).mean() * (a.square().mean() * b.square().mean() + 1e-12).rsqrt()
 
 
 def local_correlation(a: Tensor, b: Tensor, weight: Tensor) -> Tensor:
-    """The weighted mean over overlapping cubes of 8 voxels."""
+    """The weighted mean of two images' correlation in overlapping cubes of 8 voxels."""
     moments = F.avg_pool3d(torch.stack([a, b, a * a, b * b, a * b, weight])[None], 4, ceil_mode=True)
     mean_a, mean_b, aa, bb, ab, weight = F.avg_pool3d(moments, 2, stride=1)[0]
     floor = 1e-3 * a.var()
@@ -20,7 +21,7 @@ def local_correlation(a: Tensor, b: Tensor, weight: Tensor) -> Tensor:
 
 
 def roughness(field: Tensor) -> Tensor:
-    """The mean squared gradient."""
+    """The mean squared gradient of a field."""
     return torch.stack([field.diff(dim=axis).square().mean() for axis in (-3, -2, -1)]).mean()
 
 

@@ -1,6 +1,7 @@
 """Other open registration tools, run as in the paper: on whole images, with no masks.
 
-Each takes two images on one axis-aligned grid and a scratch folder, and gives the field from fixed to moving on that grid.
+Each takes two images on one axis-aligned grid and a scratch folder, and gives the field from fixed to moving on that
+grid.
 """
 
 import itertools
@@ -24,7 +25,7 @@ _DEMONS_LEVELS = ((16, 60), (8, 60), (4, 40), (2, 20))  # voxel in mm; iteration
 
 
 def plastimatch(fixed: sitk.Image, moving: sitk.Image, scratch: Path) -> sitk.Image:
-    """Three stages of B-splines, by squared difference with a penalty on curvature."""
+    """Register with Plastimatch: three stages of B-splines, by squared difference with a penalty on curvature."""
     lines = ["[GLOBAL]", "fixed=fixed.nii", "moving=moving.nii", "vf_out=field.mha"]
     steps = [max(1, round(voxel_mm / min(fixed.GetSpacing()))) for voxel_mm, *_ in _PLASTIMATCH_STAGES]
     for step, (_, knot_mm, iterations) in zip(steps, _PLASTIMATCH_STAGES, strict=True):
@@ -49,7 +50,7 @@ def _safe_size(size: int, voxel_mm: float, steps: list[int]) -> int:
 
 
 def niftyreg(fixed: sitk.Image, moving: sitk.Image, scratch: Path) -> sitk.Image:
-    """Three levels of B-splines down to 16 mm, by normalised mutual information."""
+    """Register with NiftyReg: three levels of B-splines down to 16 mm, by normalised mutual information."""
     _write(fixed, moving, scratch)
     images = ("-ref", "fixed.nii", "-flo", "moving.nii", "-res", "warped.nii")
     _run(scratch, "reg_f3d", *images, "-cpp", "knots.nii", "-sx", "16", "-maxit", "40")
@@ -62,7 +63,7 @@ def niftyreg(fixed: sitk.Image, moving: sitk.Image, scratch: Path) -> sitk.Image
 
 
 def demons(fixed: sitk.Image, moving: sitk.Image, scratch: Path) -> sitk.Image:
-    """Symmetric demons forces with diffusion as the regulariser, from coarse to fine."""
+    """Register with ITK's demons: symmetric forces with diffusion as the regulariser, from coarse to fine."""
     solver, field = sitk.FastSymmetricForcesDemonsRegistrationFilter(), sitk.Image([2] * 3, sitk.sitkVectorFloat64)
     solver.SetStandardDeviations(1.0)
     for voxel_mm, iterations in _DEMONS_LEVELS:

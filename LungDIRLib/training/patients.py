@@ -20,13 +20,15 @@ _PACK_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False)
-class ImageInfo:
+class TrainingScan:
+    """A scan, with the landmarks from the file beside it if there is one."""
+
     volume: Volume
     landmarks: Landmarks | None = None
 
 
 def read_single_scans(path: Path) -> Iterator[Volume]:
-    """One scan for each patient: the images and DICOM folders in a folder, or the scans in a pack."""
+    """Read one scan for each patient: the images and DICOM folders in a folder, or the scans in a pack."""
     if path.suffix == ".npz":
         yield from _unpack(path)
     else:
@@ -34,7 +36,7 @@ def read_single_scans(path: Path) -> Iterator[Volume]:
 
 
 def patient_folders(folder: Path) -> list[Path]:
-    """A subfolder for each patient, with that patient's phases or repeat scans."""
+    """List the subfolders, each of which holds one patient's phases or repeat scans."""
     patients = [path for path in _listing(folder) if path.is_dir()]
     if not patients:
         raise InputError(f"{folder}: it needs a subfolder for each patient, with two or more scans in each.")
@@ -55,7 +57,7 @@ def _named_scans(folder: Path) -> Iterator[tuple[str, Path]]:
 
 
 def scan_paths(folder: Path) -> dict[str, Path]:
-    """The images and DICOM folders in a folder, by their names without suffixes."""
+    """List the images and DICOM folders in a folder, by their names without suffixes."""
     paths: dict[str, Path] = {}
     for name, path in _named_scans(folder):
         if paths.setdefault(name, path) != path:
@@ -63,18 +65,19 @@ def scan_paths(folder: Path) -> dict[str, Path]:
     return paths
 
 
-def read_scans(folder: Path) -> Iterator[ImageInfo]:
+def read_scans(folder: Path) -> Iterator[TrainingScan]:
+    """Read each CT in a folder, with any landmarks of the same name."""
     from ..io.images import read_volume  # SimpleITK, which training from a pack does without
     from ..io.landmarks import read_landmarks
 
     for name, path in _named_scans(folder):
         require_ct(volume := read_volume(path))
         beside = (folder / f"{name}{end}" for end in _LANDMARK_SUFFIXES)
-        yield ImageInfo(volume, next((read_landmarks(file) for file in beside if file.is_file()), None))
+        yield TrainingScan(volume, next((read_landmarks(file) for file in beside if file.is_file()), None))
 
 
 def pack(folder: Path, path: Path) -> None:
-    """The chest of each scan, at the working resolution of 2 to 3 mm, as bytes. No names are kept."""
+    """Write the chest of each scan to one file, as bytes at the working resolution of 2 to 3 mm. No names are kept."""
     arrays = {"version": np.array(_PACK_VERSION)}
     for number, volume in enumerate(read_single_scans(folder)):
         thorax = find_thorax(volume, torch.device("cpu"))

@@ -33,7 +33,7 @@ def rank_and_count() -> tuple[int, int]:
 
 
 def from_first_process(value: Any) -> Any:
-    """The first process's value, so that all decide alike, and only the first needs the output folder."""
+    """Broadcast the first process's value, so that all decide alike, and only the first needs the output folder."""
     shared = [value]
     if dist.is_initialized():
         dist.broadcast_object_list(shared)

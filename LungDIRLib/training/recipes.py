@@ -23,7 +23,7 @@ _SCALE_WEIGHTS = {1: (1,), 2: (0.1, 0.9), 3: (0.05, 0.05, 0.9), 4: (0.03, 0.03, 
 
 @dataclass(frozen=True)
 class Recipe:
-    """With its defaults, the paper's."""
+    """The settings for training MJ-CNN; by default the paper's."""
 
     architecture: Architecture
     preprocessing: Preprocessing
@@ -112,7 +112,7 @@ def preset(name: str, *, simulated: bool) -> Recipe:
 
 
 def phases(cascade: Cascade, recipe: Recipe, data: Dataset, *, bfloat16: bool) -> list[Phase]:
-    """Each scale alone, with the coarser ones frozen; then all together."""
+    """List MJ-CNN's training phases: each scale alone, with the coarser ones frozen; then all together."""
     processes = rank_and_count()[1]
 
     def phase(
@@ -187,7 +187,7 @@ def _match(recipe: Recipe, example: Example, warped: Tensor) -> Tensor:
 
 
 def landmark_error(cascade: Cascade, example: Example, scales: int | None = None) -> float:
-    """The mean, in millimetres."""
+    """Measure the cascade's mean error at an example's landmarks, in millimetres."""
     assert example.landmarks is not None
     field = cascade.at_full_size(cascade(example.target[None], example.source[None], scales)[-1], example.target)[0]
     transform = Transform(np.eye(4), field.cpu().numpy() * example.grid.spacing[:, None, None, None], example.grid)

@@ -14,6 +14,7 @@ from ..core import InputError
 
 
 def make_folder(folder: Path) -> None:
+    """Make a folder and its parents, or raise an `InputError` that says why not."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -22,7 +23,7 @@ def make_folder(folder: Path) -> None:
 
 @contextmanager
 def replace_file(path: Path) -> Iterator[BinaryIO]:
-    """A kill leaves either the old file or the new one."""
+    """Open a file that replaces `path` once it is whole, so that a kill leaves either the old file or the new one."""
     unfinished = path.with_name(f".{path.name}.unfinished")
     with unfinished.open("wb") as file:
         yield file
@@ -30,6 +31,7 @@ def replace_file(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_curves(folder: Path, history: Sequence[dict[str, Any]], *, plot: bool) -> None:
+    """Write each epoch's loss and validation figure to curves.csv, and with `plot` to curves.png."""
     text = io.StringIO()
     table = csv.DictWriter(text, ["phase", "epoch", "loss", "validation"])
     table.writeheader()

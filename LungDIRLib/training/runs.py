@@ -20,6 +20,7 @@ from .record import make_folder, replace_file
 
 
 def require_run(weights: Path, epochs: int) -> None:
+    """Refuse a run that has no epochs, or would overwrite weights that have no checkpoint."""
     if not epochs:
         raise InputError("Training needs at least one epoch.")
     if weights.exists() and not weights.with_name(CHECKPOINT_NAME).exists():
@@ -27,14 +28,14 @@ def require_run(weights: Path, epochs: int) -> None:
 
 
 def uses_bfloat16(mixed_precision: bool | None, device: torch.device) -> bool:
-    """By default, on GPUs that have it."""
+    """Whether to train in mixed precision: as asked, and by default on GPUs that have bfloat16."""
     if mixed_precision is None:
         return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
     return mixed_precision
 
 
 def describe_run(data: str, recipe: Any, schedule: Schedule, seed: int, start: AnyModel | None) -> Mapping[str, Any]:
-    """A checkpoint is resumed only by a run with the same description."""
+    """Describe a run's data and settings. A checkpoint is resumed only by a run with the same description."""
     return {
         "data": data,
         "recipe": asdict(recipe),
@@ -47,7 +48,7 @@ def describe_run(data: str, recipe: Any, schedule: Schedule, seed: int, start: A
 def train_and_write(
     model: AnyModel, phases: Sequence[Phase], schedule: Schedule, weights: Path, validation_is: str
 ) -> None:
-    """The model's provenance is from `describe_run`."""
+    """Train a model, whose provenance is from `describe_run`, and write its weights with the outcome."""
     make_folder(weights.parent)
     history = train(model.network, phases, schedule, weights.parent, model.provenance)
     if rank_and_count()[0] == 0:

@@ -58,7 +58,7 @@ class Sources:
 
 
 def read_sources(scans: Path, motion: Path, held_out: int | None) -> tuple[Sources, Sources]:
-    """For training and for validation, which gets the last scans and every seventh pattern."""
+    """Read the sources for training and for validation, which gets the last scans and every seventh pattern."""
     patterns = read_motion(motion)
     anatomies = [Anatomy.of(find_thorax(volume, _CPU)) for volume in read_single_scans(scans)]
     training, validation = split(anatomies, held_out, scans)
@@ -97,7 +97,7 @@ class PairBank:
         self._next = 0
 
     def draw(self, number: int) -> SimulatedPair:
-        """A pair is drawn as it enters the bank, and then at even intervals until it leaves."""
+        """Give the pair for a running number. Each is drawn as it enters the bank, and then at even intervals."""
         own, process = divmod(number, self._processes)
         newest, turn = divmod(own, self._draws)
         oldest = max(0, newest - self._size + 1)
@@ -124,7 +124,10 @@ class PairBank:
 
 
 def default_workers(device: torch.device) -> int:
-    """With a GPU, this process's share of the cores less one. On a CPU, training needs all of them itself."""
+    """Choose how many processes simulate pairs.
+
+    With a GPU, this process's share of the cores less one. On a CPU, training needs all of them itself.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1) if device.type == "cuda" else 0
 
@@ -144,7 +147,10 @@ def simulated_dataset(
     workers: int | None = None,
     processes: int = 1,
 ) -> Dataset:
-    """With voxels of a set size, training sees patches of `patch_mm`. Validation sees whole lungs."""
+    """Make a dataset of endless pairs, simulated from single scans and measured motion.
+
+    With voxels of a set size, training sees patches of `patch_mm`. Validation sees whole lungs.
+    """
     training, validation = read_sources(scans, motion, held_out)
     breather = Breather(training.patterns, partial(_patch_around, preprocessing, patch_mm), _CPU)
     simulator = Simulator(training.anatomies, breather, simulation.deep_share, [_TRAINING, seed])
@@ -170,7 +176,7 @@ def simulated_dataset(
 def validation_examples(
     sources: Sources, preprocessing: Preprocessing, simulation: Simulation, numbers: range, device: torch.device
 ) -> Iterator[Example]:
-    """Pairs of whole lungs with landmarks. Each follows from its number, whatever the run's seed."""
+    """Simulate pairs of whole lungs with landmarks. Each follows from its number, whatever the run's seed."""
     breather = Breather(sources.patterns, preprocessing.grid, _CPU)
     bank = PairBank(
         Simulator(sources.anatomies, breather, simulation.deep_share, [_VALIDATION]), Simulation(), device, 0

@@ -25,7 +25,10 @@ _LEAST_SD = 0.1  # voxels; where the training set never moved, a z-score would b
 
 @dataclass(frozen=True)
 class SlabRecipe:
-    """With its defaults, the paper's. It gives no batch size, rate or number of epochs, so those are ours."""
+    """The settings for training GDL-FIRE4D; by default the paper's.
+
+    The paper gives no batch size, rate or number of epochs, so those are ours.
+    """
 
     architecture: SlabArchitecture = field(default_factory=SlabArchitecture)
     preprocessing: SlabPreprocessing = field(default_factory=SlabPreprocessing)
@@ -88,6 +91,8 @@ def _autocast(batch: Batch, bfloat16: bool) -> torch.autocast:
 
 
 def autoencoder_phase(network: Autoencoder, recipe: SlabRecipe, slabs: Slabs, *, bfloat16: bool) -> Phase:
+    """Make the phase in which the autoencoder learns to rebuild slabs."""
+
     def loss(batch: Batch, side: int, *, training: bool) -> Tensor:
         shown = (batch.target, batch.source)[side % 2]
         with _autocast(batch, bfloat16):
@@ -105,7 +110,7 @@ def autoencoder_phase(network: Autoencoder, recipe: SlabRecipe, slabs: Slabs, *,
 
 
 def set_z_scores(network: SlabNetwork, slabs: Slabs) -> None:
-    """The mean and SD of each component in a sample of the training slabs: for each pixel, or over the whole region."""
+    """Set the network's mean and SD of each component from training slabs: for each pixel, or over the region."""
     sums = network.mean.new_zeros(3, *network.mean.shape)
     for batch in map(slabs.batch, range(_BATCHES_FOR_Z_SCORES)):
         weight = batch.region if network.mean.numel() == 3 else torch.ones_like(batch.region)
@@ -119,6 +124,8 @@ def set_z_scores(network: SlabNetwork, slabs: Slabs) -> None:
 def student_phase(
     network: SlabNetwork, recipe: SlabRecipe, data: Dataset, slabs: Slabs, seed: int, *, bfloat16: bool
 ) -> Phase:
+    """Make the phase in which the slab network learns the dataset's fields, with its encoder frozen."""
+
     def loss(number: int) -> Tensor:
         batch = slabs.batch(number)
         generator = torch.Generator(batch.target.device).manual_seed(seed << 32 | number)
@@ -140,7 +147,7 @@ def student_phase(
 
 
 def field_error(network: SlabNetwork, preprocessing: SlabPreprocessing, example: Example) -> float:
-    """The mean distance at the example's points after all passes, in millimetres, with nothing dropped."""
+    """Measure the mean error at the example's points after all passes, in millimetres, without dropout."""
     assert example.landmarks is not None
     moved, _, grid = run_passes(
         network, preprocessing, example.target, example.source, example.lungs, example.grid, None

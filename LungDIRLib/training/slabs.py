@@ -23,6 +23,8 @@ _MIDDLE = np.s_[..., SLICES // 2 : -(SLICES // 2), :, :]
 
 @dataclass(frozen=True)
 class Sampling:
+    """How the slabs of a batch are drawn from the pairs."""
+
     runs: int = 16
     """Runs of neighbouring slabs in a batch, each from a pair and a place of its own."""
     run_length: int = 1
@@ -38,6 +40,8 @@ class Sampling:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
+    """Target and source slabs, with the field and the region of their middle slices."""
+
     target: Tensor
     source: Tensor
     field: Tensor
@@ -59,7 +63,10 @@ class _Pair:
 
 
 class Slabs:
-    """A batch follows from its running number alone, so that a resumed run sees what the first would have."""
+    """Cuts batches of slabs from a dataset's pairs.
+
+    A batch follows from its running number alone, so that a resumed run sees what the first would have.
+    """
 
     def __init__(self, data: Dataset, preprocessing: SlabPreprocessing, sampling: Sampling, seed: int) -> None:
         assert preprocessing.voxel_mm is not None
@@ -73,6 +80,7 @@ class Slabs:
         self._data, self._pair = data, lru_cache(2 * _OPEN_PAIRS)(self._drawn)
 
     def batch(self, number: int) -> Batch:
+        """Cut the training batch with this running number."""
         rng, sampling = np.random.default_rng([3, self._seed, number]), self._sampling
         oldest = 0 if self._all_open else number // sampling.steps_per_pair
         opened = [self._pair(oldest + place) for place in range(self._open)]  # in order, as a simulator makes them
@@ -80,7 +88,7 @@ class Slabs:
         return _joined([self._run(pair, rng, residual=rng.random() < sampling.residual_share) for pair in pairs])
 
     def validation(self) -> Iterator[Batch]:
-        """The same slabs each time, of patients who are never trained on."""
+        """Yield the validation batches: the same slabs each time, of patients who are never trained on."""
         rng = np.random.default_rng(4)
         for pair in map(self._prepared, self._data.validation):
             yield _joined([self._run(pair, rng, residual=False) for _ in range(self._sampling.runs)])
@@ -124,11 +132,11 @@ def _halved(example: Example) -> Example:
 
 
 def _leftover(field: Tensor, rng: np.random.Generator) -> Tensor:
-    """What a pass might leave of `field`: a share of it, and smooth misses of a third of a voxel to three."""
+    """What a pass might leave of `field`: a fraction of it, and smooth misses of a third of a voxel to three."""
     knots = rng.standard_normal((1, 3, *rng.integers(3, 9, 2))) * np.reshape([0.7, 0.8, 1.2], (3, 1, 1))
     misses = field.new_tensor(knots * np.exp(rng.uniform(-1.1, 1.1)))
-    share = rng.uniform(0.2, 0.7) if rng.random() < 0.3 else rng.normal(0.05, 0.12)
-    return F.interpolate(misses, field.shape[2:], mode="bicubic")[0, :, None] + share * field
+    fraction = rng.uniform(0.2, 0.7) if rng.random() < 0.3 else rng.normal(0.05, 0.12)
+    return F.interpolate(misses, field.shape[2:], mode="bicubic")[0, :, None] + fraction * field
 
 
 def _joined(runs: list[Batch]) -> Batch:

@@ -42,7 +42,10 @@ def write_teacher_fields(
     device: str = "auto",
     progress: Progress = silent,
 ) -> list[Path]:
-    """Returns the new files. Those of an earlier run stay, and pairs that fail LungDIR's own checks are left out."""
+    """Register each patient's pairs with a teacher, write the fields to `folder`, and return the new files.
+
+    Those of an earlier run stay, and pairs that fail LungDIR's own checks are left out.
+    """
     if teacher not in TEACHERS:
         raise InputError(f"Unknown teacher {teacher!r}: use {', '.join(TEACHERS)}.")
     if not 1 <= voxel_mm <= 8:
@@ -75,7 +78,7 @@ def write_teacher_fields(
 
 
 def outside_transform(teacher: str, fixed: Thorax, moving: Thorax, voxel_mm: float, scratch: Path) -> Transform:
-    """The teacher is given both chests, rigidly aligned, in voxels of this size."""
+    """Register with another tool, which is given both chests, rigidly aligned, in voxels of this size."""
     rigid, grid, coarse = align_rigidly(fixed, moving), fixed.grid.resized(voxel_mm), moving.grid.resized(voxel_mm)
     here = shrink(fixed.hu, fixed.grid, grid)
     there = sample(shrink(moving.hu, moving.grid, coarse), coarse, apply_affine(rigid, grid_points(grid, here.device)))

@@ -40,7 +40,10 @@ class DatasetConfig:
 
 
 def chosen_pairs(patient: Path, reference: str | None) -> list[tuple[str, str]]:
-    """The names of the fixed and the moving scan. A `reference` of "20" finds 20, phase20 and T20.0%."""
+    """List a patient's pairs by the names of the fixed and the moving scan.
+
+    A `reference` of "20" finds 20, phase20 and T20.0%.
+    """
     names = list(scan_paths(patient))
     if len(names) < 2:
         raise InputError(f"{patient}: each patient's folder needs two or more scans.")
@@ -56,28 +59,31 @@ def chosen_pairs(patient: Path, reference: str | None) -> list[tuple[str, str]]:
 
 
 def field_name(patient: Path, fixed: str, moving: str) -> str:
-    """Within a folder of fields, and without a suffix."""
+    """The name of a pair's field within a folder of fields, without a suffix."""
     return f"{patient.name}/{fixed}_to_{moving}"
 
 
-def slab_dataset(lessons: DatasetConfig, recipe: SlabRecipe, seed: int, device: torch.device) -> Dataset:
-    """With neither fields nor motion the pairs have no answers, which is enough for the autoencoder."""
-    if lessons.motion is None:
-        return _taught_dataset(lessons, recipe, seed, device)
+def slab_dataset(config: DatasetConfig, recipe: SlabRecipe, seed: int, device: torch.device) -> Dataset:
+    """Make the dataset that GDL-FIRE4D learns from: real pairs with a teacher's fields, or simulated pairs.
+
+    With neither fields nor motion the pairs have no answers, which is enough for the autoencoder.
+    """
+    if config.motion is None:
+        return _teacher_dataset(config, recipe, seed, device)
     if not recipe.preprocessing.lungs_only:
-        raise InputError(f"{lessons.motion}: simulated pairs teach only the lungs, and this preset learns the body.")
+        raise InputError(f"{config.motion}: simulated pairs teach only the lungs, and this preset learns the body.")
     return simulated_dataset(
-        lessons.data,
-        lessons.motion,
+        config.data,
+        config.motion,
         recipe.preprocessing,
         recipe.simulation,
         patch_mm=recipe.sampling.patch_mm,
         epoch_size=recipe.epoch_size,
         validation_pairs=recipe.validation_pairs,
-        held_out=lessons.held_out,
+        held_out=config.held_out,
         seed=seed,
         device=device,
-        workers=lessons.workers,
+        workers=config.workers,
     )
 
 
@@ -91,14 +97,14 @@ def _files(patient: Path, fields: Path | None, reference: str | None) -> dict[tu
     raise InputError(f"{fields}: it has no field for {patient.name}, such as {field_name(patient, *pairs[0])}.nrrd.")
 
 
-def _taught_dataset(lessons: DatasetConfig, recipe: SlabRecipe, seed: int, device: torch.device) -> Dataset:
+def _teacher_dataset(config: DatasetConfig, recipe: SlabRecipe, seed: int, device: torch.device) -> Dataset:
     from ..io.images import read_transform  # SimpleITK, which training from a pack does without
     from ..io.itk import transform_from_itk
 
-    patients = patient_folders(lessons.data)
-    held_out = lessons.held_out or max(1, round(recipe.validation_share * len(patients)))
-    parts = split(patients, held_out, lessons.data)
-    files = {patient: _files(patient, lessons.fields, recipe.reference) for patient in patients}
+    patients = patient_folders(config.data)
+    held_out = config.held_out or max(1, round(recipe.validation_share * len(patients)))
+    parts = split(patients, held_out, config.data)
+    files = {patient: _files(patient, config.fields, recipe.reference) for patient in patients}
     scans = {
         patient: dict(zip(scan_paths(patient), aligned_scans(read_scans(patient), recipe.preprocessing), strict=True))
         for patient in patients
@@ -111,12 +117,11 @@ def _taught_dataset(lessons: DatasetConfig, recipe: SlabRecipe, seed: int, devic
         pair, rigid = pair_example(fixed, moving, recipe.preprocessing, device)
         if (path := files[patient][names]) is None:
             return pair
-        taught = transform_from_itk(read_transform(path), pair.grid, str(path))
-        if taught.is_rigid and np.allclose(taught.rigid, np.eye(4)):  # as ITK reads a field beyond its edge
+        transform = transform_from_itk(read_transform(path), pair.grid, str(path))
+        if transform.is_rigid and np.allclose(transform.rigid, np.eye(4)):  # as ITK reads a field beyond its edge
             raise InputError(f"{path}: this field moves nothing in {names[0]}. It must lie on that scan.")
-        field = apply_affine(np.linalg.inv(rigid), mapped_points(taught, pair.grid, device)) - grid_points(
-            pair.grid, device
-        )
+        landed = mapped_points(transform, pair.grid, device)
+        field = apply_affine(np.linalg.inv(rigid), landed) - grid_points(pair.grid, device)
         points = scattered_points(pair.lungs > 0.5, field, pair.grid, np.random.default_rng(0))
         return replace(pair, truth=field / float(pair.grid.spacing[0]), landmarks=points)
 

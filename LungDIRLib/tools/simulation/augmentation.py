@@ -13,11 +13,11 @@ from ...fields.separable import as_float, blur, interpolate
 from .breathing import SimulatedPair
 from .scanner import white_noise
 
-_VESSELS_ONLY_SHARE = 0.2
+_VESSELS_ONLY_FRACTION = 0.2
 
 
 def mirrored(pair: SimulatedPair) -> SimulatedPair:
-    """Swap left and right."""
+    """Swap left and right in a pair and its field."""
     hu, lungs, cavity, field = (values.flip(-3) for values in (pair.hu, pair.lungs, pair.cavity, pair.field))
     field[0].neg_()
     return SimulatedPair(pair.grid, hu, lungs, cavity, field)
@@ -49,7 +49,7 @@ def roughened(pair: SimulatedPair, rng: np.random.Generator) -> SimulatedPair:
 
 
 def repainted(pair: SimulatedPair, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """HU and lung masks of both scans, each with small vessels, trapped air, sharpness and noise of its own.
+    """Give each scan small vessels, trapped air, sharpness and noise of its own. Returns HU and lung masks.
 
     Some pairs show only their larger vessels in a vague outline, so that a network relies on neither alone.
     """
@@ -66,7 +66,7 @@ def repainted(pair: SimulatedPair, rng: np.random.Generator) -> tuple[Tensor, Te
     hu.addcmul_(level.sub_(AIR_HU).mul_(lungs), density)
     hu.lerp_(blur(hu, grid, 2.5), noise(80).mul_(0.5).add_(uniform(-1, 0.6)).clamp_(0, 1))
     hu.addcmul_(white_noise(rng, device)(*hu.shape), uniform(0, 5) ** 2)
-    if rng.random() >= _VESSELS_ONLY_SHARE:
+    if rng.random() >= _VESSELS_ONLY_FRACTION:
         return hu, pair.lungs
     contrast, core = vessel_contrast(hu, pair.lungs, grid)
     spread = _mean_within(contrast.square(), core).sqrt_() + 1
@@ -76,7 +76,7 @@ def repainted(pair: SimulatedPair, rng: np.random.Generator) -> tuple[Tensor, Te
 
 
 def smooth_noise(rng: np.random.Generator, channels: int, grid: Grid, knot_mm: float, device: torch.device) -> Tensor:
-    """Noise of about unit size, interpolated between independent values that lie `knot_mm` apart."""
+    """Draw noise of about unit size, interpolated between independent values that lie `knot_mm` apart."""
     knots = grid.resized(knot_mm)
     return interpolate(as_tensor(rng.standard_normal((channels, *knots.shape)), device), knots, grid)
 
@@ -96,26 +96,29 @@ def deformed(pair: SimulatedPair, extra: Tensor) -> SimulatedPair:
 
 
 def with_vessel_gain(pair: SimulatedPair, gain: Tensor) -> tuple[Tensor, Tensor]:
-    """HU with the small vessels gone where `gain` is -1 and doubled where it is 1, and the lung's level around them."""
+    """Change the small vessels' contrast: gone where `gain` is -1, and doubled where it is 1.
+
+    Returns the HU, and the lung's level around the vessels.
+    """
     lungs = as_float(pair.lungs)
     level = _local_mean(pair.hu, lungs, pair.grid, 6)
     return pair.hu + lungs * (pair.hu - level) * gain.clamp(-1, 1), level
 
 
 def vessel_contrast(hu: Tensor, lungs: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
-    """HU above the surrounding lung in each scan, and the mask, clear of the pleura, beyond which that is 0."""
+    """Measure each scan's HU above the surrounding lung. Also gives the mask, clear of the pleura, where it does."""
     core = torch.stack([shapes.erode(mask, 2) for mask in lungs])
     return as_float(core) * (hu - _local_mean(hu, as_float(core), grid, 15)), core
 
 
 def vague_outline(lungs: Tensor, grid: Grid, noise: Tensor, threshold: float) -> Tensor:
-    """Masks that follow the lungs only roughly: where their blur, with `noise`, is above `threshold`."""
+    """Make masks that follow the lungs only roughly: where their blur, with `noise`, is above `threshold`."""
     near = blur(lungs, grid, 7)
     return (near + noise > threshold) & (near > 0.05)
 
 
 def vessel_tree_hu(vessels: Tensor, outline: Tensor, grid: Grid, lung_hu: float) -> Tensor:
-    """Scans that show nothing but `vessels`, from 0 to 1, on flat lung within `outline`."""
+    """Paint scans that show nothing but `vessels`, from 0 to 1, on flat lung within `outline`."""
     return lung_hu * blur(outline, grid, 3) * (1 - vessels)
 
 

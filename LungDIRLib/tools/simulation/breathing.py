@@ -25,6 +25,8 @@ _MOTION_VOXEL_MM = 6
 
 @dataclass(frozen=True, eq=False)
 class Anatomy:
+    """One patient's scan and masks, ready to be deformed by a simulated breath."""
+
     grid: Grid
     channels: Tensor
     """HU, lungs and cavity."""
@@ -35,6 +37,7 @@ class Anatomy:
 
     @classmethod
     def of(cls, thorax: Thorax) -> Anatomy:
+        """Take what the simulation needs from a thorax."""
         coarse = thorax.grid.resized(_MOTION_VOXEL_MM)
         channels = torch.stack([thorax.hu, as_float(thorax.lungs), blur(thorax.cavity, thorax.grid, 1.5)])
         inwardness = blur(shrink(thorax.cavity, thorax.grid, coarse), coarse, 12)
@@ -43,7 +46,10 @@ class Anatomy:
 
 @dataclass(frozen=True, eq=False)
 class SimulatedPair:
-    """All on one grid. The first axis of `hu` and `lungs` is fixed, moving."""
+    """Two simulated scans, and the true field between them.
+
+    All on one grid. The first axis of `hu` and `lungs` is fixed, moving.
+    """
 
     grid: Grid
     hu: Tensor
@@ -55,12 +61,15 @@ class SimulatedPair:
 
 
 def deep_amplitude_mm(rng: np.random.Generator) -> float:
-    """The amplitude of a breath from full to empty or back, which `Breather` seldom or never draws itself."""
+    """Draw the amplitude of a breath from full to empty or back, which `Breather` seldom or never draws itself."""
     return float(rng.choice([1, -0.9]) * rng.uniform(30, 80))
 
 
 class Breather:
-    """`grid_around` gives the grid for a pair from the box of its lungs."""
+    """Simulates pairs by deforming an anatomy with measured breathing patterns.
+
+    `grid_around` gives the grid for a pair from the box of its lungs.
+    """
 
     def __init__(
         self, patterns: Sequence[Array], grid_around: Callable[[Array, Array], Grid], device: torch.device
@@ -69,7 +78,10 @@ class Breather:
         self._grid_around, self._device = grid_around, device
 
     def __call__(self, anatomy: Anatomy, rng: np.random.Generator, amplitude_mm: float | None = None) -> SimulatedPair:
-        """A positive amplitude makes the fixed scan the exhale. By default it is random, and of either sign."""
+        """Simulate one pair.
+
+        A positive amplitude makes the fixed scan the exhale. By default it is random, and of either sign.
+        """
         if amplitude_mm is None:
             amplitude_mm = rng.choice([1, -0.7]) * DEEPEST_BREATH_MM * rng.beta(1.2, 2)
         low, high = anatomy.lung_bounds

@@ -9,7 +9,7 @@ from ...core import Transform
 
 
 def with_bump(transform: Transform, centre: ArrayLike, shift_mm: ArrayLike, sigma_mm: float) -> Transform:
-    """Points at `centre` land `shift_mm` further on, and the fault dies away around them as a Gaussian."""
+    """Plant a fault: points at `centre` land `shift_mm` further on, and that dies away around them as a Gaussian."""
     grid = transform.grid
     lines = zip(grid.shape, grid.to_index(centre), grid.spacing, strict=True)
     x, y, z = np.ix_(*(np.exp(-0.5 * ((np.arange(n) - at) * step / sigma_mm) ** 2) for n, at, step in lines))

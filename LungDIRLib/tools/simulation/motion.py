@@ -15,7 +15,10 @@ _MOST_POINTS = 800
 
 
 def read_motion(path: Path) -> list[Array]:
-    """An .npz with one (n, 6) array for each patient: x, y, z in one scan, then in the other; z points to the head."""
+    """Read measured motion, and give each patient's breathing pattern.
+
+    An .npz with one (n, 6) array for each patient: x, y, z in one scan, then in the other; z points to the head.
+    """
     try:
         with np.load(path) as archive:
             tables = [np.asarray(table, float) for table in archive.values()]
@@ -27,7 +30,10 @@ def read_motion(path: Path) -> list[Array]:
 
 
 def breathing_pattern(table: Array) -> Array:
-    """(3, *PATTERN_GRID.shape): motion towards inhale, scaled so that its fastest twentieth moves by 1."""
+    """Fit a smooth field (3, *PATTERN_GRID.shape) to one patient's pairs of points.
+
+    It is the motion towards inhale, scaled so that its fastest twentieth moves by 1.
+    """
     start, end = np.split(table[:: -(-len(table) // _MOST_POINTS)], 2, axis=1)
     if np.cov(start[:, 1], start[:, 2])[0, 1] > 0:  # lungs reach lowest at the back, which must be +y
         start, end = start * [1, -1, 1], end * [1, -1, 1]

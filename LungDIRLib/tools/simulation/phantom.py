@@ -20,7 +20,7 @@ _TEXTURE_GRID = Grid.filling(_BOUNDS[0] - 30, _BOUNDS[1] + 30, 2)
 
 @dataclass(frozen=True)
 class Phantom:
-    """Lungs with vessel trees and a tumour, a heart and a liver, which slide inside ribs and a spine.
+    """A breathing chest: lungs with vessels and a tumour, a heart and a liver, which slide inside ribs and a spine.
 
     Another `seed` is another patient of the same build.
 
@@ -39,29 +39,32 @@ class Phantom:
 
     @property
     def grid(self) -> Grid:
+        """The grid of all the phantom's scans."""
         return Grid.filling(*_BOUNDS, self.spacing_mm)
 
     def inhale(self) -> Volume:
+        """Make the scan at full inhale."""
         return self._scan(0, "phantom-inhale")
 
     def exhale(self) -> Volume:
+        """Make the scan at full exhale."""
         return self._scan(1, "phantom-exhale")
 
     def phase(self, exhaled: float) -> Volume:
-        """Between inhale, 0, and exhale, 1."""
+        """Make the scan of a phase between inhale, 0, and exhale, 1."""
         return self._scan(exhaled, f"phantom-{exhaled:g}")
 
     def exhale_to_inhale(self, points: Array, exhaled: float = 1) -> Array:
-        """The true transform when the exhale scan, or that `phase`, is the fixed image."""
+        """Map points of the exhale scan, or of that `phase`, to the inhale scan by the true transform."""
         x, y, z = np.moveaxis(points, -1, 0)
         return np.stack(self._breathe(x, y, z, _cavity_depth(x, y, z) > 0, exhaled), -1)
 
     def tumour(self, points: Array, exhaled: float) -> Array:
-        """Which points of a `phase` lie in the tumour."""
+        """Test which points of a `phase` lie in the tumour."""
         return self._tumour_depth(*np.moveaxis(self.exhale_to_inhale(points, exhaled), -1, 0)) > 0
 
     def landmarks(self, count: int = 40) -> dict[str, Array]:
-        """Points of the exhale scan: on vessels, under the pleura, in heart and liver, in bone, and in the tumour."""
+        """Choose points at exhale: on vessels, under the pleura, in heart and liver, in bone, and in the tumour."""
         points = np.random.default_rng(self.seed).uniform(_BOUNDS[0] + 35, _BOUNDS[1] - 25, (200_000, 3))
         inhaled = self.exhale_to_inhale(points).T
         depth, lung = _cavity_depth(*points.T), _lung_depth(*inhaled)
@@ -75,7 +78,7 @@ class Phantom:
         return {name: points[chosen][:count] for name, chosen in groups.items()}
 
     def landmark_pairs(self, count: int = 40) -> tuple[Landmarks, Landmarks]:
-        """All `landmarks`, labelled by group: at exhale, and at inhale."""
+        """Give all `landmarks`, labelled by group, at exhale and at inhale."""
         groups = self.landmarks(count)
         labels = tuple(f"{group}-{number}" for group, points in groups.items() for number in range(1, len(points) + 1))
         points = np.concatenate(list(groups.values()))
@@ -116,10 +119,10 @@ class Phantom:
         x, y, z = (line.astype(np.float32) for line in np.ix_(*lines))
         cavity = self._filled(_cavity_depth(x, y, z))
         hu = np.zeros(grid.shape, np.float32)
-        for sliding, share, tissue in ((True, cavity, self._cavity_hu), (False, 1 - cavity, self._wall_hu)):
+        for sliding, occupancy, tissue in ((True, cavity, self._cavity_hu), (False, 1 - cavity, self._wall_hu)):
             places = self._breathe(x, y, z, np.array(sliding), exhaled) if exhaled else (x, y, z)
-            here = share > 0
-            hu[here] += share[here] * tissue(
+            here = occupancy > 0
+            hu[here] += occupancy[here] * tissue(
                 np.stack([np.broadcast_to(axis, grid.shape)[here] for axis in places]), exhaled
             )
         noise = np.random.default_rng([self.seed, int(exhaled) + round(1000 * (exhaled % 1))])
@@ -182,10 +185,10 @@ def _smoothstep(position: Array) -> Array:
     return position**2 * (3 - 2 * position)
 
 
-def _ellipse_depth(x: Array, y: Array, radii: tuple[float, float], z_share: Array | float = 0) -> Array:
-    """Roughly the millimetres inside an ellipse; with `z_share`, inside an ellipsoid."""
-    level = np.sqrt((x / radii[0]) ** 2 + (y / radii[1]) ** 2 + z_share**2) + 1e-6
-    return np.asarray((1 - level) * (np.sqrt(x**2 + y**2 + (min(radii) * z_share) ** 2) + 1e-4) / level)
+def _ellipse_depth(x: Array, y: Array, radii: tuple[float, float], z_fraction: Array | float = 0) -> Array:
+    """Roughly the millimetres inside an ellipse; with `z_fraction`, inside an ellipsoid."""
+    level = np.sqrt((x / radii[0]) ** 2 + (y / radii[1]) ** 2 + z_fraction**2) + 1e-6
+    return np.asarray((1 - level) * (np.sqrt(x**2 + y**2 + (min(radii) * z_fraction) ** 2) + 1e-4) / level)
 
 
 def _cage_depth(x: Array, y: Array, z: Array) -> Array:

@@ -15,25 +15,26 @@ _STREAK_DIRECTIONS = 6
 
 
 def random_field(rng: np.random.Generator, channels: int, knots: int, like: Tensor) -> Tensor:
-    """Smooth noise of about unit size, with this many independent values along each axis of `like`."""
+    """Draw smooth noise of about unit size, with this many independent values along each axis of `like`."""
     values = torch.tensor(rng.standard_normal((1, channels, knots, knots, knots), np.float32), device=like.device)
     return F.interpolate(values, like.shape[-3:], mode="trilinear", align_corners=True)[0]
 
 
 def white_noise(rng: np.random.Generator, device: torch.device) -> Callable[..., Tensor]:
-    """A function from a shape to normal noise, which `rng` seeds and the device draws."""
+    """Make a function from a shape to normal noise, which `rng` seeds and the device draws."""
     generator = torch.Generator(device).manual_seed(int(rng.integers(2**62)))
     return lambda *shape: torch.randn(shape, generator=generator, device=device)
 
 
 def random_voxel_mm(rng: np.random.Generator) -> Array:
+    """Draw a scanner's voxel size: mostly fine, and sometimes with thick slices or coarse all round."""
     kind = rng.random()
     in_plane = rng.uniform(2.5, 5.5) if kind < 0.2 else 1
     return np.array([in_plane, in_plane, rng.uniform(max(in_plane, 3), 6.5) if kind < 0.35 else rng.uniform(1, 3)])
 
 
 def scanned(hu: Tensor, grid: Grid, rng: np.random.Generator, *, voxel_mm: Array, cone_beam: bool) -> Tensor:
-    """Still on `grid`, but with no more detail than `voxel_mm` holds, and with noise of its own."""
+    """Imitate a scan of `hu`: still on `grid`, with no more detail than `voxel_mm` holds, and noise of its own."""
     noise = white_noise(rng, hu.device)
     if cone_beam:
         x, y, _ = axis_positions(grid, hu.device)
@@ -49,6 +50,6 @@ def scanned(hu: Tensor, grid: Grid, rng: np.random.Generator, *, voxel_mm: Array
 
 
 def with_sorting_artefact(scan: Volume, other_phase: Volume, low_mm: float, high_mm: float) -> Volume:
-    """As if the couch position between these heights had been sorted into the wrong phase. Both share a grid."""
+    """Imitate a 4D CT sorting artefact: between these heights, show another phase on the same grid."""
     heights = scan.grid.to_patient(np.moveaxis(np.indices(scan.grid.shape), 0, -1))[..., 2]
     return replace(scan, array=np.where((heights >= low_mm) & (heights < high_mm), other_phase.array, scan.array))
