@@ -52,7 +52,7 @@ def _check_lungs(pair: Pair, overlay: Overlay, transform: Transform, inverse: Tr
         Check("lung_match", vessels.overall, "The vessels do not line up: is this one patient?", at_least=0.5),
         Check("unmatched_lung_percent", vessels.lost_percent, "Much of the lung does not line up", at_most=10),
     ]
-    return checks, lung_findings(pair.fixed, overlay, vessels, lesion_findings(pair, transform, inverse))
+    return checks, lung_findings(pair.fixed, overlay, vessels, *lesion_findings(pair, transform, inverse))
 
 
 def _check_wall(pair: Pair, transform: Transform) -> _Judged:

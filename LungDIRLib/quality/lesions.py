@@ -17,17 +17,20 @@ _LEAST_AGREEMENT, _LEAST_EDGE_CONTRAST = 0.6, 0.3
 _MARGIN_MM = 2.0
 
 
-def lesion_findings(pair: Pair, transform: Transform, inverse: Transform) -> list[Finding]:
-    """Report the lesions that changed size or do not match, the largest first.
+def lesion_findings(pair: Pair, transform: Transform, inverse: Transform) -> tuple[list[Finding], list[Surfaces]]:
+    """Report the lesions that changed size or do not match, the largest first, and list those that are in place.
 
     Only the scans and the transform are used, so that any system's transform is judged alike.
     """
     fixed, moving, forwards, backwards = pair.fixed, pair.moving, _point_map(transform), _point_map(inverse)
     matches, findings = match_lesions(fixed.lesions, moving.lesions, [(forwards, backwards)]), []
+    in_place = []
     for match in matches:
         if match.certain and (problem := _problem(match, forwards, moving)):
             lesions = {"fixed": match.fixed, "moving": match.moving.moved(backwards(match.moving.centres))}
             findings.append(_finding(*problem, lesions, fixed))
+        elif match.certain and match.same_shape:
+            in_place.append(match.fixed)
     for lesion in unmatched(fixed.lesions, [match.fixed for match in matches]):
         if _lands_wrongly(lesion, forwards, moving):
             findings.append(_finding("lesion_mismatch", "{mass} does not match", {"fixed": lesion}, fixed))
@@ -35,7 +38,7 @@ def lesion_findings(pair: Pair, transform: Transform, inverse: Transform) -> lis
         if _lands_wrongly(lesion, backwards, fixed):
             lesions = {"moving": lesion.moved(backwards(lesion.centres))}
             findings.append(_finding("lesion_mismatch", "{mass} of the moving scan does not match", lesions, fixed))
-    return sorted(findings, key=lambda finding: -finding.volume_ml)
+    return sorted(findings, key=lambda finding: -finding.volume_ml), in_place
 
 
 def _point_map(transform: Transform) -> PointMap:

@@ -15,6 +15,7 @@ from ..fields.sampling import apply_affine, sample
 from ..fields.spline import Spline
 from ..quality.pair import Pair
 
+_HIDDEN_MARGIN = 0.25  # of the radius, where the surface cannot be seen
 _IGNORED_MARGIN_MM = 3.0
 _INVERSE_STEPS = 8
 _INVERSE_RELAXATION = 0.8  # whole steps would oscillate where the field is steep
@@ -46,6 +47,8 @@ def rigid_constraints(matches: Sequence[LesionMatch], rigid: Array, fields: Sequ
         extent, motion = match.fixed, _forwards(fields[match.surroundings], rigid)
         if match.resized:
             extent = replace(extent, radii=extent.radii.maximum(match.moving.radii))
+        if match.surroundings > 0:  # it moves with the wall, so to hold more of the wall with it costs nothing
+            extent = replace(extent, radii=extent.radii * (1 + _HIDDEN_MARGIN * (1 - extent.exposed)))
         matrix = _with_surroundings(match, motion) if match.resized and not match.same_shape else match.rigid
         constraints.append(RigidConstraint(extent.region(), matrix))
     return constraints
