@@ -23,7 +23,7 @@ from .result import Result
 from .values import ContoursLike, DoseLike, ImageLike, as_volume, describe_input, read_contours, read_dose
 
 Doses: TypeAlias = PathLike | Sequence[DoseEntry | DoseLike | Mapping[str, Any]]
-_VOLUME, _RTDOSE = "dose.nrrd", "RTDOSE.dcm"
+_VOLUME = "dose.nrrd"
 
 
 def dose_volume_histograms(
@@ -101,7 +101,8 @@ def sum_doses(
         allow_failed, same_patient, progress: As for `propagate`.
 
     Returns:
-        The summed `dose`, the `table` of what went into it, and its `dvh`.
+        The summed `dose`, the `table` of what went into it, and its `dvh`. EQD2 and BED come as `doses`, one for each
+        alpha/beta, and `dose` is that with the default.
 
     Example:
         >>> old = LungDIRLib.DoseEntry("old/RD.dcm", result, fractions=30, delivered=25)  # doctest: +SKIP
@@ -140,10 +141,15 @@ def accumulate(doses: Doses, output: PathLike | None = None, *, dicom: bool = Fa
     total = sum_doses(entries := _loaded(entries), **options)
     dose, measured = total.dose, total.dvh
     summary = {**measured.provenance.record(), "dose": describe_dose(dose), "table": total.table, "dvh": measured.table}
+    summary["doses"] = listed = [describe_dose(each) for each in total.doses]
     if folder:
         with folder.writing(summary) as unfinished:
-            write_dose(unfinished / _VOLUME, dose, dose.own_scan())
-            _write_rtdose(unfinished, total, entries, dicom, options.get("scan"))
+            series = _series_of(total, entries, dicom, options.get("scan"), unfinished / "CT")
+            for each, described in zip(total.doses, listed, strict=True):
+                suffix = "" if each is dose else f"-alpha-beta-{each.alpha_beta:g}"
+                described["files"] = [f"dose{suffix}.nrrd", *[f"RTDOSE{suffix}.dcm"] * bool(series)]
+                for name in described["files"]:
+                    write_dose(unfinished / name, each, series or each.own_scan())
             if measured.histograms:
                 write_histograms(unfinished, measured.histograms, measured.metrics)
     return summary
@@ -177,20 +183,20 @@ def _loaded(entries: Sequence[DoseEntry]) -> list[DoseEntry]:
     return [replace(each, dose=dose, result=result_of(each.result)) for each, dose in zip(entries, doses, strict=True)]
 
 
-def _write_rtdose(
-    folder: Path, total: Accumulation, entries: Sequence[DoseEntry], asked: bool, stated: ImageLike | None
-) -> None:
-    """Where the scan or a dose came as DICOM, or if asked."""
+def _series_of(
+    total: Accumulation, entries: Sequence[DoseEntry], asked: bool, stated: ImageLike | None, ct_folder: Path
+) -> ImageInfo | None:
+    """What an RTDOSE lies on, if the scan or a dose came as DICOM or one is asked for. Any other scan is exported."""
     headers = [each.dose.volume.dicom for each in entries if each.dose.volume.dicom.get("StudyInstanceUID")]
     if (scan := total.scan) is None:
-        if headers:
-            write_dose(folder / _RTDOSE, total.dose, replace(total.dose.own_scan(), dicom=headers[0]))
-        elif asked:
+        if asked and not headers:
             raise InputError("An RTDOSE needs the scan that these dose volumes lie on", Option("scan"), ".")
-    elif asked or headers or is_dicom_scan(scan):
-        results = sorted(filter(None, (each.result for each in entries)), key=lambda each: isinstance(each, dict))
-        first = next((next(iter(each.values())) if isinstance(each, dict) else each for each in results), None)
-        series = identified(scan, first.scans if first else ())
-        write_dose(folder / _RTDOSE, total.dose, series)
-        read = first.read if stated is None and first else lambda _: as_volume(stated, "the scan")
-        export_if_not_dicom(folder / "CT", scan, series, read)
+        return replace(total.dose.own_scan(), dicom=headers[0]) if headers else None
+    if not (asked or headers or is_dicom_scan(scan)):
+        return None
+    results = sorted(filter(None, (each.result for each in entries)), key=lambda each: isinstance(each, dict))
+    first = next((next(iter(each.values())) if isinstance(each, dict) else each for each in results), None)
+    series = identified(scan, first.scans if first else ())
+    read = first.read if stated is None and first else lambda _: as_volume(stated, "the scan")
+    export_if_not_dicom(ct_folder, scan, series, read)
+    return series

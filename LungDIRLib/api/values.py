@@ -46,9 +46,10 @@ def read_dose(dose: DoseLike) -> Dose:
     Example:
         >>> LungDIRLib.read_dose("RD.dcm").fractions  # doctest: +SKIP
     """
-    from ..io.doses import open_dose
+    from ..io.doses import open_dose, require_scaled
 
     if isinstance(dose, sitk.Image):
+        require_scaled(dose, "the dose")
         return Dose.of(as_volume(dose, "the dose"))
     return open_dose(Path(dose)) if isinstance(dose, str | os.PathLike) else dose
 

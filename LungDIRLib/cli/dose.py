@@ -46,9 +46,19 @@ def add_to(add_parser: AddParser) -> None:
     own("--weights", help="of a 4D result's phases, in order (default: equal)", metavar="W", type=float, nargs="+")
     own("--course", help="a name for the course that it belongs to", metavar="NAME")
     own("--session", help="doses of one course and session are given in the same fractions", metavar="NAME")
+    own("--dose-type", help="physical, RBE-weighted, EQD2 or BED, if its file leaves that open", metavar="TYPE")
+    summations = (
+        "PLAN or BEAM for all fractions, FRACTION_SESSION or BEAM_SESSION for one, if its file leaves that open"
+    )
+    own("--summation-type", help=summations, metavar="TYPE")
     quantities = "physical, EQD2 or BED; auto, the default, is EQD2 only for courses that differ in fractionation"
     add("--sum", dest="quantity", metavar="KIND", default="auto", help=quantities)
-    add("--alpha-beta", metavar="[NAME=]GY", action="append", help="in a structure, or elsewhere (3)")
+    add(
+        "--alpha-beta",
+        metavar="[NAME=]GY",
+        action="append",
+        help="for a structure, or for the others (3); each value gets its own dose",
+    )
     add("--energy", action="store_true", help="transfer energy and mass between phases")
     add("--contours", metavar="F", help="on the scan of the sum, for the DVH and for alpha/beta")
     add("--dicom", action="store_true", help="write RTDOSE, even if nothing came as DICOM")
@@ -87,9 +97,13 @@ def _dvh(given: dict[str, Any]) -> int:
 
 def _print_dvh(record: Mapping[str, Any], output: Path) -> int:
     print_dose(record)
+    for dose in record.get("doses", []):
+        if dose["alpha_beta_gy"]:
+            print(f"With alpha/beta {dose['alpha_beta_gy']:g} Gy throughout: {', '.join(dose['files'])}")
     figures = {
         key: key.split("_")[0] + ", mL" * key.endswith("ml") for row in record["dvh"] for key in row if key[0] in "DV"
     }
-    columns = {"name": "Name", "volume_ml": "mL", "outside_percent": "Outside, %", "mean_gy": "Mean"}
+    columns = {"name": "Name", "volume_ml": "mL", "outside_percent": "Outside, %"}
+    columns |= {"alpha_beta_gy": "Alpha/beta", "mean_gy": "Mean"}
     print_rows(record["dvh"], columns | figures | {"flags": "Flags"})
     return print_outcome(record, output)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import replace
+from os.path import lexists
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,26 @@ from ..radiotherapy.dose.dose import COVERED, Dose, DoseEntry
 from .dicom import is_dicom
 from .dicom.files import only_file
 from .dicom.rtdose import read_rtdose, write_rtdose
-from .images import provenance_of_image, read_volume, require_file, require_image_name, write_derived, write_volume
+from .images import (
+    DOSE_GRID_SCALING,
+    is_series,
+    itk_takes_for_dicom,
+    open_image,
+    provenance_of_image,
+    read_volume,
+    require_file,
+    require_image_name,
+    write_derived,
+    write_volume,
+)
 from .itk import reading, volume_from_itk
 from .records import pack_dose, unpack_dose
 from .tables import Row, read_table
 
 _KEY, _VERSION = "LungDIR_dose", 1
-_COLUMNS = ("dose", "result", "from", "fractions", "delivered", "phase", "weight", "course", "session")
-_SYNONYMS = {"registration": "result"}
+_COLUMNS: tuple[str, ...] = ("dose", "result", "from", "fractions", "delivered", "phase", "weight", "course", "session")
+_COLUMNS += ("dose_type", "summation_type")
+_SYNONYMS = {"registration": "result", "dose_summation_type": "summation_type"}
 _SYNONYMS |= dict.fromkeys(("planned", "planned_fractions", "fractions_planned"), "fractions")
 _SYNONYMS |= dict.fromkeys(("delivered_fractions", "fractions_delivered"), "delivered")
 _REMARKS = ("name", "date", "note", "notes", "comment", "comments")
@@ -40,8 +53,10 @@ def is_rtdose_name(path: Path) -> bool:
 def open_dose(path: Path) -> Dose:
     """Read a dose, with the coverage mask beside it if there is one. A folder must hold one RTDOSE."""
     require_file(path := only_file(path, "RTDOSE"))
-    rtdose, beside = read_rtdose(path) if is_dicom(path) else None, coverage_path(path)
+    rtdose, beside = read_rtdose(path) if is_dicom(path) or itk_takes_for_dicom(path) else None, coverage_path(path)
     volume = rtdose.volume if rtdose else read_volume(path, is_scan=False)
+    if rtdose is None and not is_series(path):
+        require_scaled(open_image(path), str(path))
     if not beside.exists():
         return rtdose or replace(Dose.of(volume), provenance=provenance_of_image(path))
     with reading(beside, "a coverage mask"):
@@ -64,6 +79,14 @@ def open_dose(path: Path) -> Dose:
     return replace(dose, volume=volume, image_reference=reference, origins=origins, scaling=rtdose.scaling)
 
 
+def require_scaled(image: sitk.Image | sitk.ImageFileReader, name: str) -> None:
+    """Refuse an image in which ITK has left an RTDOSE's stored whole numbers, which are no Gy."""
+    if image.HasMetaDataKey(DOSE_GRID_SCALING) and "integer" in sitk.GetPixelIDValueAsString(image.GetPixelID()):
+        raise InputError(
+            f"{name}: it holds the stored values of an RTDOSE, without their Dose Grid Scaling. Give the RTDOSE file."
+        )
+
+
 def write_dose(path: Path, dose: Dose, scan: ImageInfo) -> None:
     """Write a dose and its coverage mask: as RTDOSE if the name ends in .dcm, and then `scan` must be `identified`."""
     mask = dose.coverage_mask()
@@ -83,6 +106,8 @@ def describe_dose(dose: Dose) -> dict[str, Any]:
     levels = ("unknown", "partial", "unregistered", "covered")
     return {key: getattr(dose, key) for key in ("units", "quantity", "summation", "fractions")} | {
         "label": dose.unit_label,
+        "alpha_beta_gy": dose.alpha_beta,
+        "fraction_groups": dict(dose.fraction_groups),
         "maximum": float(dose.volume.array.max()),
         "notes": list(dose.remarks),
         "findings": [each.summary() for each in dose.findings],
@@ -97,7 +122,7 @@ def _digest(path: Path) -> str:
 
 def read_entries(path: Path) -> list[DoseEntry]:
     """Read a table of doses. Its paths start from its own folder."""
-    table = read_table(path, ["dose"], wanted=f"dose, and as needed {', '.join(_COLUMNS[1:])}")
+    table = read_table(path, ["dose"], files=["dose"], wanted=f"dose, and as needed {', '.join(_COLUMNS[1:])}")
     names = {_SYNONYMS.get(column, column): column for column in table.columns}
     if len(names) < len(table.columns):
         raise InputError(f"{path}: two of its columns mean the same: {', '.join(table.columns)}.")
@@ -119,6 +144,8 @@ def _entry(row: Row, names: dict[str, str]) -> DoseEntry:
     if not row["dose"]:
         raise row.error("names no dose")
     folder, result = row.path.parent, row[names["result"]]
+    if row["dose"].startswith("#") and not lexists(folder / row["dose"]):
+        raise row.error(f"names {row['dose']!r}, and there is no such file")
     return DoseEntry(
         folder / row["dose"],
         folder / result if result else None,
@@ -129,4 +156,6 @@ def _entry(row: Row, names: dict[str, str]) -> DoseEntry:
         weight=row.number("weight") if row["weight"] else None,
         course=row["course"],
         session=row["session"],
+        dose_type=row["dose_type"],
+        summation_type=row[names["summation_type"]],
     )

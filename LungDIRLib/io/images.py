@@ -19,6 +19,8 @@ from .outputs import provenance_beside
 
 _IMAGE_SUFFIXES = (".nrrd", ".nii", ".nii.gz", ".mha")
 _PROVENANCE, _OF_0_2 = "LungDIR_provenance", "LungDIR_override"
+DOSE_GRID_SCALING = "3004|000e"
+"""The key under which ITK keeps that attribute of an RTDOSE."""
 _TRANSFORM_SUFFIXES = (".h5", ".hdf5", ".tfm", ".txt", ".mat")
 
 
@@ -63,6 +65,11 @@ def is_series(path: Path) -> bool:
     return is_multi_frame_ct(path)
 
 
+def itk_takes_for_dicom(path: Path) -> bool:
+    """Whether ITK would read a file as DICOM, which it also tries with some that break the standard."""
+    return bool(sitk.ImageFileReader.GetImageIOFromFileName(str(path)) == "GDCMImageIO")
+
+
 def open_image(path: Path, what: str = "an image") -> sitk.ImageFileReader:
     """Read an image file's header, and refuse one that is too large."""
     require_file(path)
@@ -70,6 +77,8 @@ def open_image(path: Path, what: str = "an image") -> sitk.ImageFileReader:
     reader.SetFileName(str(path))
     with reading(path, what):
         reader.ReadImageInformation()
+    if reader.HasMetaDataKey(DOSE_GRID_SCALING) and itk_takes_for_dicom(path):  # ITK may miss its scaling and planes
+        raise InputError(f"{path}: this is an RTDOSE, which is read only as a dose, and not as {what}.")
     require_size_within_limit(reader.GetSize(), str(path))
     return reader
 

@@ -62,7 +62,8 @@ def _fcsv(path: Path) -> tuple[_Rows, str]:
     system = stated[1].upper() if stated else "RAS"  # what Slicer assumes
     rows: _Rows = []
     for line, cells in enumerate(csv.reader(text.splitlines()), 1):
-        if "".join(cells).strip() and not cells[0].startswith("#"):
+        has_position = len(cells) > 3 and all(re.fullmatch(r"[-+\d.,eE ]+", cell) for cell in cells[1:4])
+        if "".join(cells).strip() and (has_position or not cells[0].startswith("#")):
             row = Row(path, line, dict(zip("xyz", map(str.strip, cells[1:]), strict=False)))
             rows.append((cells[11] if len(cells) > 11 else "", [row.number(axis) for axis in "xyz"]))
     return rows, {"0": "RAS", "1": "LPS"}.get(system, system)

@@ -53,6 +53,8 @@ def _plot_histograms(histograms: Sequence[Histogram]) -> Any:
         values, style = doses * np.nan if percent is None else percent, "--" if outside >= 0.5 else "-"
         lines += axes.plot(doses, values, color=colour, linestyle=style, marker=marker, markersize=4, markevery=0.08)
         remark = " (no dose)" if percent is None else f" ({outside:.0f} % outside)" * (outside >= 0.5)
+        if each.alpha_beta and len({other.alpha_beta for other in histograms}) > 1:
+            remark += f" (alpha/beta {each.alpha_beta:g} Gy)"
         remark += " (touches a finding)" * bool(each.finding_flags)
         names.append(textwrap.shorten(each.label.name, 48, placeholder="...") + remark)
     for name in figure.legend(lines, names, loc="outside right upper", fontsize="small").get_texts():

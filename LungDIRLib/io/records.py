@@ -12,13 +12,13 @@ import numpy as np
 
 from ..core import Grid, ImageReference, InputError, Label, Provenance, Structure, Volume
 from ..quality.findings import Finding
-from ..radiotherapy.dose.dose import COVERED, Dose
+from ..radiotherapy.dose.dose import CONVERTED, COVERED, Dose, alpha_beta_in
 from .tables import write_json
 
 FINDINGS_FILE = "findings.json"
 _FORMAT, _VERSION = "lungdir-findings", 1
 KIND_TAG, PROVENANCE_TAG, _ID_TAG = "RTROIInterpretedType", "LungDIR.Provenance", "Segment ID"
-_PLAIN_FACTS = ("units", "quantity", "summation", "fractions", "scaling")
+_PLAIN_FACTS = ("units", "quantity", "summation", "fractions", "scaling", "alpha_beta", "fraction_groups")
 
 
 def packed(labels: Volume) -> dict[str, Any]:
@@ -96,6 +96,8 @@ def pack_dose(dose: Dose) -> dict[str, Any]:
 def unpack_dose(facts: Mapping[str, Any], volume: Volume, coverage: Volume | None) -> Dose:
     """Put a dose together again from what `pack_dose` gave."""
     stated, made = facts["citation"], Provenance.from_record(facts.get("record", {}))
+    if facts.get("quantity") in CONVERTED:  # release 0.2 has alpha/beta only in the notes
+        facts = {"alpha_beta": alpha_beta_in(facts["notes"]), **facts}
     uids = (frozenset(stated[key]) for key in ("series", "instances"))
     return Dose(
         replace(volume, array=np.asarray(volume.array, np.float32), dicom=facts["dicom"]),

@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from os.path import lexists
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,10 @@ _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<group>[.,'\u2019\s])\d{3}((?P=group)\d{3})*((?!(?P=group))[.,]\d+)?")
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|mean|average|avg|sd|std|stdev|summe|gesamt|mittelwert):?")
 _STATISTIC = re.compile(r"(min|max|minimum|maximum|median|count):?")
+_FILE = re.compile(r"\S*[/\\].*|.*\.(dcm|nrrd|nhdr|nii|gz|mha|mhd)", re.IGNORECASE)
 _Lines = list[tuple[int, list[str]]]
+_Found = tuple[list[str], Collection[str], _Lines]
+"""A table's columns, those of them that were asked for, and its lines."""
 
 
 @dataclass(frozen=True)
@@ -30,15 +34,16 @@ class Row:
     line: int
     cells: Mapping[str, str]
     decimal_marks: frozenset[str] = frozenset()
-    """Those that the table's other numbers use."""
+    """Those that the table's other numbers use, or may use."""
 
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
 
-    def number(self, column: str) -> float:
-        """Read a cell as a number, whichever decimal mark it has."""
+    def number(self, column: str, *, in_thousands: bool = False) -> float:
+        """Read a cell as a number, whichever decimal mark it has. `in_thousands` says that 1,024 cannot mean 1.024."""
         text = unicodedata.normalize("NFKC", self[column]).replace("\N{MINUS SIGN}", "-")
-        grouped, plain = _GROUPED.fullmatch(text), _NUMBER.fullmatch(text)
+        grouped = _GROUPED.fullmatch(text)
+        plain = None if grouped and in_thousands else _NUMBER.fullmatch(text)
         if grouped and plain and self.decimal_marks - {grouped["group"]}:
             raise self.error(
                 f"has {text!r} in column {column}, which may or may not be thousands. "
@@ -52,7 +57,9 @@ class Row:
 
     def error(self, cause: str) -> InputError:
         """Make an error that names this line."""
-        return InputError(f"{self.path}: line {self.line} {cause}.")
+        is_marked = next(iter(self.cells.values()), "").startswith("#")
+        advice = " A row that holds data is never a comment: to leave it out, delete it." * is_marked
+        return InputError(f"{self.path}: line {self.line} {cause}.{advice}")
 
 
 @dataclass(frozen=True)
@@ -81,19 +88,23 @@ def read_text(path: Path) -> str:
         return data.decode("cp1252", "replace")
 
 
-def read_table(path: Path, *headers: Collection[str], bare: Sequence[str] = (), wanted: str = "") -> Table:
+def read_table(
+    path: Path, *headers: Collection[str], bare: Sequence[str] = (), files: Collection[str] = (), wanted: str = ""
+) -> Table:
     """The rows below the first line that holds all the column names of one of `headers`.
 
     Titles, empty rows, comments, repeated headers and rows of totals are passed over. `bare` names the columns of a
-    table that has only numbers and no header. `wanted` describes the columns, in the message for a table without them.
+    table that has only numbers and no header. `files` are the header's columns that name files; without any, its
+    columns hold numbers. `wanted` describes the columns, in the message for a table without them.
     """
     text, damage = read_text(path), ""
     for delimiter in ";\t,| ":
         lines, fault = _split(text, delimiter)
-        if found := _below_header(lines, headers) or _bare(lines, bare):
+        if found := _below_header(lines, headers, delimiter) or _bare(lines, bare):
             if fault:
                 raise InputError(f"{path}: {fault}.")
-            return _table(path, *found)
+            names, needed, body = found
+            return _table(_Layout(path, delimiter, names, files or needed, bool(files)), body)
         damage = damage or fault
     wanted = wanted or " or ".join(", ".join(header) for header in headers)
     raise InputError(f"{path}: the table needs columns named {wanted}." + (f" Also, {damage}." if damage else ""))
@@ -125,38 +136,85 @@ def _names(cells: Sequence[str]) -> list[str]:
     return ["_".join(re.findall(r"[^\W_]+", cell.lower())) for cell in (cells[1:] if cells[0] == "#" else cells)]
 
 
-def _below_header(lines: _Lines, headers: Sequence[Collection[str]]) -> tuple[list[str], _Lines] | None:
+def _below_header(lines: _Lines, headers: Sequence[Collection[str]], delimiter: str) -> _Found | None:
     for index, (_, cells) in enumerate(lines):
         names = _names(cells)
-        if any(set(header) <= set(names) for header in headers):
-            body = [line for line in lines[index + 1 :] if line[1] != cells and not _is_comment(line[1])]
-            if cells[0] == "#" and any(len(row) > len(names) for _, row in body):
+        if needed := next((header for header in headers if set(header) <= set(names)), None):
+            body = [line for line in lines[index + 1 :] if line[1] != cells]
+            is_wider = any(len(row) > len(names) and not row[0].startswith("#") for _, row in body)
+            if cells[0] == "#" and (is_wider or delimiter != " "):
                 names.insert(0, "")  # a column of row numbers, and no comment mark
-            return names, body
+            return names, needed, body
     return None
 
 
-def _bare(lines: _Lines, names: Sequence[str]) -> tuple[list[str], _Lines] | None:
-    body = [line for line in lines if not _is_comment(line[1])]
-    if body and all(len(cells) == len(names) and all(map(_NUMBER.fullmatch, cells)) for _, cells in body):
-        return list(names), body
+def _bare(lines: _Lines, names: Sequence[str]) -> _Found | None:
+    body = [cells for _, cells in lines if not _looks_like_comment(cells)]
+    if body and all(len(cells) == len(names) and all(map(_NUMBER.fullmatch, cells)) for cells in body):
+        return list(names), names, lines
     return None
 
 
-def _is_comment(cells: Sequence[str]) -> bool:
-    """A row of units is one too, if it says nothing but millimetres."""
-    if cells[0] == "#" or cells[0].startswith("# ") or (len(cells) == 1 and cells[0].startswith(("#", "```"))):
-        return True
-    return all(cell.strip("[]()-").lower() in ("", "mm") for cell in cells)
+def _looks_like_comment(cells: Sequence[str]) -> bool:
+    """A row of units does too, if it says nothing but millimetres."""
+    return cells[0].startswith(("#", "```")) or all(cell.strip("[]()-").lower() in ("", "mm") for cell in cells)
 
 
-def _table(path: Path, names: list[str], body: _Lines) -> Table:
+def _is_number(cell: str) -> bool:
+    cell = cell.replace("\N{MINUS SIGN}", "-")
+    return bool(_NUMBER.fullmatch(cell) or _GROUPED.fullmatch(cell))
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What tells a table's data from its comments and totals."""
+
+    path: Path
+    delimiter: str
+    names: Sequence[str]
+    needed: Collection[str]
+    """The columns that every row fills: with files if `of_files`, and otherwise with numbers."""
+    of_files: bool
+
+    def needed_cells(self, cells: Sequence[str]) -> list[str]:
+        by_name = dict(zip(self.names, cells, strict=False))
+        return [by_name.get(name, "") for name in self.needed]
+
+    def names_a_file(self, cells: Sequence[str]) -> bool:
+        """Whether it names one that exists, with or without a # before it."""
+        names = {name for cell in self.needed_cells(cells) for name in (cell, cell.lstrip("# "))} - {""}
+        return self.of_files and any(lexists(self.path.parent / name) for name in names)
+
+    def is_comment(self, cells: Sequence[str]) -> bool:
+        """People number fractions and patients with #, so that begins a comment only in a row without data."""
+        if not _looks_like_comment(cells) or self.names_a_file(cells):
+            return False
+        is_value = _FILE.fullmatch if self.of_files else _is_number
+        for row in (cells, cells[1:]) if cells[0] == "#" else (cells,):
+            if all(is_value(cell.lstrip("# ")) for cell in self.needed_cells(row)):
+                return False
+        if self.delimiter == " " or not cells[0].startswith("#"):  # any sentence falls into cells at its spaces
+            return True
+        values = sum(bool(_is_number(cell) or _FILE.fullmatch(cell)) for cell in cells[1:])
+        fills_row = len(cells) == len(self.names) > 1 and (values > 0 or not any(" " in cell for cell in cells[1:]))
+        return not (values > 1 or fills_row or (len(cells) > 1 and re.fullmatch(r"#+\s?\d\S*", cells[0])))
+
+    def decimal_marks(self, body: _Lines) -> frozenset[str]:
+        """Those that its numbers are sure to use. Among whole numbers alone, a mark may well be of thousands."""
+        sure = (cell for _, cells in body for cell in cells if _NUMBER.fullmatch(cell) and not _GROUPED.fullmatch(cell))
+        if marks := frozenset(".,") & set("".join(sure)):
+            return marks
+        has_whole = any(cell.lstrip("+-").isdigit() for _, cells in body for cell in self.needed_cells(cells))
+        return frozenset((".," if self.delimiter == ";" else ".") * has_whole)
+
+
+def _table(layout: _Layout, body: _Lines) -> Table:
+    path, names = layout.path, layout.names
     columns = tuple(name for name in names if name)
     if repeated := [name for name in columns if columns.count(name) > 1]:
         raise InputError(f"{path}: the table has more than one column named {repeated[0]}.")
-    body = list(_without_totals(body))
-    certain = (cell for _, cells in body for cell in cells if _NUMBER.fullmatch(cell) and not _GROUPED.fullmatch(cell))
-    marks = frozenset(".,") & set("".join(certain))
+    body = list(_without_totals([line for line in body if not layout.is_comment(line[1])], layout))
+    marks = layout.decimal_marks(body)
     rows = []
     for line, cells in body:
         row = Row(path, line, {name: cell for name, cell in zip(names, cells, strict=False) if name}, marks)
@@ -166,12 +224,12 @@ def _table(path: Path, names: list[str], body: _Lines) -> Table:
     return Table(columns, tuple(rows))
 
 
-def _without_totals(body: _Lines) -> Iterator[tuple[int, list[str]]]:
+def _without_totals(body: _Lines, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
     """A total is numbers beside one word. "Max" may be a name, so it counts only in a table that has a total too."""
     words = [" ".join(cell.lower() for cell in cells if re.search(r"[^\W\de]", cell.lower())) for _, cells in body]
     has_total = any(map(_TOTAL.fullmatch, words))
     for line, word in zip(body, words, strict=True):
-        if not (has_total and (_TOTAL.fullmatch(word) or _STATISTIC.fullmatch(word))):
+        if not (has_total and (_TOTAL.fullmatch(word) or _STATISTIC.fullmatch(word))) or layout.names_a_file(line[1]):
             yield line
 
 

@@ -9,6 +9,7 @@ from ..radiotherapy import Contours, ContourSet, Dose, DoseEntry, Phase, Spatial
 from ..radiotherapy.contours.expressions import terms_of
 from ..radiotherapy.dose.accumulation import scan_of_sum, sum_contributions
 from ..radiotherapy.dose.courses import AUTO, AlphaBeta, AlphaBetaLike, Contribution, Sum, over_phases
+from ..radiotherapy.dose.declarations import declared
 from ..radiotherapy.dose.dvh import measure_histograms
 from ..radiotherapy.dose.histograms import all_metrics
 from . import as_texts
@@ -63,6 +64,7 @@ def accumulate(
         raise InputError("A DVH needs contours", Option("contours"), ".")
     if not entries:
         raise InputError("There is no dose to sum.")
+    entries = [replace(each, dose=declared(each.dose, each.dose_type, each.summation_type)) for each in entries]
     metrics, contributions = all_metrics(as_texts(metrics)), _contributions(entries, energy)
     ratios = None if alpha_beta is None or alpha_beta in ((), [], {}) else AlphaBeta.of(alpha_beta)
     place = scan_of_sum(contributions, scan)
@@ -81,10 +83,8 @@ def accumulate(
         overrides=overrides,
         progress=part_of(progress, 0, 0.7),
     )
-    if ratios and ratios.by_structure:  # the contours have shaped the dose itself
-        total = replace(total, dose=replace(total.dose, provenance=total.dose.provenance.including(drawn.provenance)))
     measured = _measured(total, drawn, structures, metrics, total.dose.provenance, part_of(progress, 0.7, 1))
-    return Accumulation(total.dose, list(total.table), measured, place)
+    return Accumulation(total.doses, list(total.table), measured, place)
 
 
 def _with_structures(contours: ContourSet, scan: ImageInfo) -> Contours:

@@ -93,12 +93,18 @@ class Dvh:
 class Accumulation:
     """A sum of doses, with its histograms if there were contours."""
 
-    dose: Dose
+    doses: tuple[Dose, ...]
+    """One; or, for EQD2 and BED, one for each alpha/beta, which holds throughout it."""
     table: list[Row] = field(repr=False)
     """What went into it."""
     dvh: Dvh
     scan: ImageInfo | None = field(repr=False)
     """The scan that it lies on, if a registration or the user names one."""
+
+    @property
+    def dose(self) -> Dose:
+        """The only dose, or that with the default alpha/beta."""
+        return self.doses[0]
 
 
 @dataclass(frozen=True, eq=False)

@@ -73,3 +73,10 @@ def test_any_row_gives_a_pair_or_its_fault(tmp_path_factory, cells):
         csv.writer(file).writerows([["name", "fixed", "moving", "hu_offset", "initial", "method"], ["p", *cells]])
     [pair] = read_pairs(path, {})
     assert "line 2" in pair.fault or (pair.options["fixed"].is_absolute() and pair.options["moving"].is_absolute())
+
+
+@pytest.mark.parametrize("offset", ["1,024", "1.024", "1 024", "1,024.0", "1.024,00", "1024.000"])
+def test_an_offset_with_a_thousands_separator_and_a_numbered_name_are_kept(offset, tmp_path):
+    (tmp_path / "pairs.csv").write_text(f'name,fixed,moving,hu_offset,mass\n# 7,a,b,"{offset}",81.5\n')
+    (pair,) = read_pairs(tmp_path / "pairs.csv", {})
+    assert (pair.name, pair.options["hu_offset"]) == ("# 7", 1024)

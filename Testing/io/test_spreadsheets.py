@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from LungDIRLib import InputError
+from LungDIRLib.io.doses import read_entries
 from LungDIRLib.io.landmarks import read_landmarks
 from LungDIRLib.io.tables import MAX_TEXT_BYTES, read_table
 
@@ -49,6 +50,9 @@ def test_totals_are_no_landmarks(footer, tmp_path):
     [
         (b'x,y,z\n1.5,2.5,"1,104"\n', "line 2 has '1,104' in column z, which may or may not be thousands"),
         (b"x;y;z\n1,5;2;1.104\n", "may or may not be thousands"),
+        (b'x,y,z\n12,30,"1,104"\n', "may or may not be thousands"),
+        (b"x;y;z\n12;30;1.104\n", "may or may not be thousands"),
+        (b"1 2 3\n# 4 5 6\n", "line 2 .* never a comment"),
         (b"x,y,z\ncm,cm,cm\n1,2,3\n", "line 2 has 'cm'"),
         (b"x (voxel),y (voxel),z (voxel)\n1,2,3\n", "needs columns named"),
         (b"x,y,z,x\n1,2,3,4\n", "more than one column named x"),
@@ -86,3 +90,27 @@ def test_a_damaged_table_gives_points_or_a_message(tmp_path_factory, content, st
     path.write_bytes(content[:start] + inserted + content[start + lost :])
     with contextlib.suppress(InputError):
         assert read_landmarks(path).points.shape[1] == 3
+
+
+@pytest.mark.parametrize("name", ["# 13-30", "#13", "#", "# boost"])
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_row_that_holds_data_is_no_comment(name, delimiter, tmp_path):
+    text = (
+        f"name,dose,fractions,delivered\n# Checked by Kim, who signed\nfirst,a.dcm,30,12\n{name},b,30,18\n# the end\n"
+    )
+    (tmp_path / "doses.csv").write_text(text.replace(",", delimiter))
+    assert [entry.delivered for entry in read_entries(tmp_path / "doses.csv")] == [12, 18]
+    (tmp_path / "a.csv").write_text(f"label,x,y,z\n# May 3, 2024\n{name},1,2,3\n".replace(",", delimiter))
+    assert read_landmarks(tmp_path / "a.csv").labels == (name,)
+    (tmp_path / "a.fcsv").write_text(f"# CoordinateSystem = LPS\n# columns = id,x,y,z\n{name},1,2,3\n")
+    assert read_landmarks(tmp_path / "a.fcsv").points.tolist() == [[1, 2, 3]]
+
+
+def test_a_dose_is_not_passed_over_for_its_name(tmp_path):
+    for name in ("#2", "sum"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "doses.csv").write_text("dose,fractions\n#2\nsum,5\nTotal,35\n")
+    assert [entry.dose.name for entry in read_entries(tmp_path / "doses.csv")] == ["#2", "sum"]
+    (tmp_path / "doses.csv").write_text("dose\nnew.dcm\n# old.dcm\n")
+    with pytest.raises(InputError, match=r"line 3 .* never a comment"):
+        read_entries(tmp_path / "doses.csv")

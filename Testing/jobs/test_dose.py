@@ -199,14 +199,19 @@ def test_two_courses_from_a_spreadsheet_are_summed_as_eqd2_with_a_dvh(here, tmp_
     options = "--contours", "plan0/RS.dcm", "--alpha-beta", "=$GTV^$=10", "--metric", "V90Gy:cc"
     gy, summary = summed(tmp_path, "doses.csv", *options)
     new, old = ramp(CENTRE) / 5, 2 * (ramp(CENTRE) - 2) / 30
+    assert gy == pytest.approx((5 * new * (new + 3) + 25 * old * (old + 3)) / 5, abs=0.005)
+    gy = value_at(open_dose(tmp_path / "RTDOSE-alpha-beta-10.dcm"), CENTRE)
     assert gy == pytest.approx((5 * new * (new + 10) + 25 * old * (old + 10)) / 12, abs=0.005)
+    assert summary["doses"][1]["files"] == ["dose-alpha-beta-10.nrrd", "RTDOSE-alpha-beta-10.dcm"]
+    labelled = pydicom.dcmread(tmp_path / "RTDOSE-alpha-beta-10.dcm")
+    assert "EQD2, alpha/beta 10 Gy" in labelled.SeriesDescription and "EQD2, alpha/beta 10 Gy" in labelled.DoseComment
     (row,) = csv.DictReader((tmp_path / "dvh.csv").read_text().splitlines())
     assert (row["name"], row["unit"], row["alpha_beta_gy"]) == ("'=$GTV^$", "Gy (EQD2)", "10.0")
     assert 0 < float(row["V90Gy_ml"]) < float(row["volume_ml"]) and "dvh.png" in summary["files"]
     written = pydicom.dcmread(tmp_path / "RTDOSE.dcm")
     assert (written.DoseType, written.DoseSummationType) == ("EFFECTIVE", "MULTI_PLAN")
     (tmp_path / "RTDOSE.dcm.coverage.nrrd").unlink()
-    assert open_dose(tmp_path / "RTDOSE.dcm").quantity == "EQD2"
+    assert open_dose(tmp_path / "RTDOSE.dcm").quantity_label == "EQD2, alpha/beta 3 Gy"
     assert dicom_errors(tmp_path / "RTDOSE.dcm") == []
 
 

@@ -161,6 +161,12 @@ def test_doses_are_warped_summed_measured_and_exported(window, scene, shown, shi
     window.click(ui.removeButton)
     run(window, ui.sumButton)
     assert float(cells(ui.outcomeTable)[0][1]) == pytest.approx(10, abs=0.1) and ui.plotButton.visible
+    window.click_row(real(ui.entryList), 0)
+    window.click(ui.removeButton)
+    ui.doseTypeBox.currentText, ui.summationTypeBox.currentText = "RBE-weighted", "PLAN: all fractions"
+    window.click(ui.addButton)
+    run(window, ui.sumButton)
+    assert "Gy (RBE-weighted)" in ui.statusLabel.text and ui.doseTypeBox.currentIndex == 0
 
     ui = section(window, "Dvh")
     window.choose(ui.doseSelector, plan)

@@ -72,11 +72,17 @@ def test_beams_and_phases_add_within_a_fraction_before_the_conversion():
     assert gy(*phases, quantity="EQD2") == pytest.approx(88)
 
 
-def test_alpha_beta_goes_by_structure_and_a_dvh_uses_its_own_throughout():
+def test_each_alpha_beta_has_a_uniform_dose_on_which_its_structures_are_measured():
     lung, gtv = sphere(SCAN_GRID, 0, 25, "Lung"), sphere(SCAN_GRID, 0, 8, "GTV-1")
     ratios = AlphaBeta(2, {"GTV-1": 10, "lung": 3})
     total = sum_contributions([Term(dose_of(40), planned=5)], alpha_beta=ratios, structures=[lung, gtv])
-    assert_allclose([value_at(total.dose, (x, 0, 0)) for x in (0, 16, 35)], [60, 88, 100], rtol=1e-5)
+    for dose, ratio, expected in zip(total.doses, (2, 10, 3), (100, 60, 88), strict=True):
+        assert dose.alpha_beta == ratio and dose.notes[0] == f"EQD2, alpha/beta {ratio} Gy throughout"
+        assert_allclose(dose.volume.array, expected, rtol=1e-5)
+    (both,) = measure_histograms(total, [lung, gtv], ["Lung + GTV-1"])
+    assert both.mean_gy == pytest.approx(100) and "parts differ in alpha/beta" in both.row()["flags"]
+    with pytest.raises(InputError, match="same alpha/beta"):
+        gy(Term(total.dose), Term(sum_contributions([Term(dose_of(9), planned=5)], quantity="EQD2").dose))
     rows = [each.row() for each in measure_histograms(total, [lung, gtv], ["GTV-1", "Lung - GTV-1"])]
     assert_allclose(
         [[row[key] for key in ("min_gy", "max_gy", "alpha_beta_gy")] for row in rows], [[60, 60, 10], [88, 88, 3]]

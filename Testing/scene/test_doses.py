@@ -82,6 +82,8 @@ def test_courses_are_summed_as_eqd2_and_bad_sums_are_refused(logic, scene, shift
     total = logic.accumulate(entries, contours=ball(scene, fixed, (0, 0, 0), GTV=12), alphaBeta=["GTV=10", "3"])
     assert total.dvh.rows[0]["mean_gy"] == pytest.approx(60 + 16 * (8 + 10) / (2 + 10), abs=0.02)
     assert gy_at(total.dose, np.full(3, 25))[0] == pytest.approx(60 + 16 * (8 + 3) / (2 + 3), abs=0.02)
+    assert gy_at(total.doses[1], np.full(3, 25))[0] == pytest.approx(total.dvh.rows[0]["mean_gy"], abs=0.02)
+    assert total.doses[1].GetName().endswith("alpha/beta 10 Gy")
     assert "EQD2" in total.dose.GetName() and column(total.table, "factor") == pytest.approx([1, 2 / 3], abs=1e-3)
 
     hierarchy = scene.GetSubjectHierarchyNode()
@@ -124,6 +126,18 @@ def test_an_rtdose_says_its_side_and_is_exported_on_the_other_series(logic, scen
         )
         with pytest.raises(InputError, match="it refers to planning, and not to today"):
             logic.exportDicom(moving, tmp_path / "out", dose=plan)
+
+
+def test_an_rtdose_that_slicer_read_as_an_image_is_refused(logic, scene, series, database, tmp_path):
+    write_dose(tmp_path / "plan.dcm", dose_of(1.8, scaling=0.002), series[0][1])
+    added, imported = (add(scene, dose_of(900).volume) for _ in range(2))
+    added.AddDefaultStorageNode(str(tmp_path / "plan.dcm"))
+    hierarchy = scene.GetSubjectHierarchyNode()
+    hierarchy.SetItemUID(hierarchy.CreateItem(hierarchy.GetSceneItemID(), imported), "DICOM", "1.2.3")
+    database.series["1.2.3"] = [str(tmp_path / "plan.dcm")]
+    for node, cause in ((added, "as a plain image"), (imported, "stored values")):
+        with pytest.raises(InputError, match=cause):
+            logic.accumulate([DoseEntry(node)])
 
 
 def test_the_adaptive_ct_is_exported_in_the_cone_beams_frame(logic, scene, known, shifted_scans, tmp_path):

@@ -13,6 +13,8 @@ from .files import read_header, text, understanding
 from .structures import read_structure_set
 
 BEAM, SETUP = "beam ", "setup "
+RADIOBIOLOGICAL = "121377"
+"""The derivation code "Composed with radiobiological effects"."""
 
 
 def parts_of(dose: Dataset) -> frozenset[Part]:
@@ -45,35 +47,42 @@ def _beams(group: Dataset, summation: str) -> list[Part]:
     return found
 
 
-def follow(dose: Dataset, path: Path) -> tuple[ImageReference, int | None]:
-    """Find a dose's scan and its planned fractions, as far as it and the files beside it say."""
+def follow(dose: Dataset, path: Path) -> tuple[ImageReference, dict[str, int]]:
+    """Find a dose's scan, and the planned fractions of each group that it spans, as far as the files beside it say."""
     image_reference = ImageReference(str(path), text(dose, "PatientID"), text(dose, "FrameOfReferenceUID"))
     image_reference = replace(image_reference, instances=frozenset(_referenced(dose, "ReferencedImageSequence")))
     beside = _neighbours(path)
     plans = _referenced(dose, "ReferencedRTPlanSequence")
     if len(plans) != 1 or plans[0] not in beside or is_composed(dose):
-        return image_reference, None
+        return image_reference, {}
     plan = read_header(beside[plans[0]])
     with understanding(plan.filename):
-        groups = {part[1] for part in parts_of(dose) if len(part) > 1}
-        counts = [
-            int(group.get("NumberOfFractionsPlanned") or 0)
-            for group in plan.get("FractionGroupSequence", [])
-            if not groups or text(group, "FractionGroupNumber") in groups
-        ]
+        cited = dose.ReferencedRTPlanSequence[0].get("ReferencedFractionGroupSequence", [])
+        is_whole = "PLAN" in text(dose, "DoseSummationType")
+        groups = set() if is_whole else {text(group, "ReferencedFractionGroupNumber") for group in cited} - {""}
+        counts = {
+            number: int(group.get("NumberOfFractionsPlanned") or 0)
+            for index, group in enumerate(plan.get("FractionGroupSequence", []), 1)
+            for number in [text(group, "FractionGroupNumber") or str(index)]
+            if not groups or number in groups
+        }
         sets = [beside[uid] for uid in _referenced(plan, "ReferencedStructureSetSequence") if uid in beside]
     # A dose that has been moved still names its plan, and no longer lies on that plan's scan.
     if sets and not image_reference.instances and text(dose, "SpatialTransformOfDose") in ("", "NONE"):
         drawn = read_structure_set(sets[0]).image_reference
         if drawn.frame == image_reference.frame:
             image_reference = replace(image_reference, series=drawn.series, instances=drawn.instances)
-    return image_reference, counts[0] or None if len(counts) == 1 else None  # several groups have no one fraction size
+    return image_reference, counts
+
+
+def derivation_codes(dose: Dataset) -> set[str]:
+    """The values of its Derivation Code Sequence."""
+    return {text(code, "CodeValue") for code in dose.get("DerivationCodeSequence", [])}
 
 
 def is_composed(dose: Dataset) -> bool:
     """Whether a dose is made of prior ones, converted or weighted, so that its plan's count no longer holds."""
-    codes = {text(code, "CodeValue") for code in dose.get("DerivationCodeSequence", [])}
-    return not codes.isdisjoint({"121370", "121371", "121377", "121378"})
+    return not derivation_codes(dose).isdisjoint({"121370", "121371", RADIOBIOLOGICAL, "121378"})
 
 
 def _referenced(dataset: Dataset, keyword: str) -> list[str]:

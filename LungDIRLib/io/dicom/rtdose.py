@@ -1,5 +1,6 @@
 """Reading and writing RT Dose."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -10,27 +11,46 @@ import numpy as np
 import pydicom
 from pydicom import Dataset
 from pydicom.tag import Tag
-from pydicom.uid import ImplicitVRLittleEndian, RTDoseStorage, RTPlanStorage, generate_uid
+from pydicom.uid import ExplicitVRBigEndian, ImplicitVRLittleEndian, RTDoseStorage, RTPlanStorage, generate_uid
 
 from ...core import Array, Grid, ImageInfo, InputError, Volume
 from ...core.inputs import require_valid_grid
-from ...radiotherapy.dose.dose import BED, EFFECTIVE, EQD2, ERROR, PHYSICAL, UNKNOWN, Dose, Part
+from ...radiotherapy.dose.dose import (
+    BED,
+    CONVERTED,
+    DESCRIBED_AS_EQD2,
+    EFFECTIVE,
+    EQD2,
+    EQD2_OR_BED,
+    ERROR,
+    PHYSICAL,
+    RBE_WEIGHTED,
+    UNKNOWN,
+    Dose,
+    Part,
+    alpha_beta_in,
+)
 from . import attributes
 from .derived import decimals, item, new_object, save, short, slice_references, store_provenance, stored_provenance
 from .files import class_of, read_header, text, understanding
-from .plans import BEAM, SETUP, follow, is_composed, parts_of
+from .plans import BEAM, RADIOBIOLOGICAL, SETUP, derivation_codes, follow, is_composed, parts_of
 
 COMMENT = "LungDIR: "
 """Begins the Image Comments of a dose of ours, whose notes follow, one to a line."""
 _SAME_PLACE_MM = 0.02
 _FINEST_MM = 0.5
+_DESCRIPTIONS = ("DoseComment", "SeriesDescription", "DerivationDescription", "ImageComments")
+_NAMES = {
+    EQD2: re.compile(r"(?<![a-z])EQD[ _-]?2(?![.,]?\d)", re.IGNORECASE),
+    BED: re.compile(r"(^|; )BED(?![A-Za-z])|(?<![A-Za-z])BED[ _(,]*(\d|a/?b|alpha)"),  # and no "TUMOUR BED"
+}
 
 
 def read_rtdose(path: Path) -> Dose:
     """Read an RT Dose, with what the plan and the structure set beside it say."""
     header = read_header(path)
     with understanding(path):
-        if class_of(header) != RTDoseStorage:
+        if class_of(header) != RTDoseStorage and text(header, "Modality") != "RTDOSE":
             raise InputError(f"{path}: this is DICOM {text(header, 'Modality')}, and no dose.")
         if int(header.get("NumberOfFrames") or 0) < 2:
             raise InputError(f"{path}: it holds one plane or no dose grid at all, and a 3D dose is needed.")
@@ -39,20 +59,26 @@ def read_rtdose(path: Path) -> Dose:
             raise InputError(f"{path}: its Dose Grid Scaling is {scaling:g}.")
         grid, offsets, even = _geometry(header, str(path))
         dataset = pydicom.dcmread(path, force=True)
-        dataset.file_meta.TransferSyntaxUID = dataset.file_meta.get("TransferSyntaxUID", ImplicitVRLittleEndian)
+        found = ImplicitVRLittleEndian if dataset.original_encoding[1] else ExplicitVRBigEndian
+        dataset.file_meta.TransferSyntaxUID = dataset.file_meta.get("TransferSyntaxUID", found)
         planes = _evened((dataset.pixel_array * scaling).astype(np.float32), offsets, even)
-        image_reference, fractions = follow(header, path)
+        image_reference, groups = follow(header, path)
         comments = text(header, "ImageComments")
         notes = comments.removeprefix(COMMENT).splitlines() if comments.startswith(COMMENT) else []
+        quantity, descriptions = _quantity(header, str(path)), [text(header, each) for each in _DESCRIPTIONS]
+        if quantity == PHYSICAL and not comments.startswith(COMMENT) and any(map(_NAMES[EQD2].search, descriptions)):
+            notes.append(DESCRIBED_AS_EQD2)
         sources = [text(each, "ReferencedSOPInstanceUID") for each in header.get("ReferencedInstanceSequence", [])]
         return Dose(
             Volume(planes.T, grid, str(path), _kept(header), str(path.absolute())),
             image_reference,
             units=text(header, "DoseUnits").upper(),
-            quantity=_quantity(header, str(path)),
+            quantity=quantity,
+            alpha_beta=alpha_beta_in(notes or descriptions) if quantity in CONVERTED else None,
             summation=text(header, "DoseSummationType").upper(),
             parts=parts_of(header),
-            fractions=fractions,
+            fractions=(sum(groups.values()) or None) if len(groups) == 1 else None,
+            fraction_groups=groups if len(groups) > 1 else {},
             origins=frozenset({text(header, "SOPInstanceUID"), *sources} - {""}),
             notes=tuple(notes),
             provenance=replace(stored_provenance(header, notes), summed=max(len(sources), 1) * is_composed(header)),
@@ -73,7 +99,14 @@ def _quantity(header: Dataset, name: str) -> str:
         raise InputError(
             f"{name}: its Dose Type is {quantity.upper() or 'missing'}, so its values cannot be understood."
         )
-    return next((each for each in (EQD2, BED) if quantity == EFFECTIVE and comment.startswith(each)), quantity)
+    is_converted = RADIOBIOLOGICAL in derivation_codes(header)
+    if quantity == ERROR or (quantity == PHYSICAL and not is_converted):
+        return quantity
+    if text(header, "ImageComments").startswith(COMMENT.strip()):  # our notes name files, which may be called anything
+        return next((each for each in (EQD2_OR_BED, EQD2, BED, RBE_WEIGHTED) if comment.startswith(each)), quantity)
+    descriptions = "; ".join(text(header, each) for each in _DESCRIPTIONS)
+    named = [each for each, pattern in _NAMES.items() if pattern.search(descriptions)]
+    return named[0] if len(named) == 1 else EQD2_OR_BED if is_converted or named else quantity
 
 
 def _geometry(header: Dataset, name: str) -> tuple[Grid, Array, Array]:
@@ -127,11 +160,18 @@ def write_rtdose(path: Path, dose: Dose, scan: ImageInfo) -> None:
     grid = volume.grid
     if not np.allclose(grid.direction.T @ grid.direction, np.eye(3), atol=1e-4):
         raise InputError(f"{path.name}: the dose's grid is sheared, which RTDOSE cannot hold. Write a .nrrd.")
-    converted, is_sum = dose.quantity in (EQD2, BED), bool(dose.provenance.summed)
+    converted, is_sum = dose.quantity in CONVERTED, bool(dose.provenance.summed)
+    labels = [dose.quantity_label] if converted or dose.quantity == RBE_WEIGHTED else []
     title = dose.provenance.marked(f"LungDIR {'summed' if is_sum else 'warped'} dose")
-    dataset = new_object(RTDoseStorage, "RTDOSE", scan, title + f", {dose.quantity}" * converted)
+    dataset = new_object(RTDoseStorage, "RTDOSE", scan, _series_description(title, labels))
     has_gaps = dose.coverage is not None and bool((dose.coverage == UNKNOWN).any())
-    notes = dict.fromkeys([*dose.remarks, *["0 also stands for unknown: see the coverage mask"] * has_gaps])
+    notes = dict.fromkeys(
+        [
+            *[dose.uniform_note] * bool(dose.alpha_beta),
+            *dose.remarks,
+            *["0 also stands for unknown: see the coverage mask"] * has_gaps,
+        ]
+    )
     highest = float(np.abs(volume.array).max()) or 1
     stored = np.iinfo(np.int16 if dose.quantity == ERROR else np.uint16)  # 32 bits are more than some readers take
     (scaling,) = decimals([max(dose.scaling or 0, highest / stored.max)])
@@ -157,9 +197,9 @@ def write_rtdose(path: Path, dose: Dose, scan: ImageInfo) -> None:
             PixelData=pixels.tobytes(),
             DoseGridScaling=scaling,
             DoseUnits=dose.units,
-            DoseType=(EFFECTIVE if converted else dose.quantity).upper(),
+            DoseType=(EFFECTIVE if labels else dose.quantity).upper(),
             DoseSummationType=dose.summation,
-            DoseComment=short("; ".join([*[dose.quantity] * converted, title, *notes])),
+            DoseComment=short("; ".join([*labels, title, *notes])),
             ImageComments=COMMENT + "\r\n".join(short(note, 500) for note in notes)[:2500],
             ContentDate=dataset.InstanceCreationDate,
             ContentTime=dataset.InstanceCreationTime,
@@ -173,13 +213,19 @@ def write_rtdose(path: Path, dose: Dose, scan: ImageInfo) -> None:
     save(dataset, path)
 
 
+def _series_description(title: str, labels: list[str]) -> str:
+    """It holds 64 characters, and neither a warning in the title nor alpha/beta may be cut off."""
+    whole = ", ".join([title, *labels])
+    return whole if len(whole) <= 64 else whole.replace("alpha/beta", "a/b").replace("LungDIR ", "")
+
+
 def _code(value: str, meaning: str) -> Dataset:
     return item(CodeValue=value, CodingSchemeDesignator="DCM", CodeMeaning=meaning)
 
 
 def _describe_derivation(dataset: Dataset, dose: Dose, converted: bool, is_sum: bool) -> None:
     codes = [_code("121370", "Composed from prior doses")] * is_sum
-    codes += [_code("121377", "Composed with radiobiological effects")] * converted
+    codes += [_code(RADIOBIOLOGICAL, "Composed with radiobiological effects")] * converted
     if codes:
         dataset.DerivationCodeSequence = codes
     if dose.provenance.method:

@@ -10,10 +10,8 @@ import numpy as np
 from ...core import Array, Grid, ImageInfo, InputError, Option, Progress, Structure, Volume, silent
 from ...core.identity import ImageReference, require_one_patient, resolve_image
 from ...core.provenance import Overrides, Provenance
-from ...core.structure import INSIDE
 from ...quality.findings import merged
-from ..contours.expressions import combined
-from ..contours.interpolation import resampled
+from ..contours.expressions import terms_of
 from .courses import (
     AUTO,
     STATIC,
@@ -27,7 +25,7 @@ from .courses import (
     is_reused,
     linear_quadratic,
 )
-from .dose import COVERED, PARTIAL, PHYSICAL, UNKNOWN, Dose
+from .dose import COVERED, PARTIAL, PHYSICAL, RBE_WEIGHTED, UNKNOWN, Dose
 from .warping import dose_grid, dose_on, notes_on, require_on_source
 
 
@@ -50,18 +48,16 @@ def sum_contributions(
     found = deliveries(contributions)
     quantity, notes = choose_quantity(found, quantity, alpha_beta is not None)
     ratios = alpha_beta or AlphaBeta()
-    tissues = [(combined(name, structures), value) for name, value in ratios.by_structure.items()]
+    for name in ratios.by_structure:  # before the long work
+        terms_of(name, structures)
     if scan is None:
         _require_on_scan_of_sum(contributions)
     scan = scan_of_sum(contributions, scan)
     provenance, more = _authorized(contributions, scan, contours, overrides)
     grid = dose_grid([(each.dose.grid, each.registration) for each in contributions])
     total, squares, coverage = _summed(found, grid, progress)
-    values, first = total, contributions[0].dose
-    if quantity != PHYSICAL:
-        values = linear_quadratic(total, squares, _alpha_beta_map(ratios.default, tissues, grid), quantity)
-        notes.append(f"{quantity}, {ratios}")
     doses = [each.dose for each in contributions]
+    first = next((dose for dose in doses if dose.quantity == RBE_WEIGHTED), doses[0])
     plans = frozenset().union(*(dose.plans for dose in doses))
     one_course = quantity == PHYSICAL and len(courses_of(found)) == 1 and all(d[0].given for d in found)
     delivered, planned = sum(delivery[0].given or 0 for delivery in found), found[0][0].fractions
@@ -71,9 +67,10 @@ def sum_contributions(
         notes.append(f"made of {len(beams)} beam doses, which may not be all of the plan's")
     plan_classes = {key: value for dose in doses for key, value in dose.volume.dicom.get("PlanClasses", {}).items()}
     dose = Dose(
-        Volume(values, grid, "the sum", {**first.volume.dicom, "PlanClasses": plan_classes}),
+        Volume(total, grid, "the sum", {**first.volume.dicom, "PlanClasses": plan_classes}),
         replace(ImageReference.of_scan(scan) if scan else first.image_reference, name="the sum"),
-        quantity=first.quantity if quantity == PHYSICAL else quantity,
+        quantity=first.quantity,
+        alpha_beta=first.alpha_beta if all(dose.alpha_beta for dose in doses) else None,
         summation="MULTI_PLAN" if len(plans) > 1 else "PLAN",
         parts=frozenset((plan,) for plan in plans),
         fractions=delivered if one_course and delivered else None,
@@ -86,7 +83,17 @@ def sum_contributions(
         provenance=provenance,
     )
     table = tuple(each.row() for delivery in found for each in delivery)
-    return Sum(dose, table) if quantity == PHYSICAL else Sum(dose, table, ratios, (total, squares))
+    if quantity == PHYSICAL:
+        return Sum((dose,), table)
+    if len(ratios.values) > 1:
+        dose = replace(dose, notes=(f"one {quantity} dose for each value: {ratios}", *dose.notes))
+    return Sum(tuple(_converted(dose, squares, quantity, value) for value in ratios.values), table, ratios)
+
+
+def _converted(total: Dose, squares: Array, quantity: str, alpha_beta: float) -> Dose:
+    volume = replace(total.volume, array=linear_quadratic(total.volume.array, squares, alpha_beta, quantity))
+    dose = replace(total, volume=volume, quantity=quantity, alpha_beta=alpha_beta)
+    return replace(dose, notes=(dose.uniform_note, *dose.notes))
 
 
 def scan_of_sum(contributions: Sequence[Contribution], stated: ImageInfo | None = None) -> ImageInfo | None:
@@ -128,6 +135,9 @@ def _authorized(
             notes.append(STATIC)
         if each.planned and dose.fractions and each.planned != dose.fractions:
             notes.append(f"{dose.name} counts as {each.planned} fractions, and its plan says {dose.fractions}")
+        if dose.fraction_groups:
+            counted = f", and counts as {each.planned} equal fractions" if each.planned else ""
+            notes.append(f"{dose.name} spans {dose.fraction_group_list}{counted}")
         if scan is not None:
             resolve_image(reference, [registration.source if registration else scan, scan, *sources])
         if registration is not None:
@@ -169,11 +179,3 @@ def _summed(found: Sequence[Delivery], grid: Grid, progress: Progress) -> tuple[
         total += together
         squares += together**2 / (delivery[0].given or 1)
     return total, squares, np.where(best > UNKNOWN, np.maximum(worst, PARTIAL), best)
-
-
-def _alpha_beta_map(default: float, tissues: Sequence[tuple[Structure, float]], grid: Grid) -> Array:
-    ratios = Volume(np.full(grid.shape, default, np.float32, order="F"), grid)
-    for structure, value in sorted(tissues, key=lambda tissue: -tissue[0].volume_ml):
-        occupancy, place = resampled(structure, grid.slicewise()).within(ratios)
-        place[occupancy >= INSIDE] = value
-    return ratios.array

@@ -11,15 +11,15 @@ from itertools import combinations
 from ...core import Array, InputError, Option, Volume
 from ..contours.structures import Row
 from ..spatial_registration import SpatialRegistration
-from .dose import BED, EQD2, PHYSICAL, Dose
+from .declarations import ONE_FRACTION, require_declared
+from .dose import BED, CONVERTED, EFFECTIVE, EQD2, PHYSICAL, RBE_WEIGHTED, Dose
 
 AUTO = "auto"
 QUANTITIES = (AUTO, PHYSICAL, EQD2, BED)
 STATIC = "no recalculation, no interplay"
 AlphaBetaLike = float | str | Sequence[float | str] | Mapping[str, float]
 
-_ALL_FRACTIONS = ("PLAN", "MULTI_PLAN", "PLAN_OVERVIEW", "FRACTION", "BEAM", "BRACHY")
-_ONE_FRACTION = ("FRACTION_SESSION", "BEAM_SESSION", "BRACHY_SESSION", "CONTROL_POINT", "RECORD")
+_CONVERTIBLE = {PHYSICAL, RBE_WEIGHTED}
 _WEIGHT_TOLERANCE = 0.005
 _ALIKE_FRACTION_SIZES = 1.2  # the maximum of one plan differs less than this between days
 
@@ -46,7 +46,7 @@ class Contribution:
     @property
     def of_one_fraction(self) -> bool:
         """Whether its dose is that of a single fraction."""
-        return self.dose.summation in _ONE_FRACTION
+        return self.dose.summation in ONE_FRACTION
 
     @property
     def fractions(self) -> int | None:
@@ -89,7 +89,7 @@ class Contribution:
 
 @dataclass(frozen=True)
 class AlphaBeta:
-    """In Gy. Where named structures overlap, the smallest counts."""
+    """In Gy: for some structures by name, and for all others."""
 
     default: float = 3.0
     by_structure: Mapping[str, float] = field(default_factory=dict)
@@ -115,30 +115,35 @@ class AlphaBeta:
                 raise InputError(f"alpha/beta: write {text!r} like GTV=10, or like 3.") from None
         return cls(values.pop("", cls.default), values)
 
+    @property
+    def values(self) -> list[float]:
+        """Each value once, the default first."""
+        return list(dict.fromkeys([self.default, *self.by_structure.values()]))
+
     def __str__(self) -> str:
-        named = "".join(f"{value:g} Gy in {name}, " for name, value in self.by_structure.items())
-        return f"alpha/beta {named}{self.default:g} Gy {'elsewhere' if named else 'throughout'}"
+        named = "".join(f"{value:g} Gy for {name}, " for name, value in self.by_structure.items())
+        return f"alpha/beta {named}{self.default:g} Gy for {'other' if named else 'all'} structures"
 
 
 @dataclass(frozen=True, eq=False)
 class Sum:
-    """A summed dose, and what is needed to convert it with another alpha/beta."""
+    """A summed dose; or, if it was converted, one for each alpha/beta.
 
-    dose: Dose
+    No dose mixes values of alpha/beta: it would step at an outline, and interpolation would carry the step inside.
+    """
+
+    doses: tuple[Dose, ...]
     table: tuple[Row, ...]
     """What went into it."""
     alpha_beta: AlphaBeta | None = None
-    terms: tuple[Array, Array] | None = None
-    """If it was converted: the sums of n d and of n d squared, from which it follows for any alpha/beta."""
 
-    def for_tissue(self, alpha_beta: float) -> Dose:
-        """Convert it with one alpha/beta throughout."""
-        assert self.terms is not None
-        values = linear_quadratic(*self.terms, alpha_beta, self.dose.quantity)
-        return replace(self.dose, volume=replace(self.dose.volume, array=values))
+    @property
+    def dose(self) -> Dose:
+        """The only dose, or that with the default alpha/beta."""
+        return self.doses[0]
 
 
-def linear_quadratic(total: Array, squares: Array, alpha_beta: Array | float, quantity: str) -> Array:
+def linear_quadratic(total: Array, squares: Array, alpha_beta: float, quantity: str) -> Array:
     """Compute BED or EQD2 from the sums of n d and of n d squared."""
     bed = total + squares / alpha_beta
     return bed if quantity == BED else bed / (1 + 2 / alpha_beta)
@@ -177,13 +182,8 @@ def deliveries(contributions: Sequence[Contribution]) -> list[Delivery]:
     groups: dict[Hashable, list[Contribution]] = defaultdict(list)
     for number, each in enumerate(contributions):
         _require_countable(each)
-        first = contributions[0].dose
-        if each.dose.quantity != first.quantity:
-            raise InputError(
-                f"{first.name} is {first.quantity} dose and {each.dose.name} is {each.dose.quantity} dose, and these "
-                "cannot be added. Sum the physical doses that they were made from."
-            )
         groups[_occasion(each) or number].append(each)
+    _require_one_quantity([each.dose for each in contributions])
     _require_no_dose_twice(contributions)
     found: list[Delivery] = [_balanced(group) for group in groups.values()]
     _require_no_more_than_planned([each for group in found for each in group])
@@ -202,10 +202,7 @@ def _occasion(each: Contribution) -> Hashable:
 def _require_countable(each: Contribution) -> None:
     dose = each.dose
     dose.require_gray()
-    if dose.summation not in _ALL_FRACTIONS + _ONE_FRACTION:
-        raise InputError(
-            f"{dose.name}: its Dose Summation Type, {dose.summation!r}, does not say what it is the dose of."
-        )
+    require_declared(dose)
     for what, count, least in (("planned", each.fractions, 1), ("delivered", each.delivered, 0)):
         if count is not None and not (least <= count <= 1000 and count == int(count)):
             raise InputError(f"{dose.name}: {count:g} is no number of {what} fractions.")
@@ -213,15 +210,39 @@ def _require_countable(each: Contribution) -> None:
         cause = f"{dose.name}: it is the dose of one fraction ({dose.summation}). "
         raise InputError(cause, "Say how many were given", Option("delivered"), ".")
     if not each.of_one_fraction and each.delivered is not None and each.fractions is None:
-        raise InputError(
-            f"{dose.name}: it is the dose of all fractions. Say how many were planned", Option("fractions"), "."
-        )
+        cause = f"{dose.name}: it is the dose of all fractions. {_several_groups(dose)}"
+        raise InputError(cause, "Say how many were planned", Option("fractions"), ".")
     if each.delivered and each.fractions and each.delivered > each.fractions:
         raise InputError(f"{dose.name}: {each.delivered} fractions were delivered, and only {each.fractions} planned.")
     if each.weight is not None and not 0 <= each.weight <= 1:
         raise InputError(f"{dose.name}: a phase's weight lies between 0 and 1, and {each.weight:g} does not.")
-    if each.weight is not None and dose.quantity in (EQD2, BED):
+    if each.weight is not None and dose.quantity in CONVERTED:
         raise InputError(f"{dose.name}: it is {dose.quantity}, and phases must be summed before that conversion.")
+
+
+def _several_groups(dose: Dose) -> str:
+    advice = "which may differ in fraction size, so it is best to export a dose for each group"
+    return f"Its plan has {dose.fraction_group_list}, {advice}. " if dose.fraction_groups else ""
+
+
+def _undeclared(dose: Dose) -> tuple[str | Option, ...]:
+    """The end of a message about an effective dose."""
+    cause = f"The Dose Type of {dose.name}, EFFECTIVE, may mean RBE-weighted dose, EQD2 or BED. "
+    return cause, "Give its dose type", Option("dose_type"), "."
+
+
+def _require_one_quantity(doses: Sequence[Dose]) -> None:
+    for first, second in combinations(doses, 2):
+        if first.quantity != second.quantity and not {first.quantity, second.quantity} <= _CONVERTIBLE:
+            cause = f"{first.name} is {first.quantity} dose and {second.name} is {second.quantity} dose, and these "
+            unclear = [each for each in (first, second) if each.quantity == EFFECTIVE]
+            advice = _undeclared(unclear[0]) if unclear else ["Sum the physical doses that they were made from."]
+            raise InputError(f"{cause}cannot be added. ", *advice)
+        if first.alpha_beta and second.alpha_beta and first.alpha_beta != second.alpha_beta:
+            raise InputError(
+                f"{first.name} is {first.quantity_label} and {second.name} is {second.quantity_label}. Only doses "
+                "with the same alpha/beta can be added."
+            )
 
 
 def _require_no_dose_twice(contributions: Sequence[Contribution]) -> None:
@@ -254,6 +275,10 @@ def _balanced(group: Sequence[Contribution]) -> Delivery:
         raise InputError(
             f"{names}: these were given together, so they need the same fractions, and each a weight or none. If they "
             "were not, name their sessions."
+        )
+    if len(group) > 1 and (quantity := group[0].dose.quantity) in CONVERTED:
+        raise InputError(
+            f"{names}: these are {quantity}, and doses of one fraction must be summed before that conversion."
         )
     if group[0].weight is None:
         if any(_overlap(first.dose, second.dose) for first, second in combinations(group, 2)):
@@ -306,24 +331,31 @@ def choose_quantity(found: Sequence[Delivery], asked: str, has_alpha_beta: bool)
     if asked not in QUANTITIES:
         raise InputError(f"Unknown kind of sum {asked!r}: use {', '.join(QUANTITIES)}.")
     first = found[0][0].dose
-    if first.quantity in (EQD2, BED) and asked in (AUTO, first.quantity) and not has_alpha_beta:
-        return PHYSICAL, []
+    if first.quantity in CONVERTED and asked in (AUTO, PHYSICAL, first.quantity) and not has_alpha_beta:
+        unknown = [delivery[0].dose.name for delivery in found if not delivery[0].dose.alpha_beta and len(found) > 1]
+        return PHYSICAL, [f"{name} states no one alpha/beta, and is taken to have the others'" for name in unknown]
     if asked == PHYSICAL and has_alpha_beta:
         raise InputError(
             "alpha/beta has no part in a plain sum. Leave it out, or ask for EQD2 or BED", Option("quantity"), "."
         )
+    if first.quantity == EFFECTIVE and (asked != AUTO or has_alpha_beta or len(courses_of(found)) > 1):
+        if asked == PHYSICAL:
+            return PHYSICAL, ["plain sum, as asked for, of effective doses that may differ in kind and fractionation"]
+        raise InputError(*_undeclared(first))
     alike = len(courses_of(found)) == 1 and len({d[0].fractions for d in found} - {None}) <= 1
     alike = alike or _fractionated_alike(found)
     if asked == PHYSICAL or (asked == AUTO and alike and not has_alpha_beta):
         return PHYSICAL, [] if alike else ["plain sum, as asked for, of courses whose fractionation may differ"]
-    if first.quantity != PHYSICAL:
+    if first.quantity == EFFECTIVE:
+        raise InputError(*_undeclared(first))
+    if first.quantity not in _CONVERTIBLE:
         cause = f"{first.name}: it is {first.quantity} dose already, and is not converted again. "
         raise InputError(cause, "To add such doses as they are, ask for a plain sum", Option("quantity", PHYSICAL), ".")
     for each in (delivery[0] for delivery in found):
         if each.given is None:
             cause = "its number of fractions is not known, and is needed to compare or convert courses"
-            ways = "Give it", Option("fractions"), ", or ask for a plain sum", Option("quantity", PHYSICAL)
-            raise InputError(f"{each.dose.name}: {cause}. ", *ways, ".")
+            ways = "Give the number", Option("fractions"), ", or ask for a plain sum", Option("quantity", PHYSICAL)
+            raise InputError(f"{each.dose.name}: {cause}. {_several_groups(each.dose)}", *ways, ".")
     if asked == AUTO and not alike:
         return EQD2, ["converted to EQD2, since the courses differ in fractionation"]
     return EQD2 if asked == AUTO else asked, []

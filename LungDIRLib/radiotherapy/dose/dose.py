@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -18,7 +19,19 @@ UNKNOWN, PARTIAL, UNREGISTERED, COVERED = range(4)
 """Coverage: no dose grid reaches here; only some of a sum's do; all do, but a scan did not see it; all is known."""
 
 PHYSICAL, EFFECTIVE, EQD2, BED, ERROR = "physical", "effective", "EQD2", "BED", "error"
+RBE_WEIGHTED, EQD2_OR_BED = "RBE-weighted", "EQD2 or BED"
+"""DICOM's Dose Type is EFFECTIVE for either. A derivation code marks the second, and does not say which."""
+CONVERTED = (EQD2, BED, EQD2_OR_BED)
+"""The quantities in which fractionation is already allowed for."""
+DESCRIBED_AS_EQD2 = "the Dose Type is PHYSICAL, and the description says EQD2"
 _MOST_GY = 1000
+_ALPHA_BETA = re.compile(
+    r"(?<![a-z])(?:alpha[ /_-]?beta|a/?b|\N{GREEK SMALL LETTER ALPHA}/\N{GREEK SMALL LETTER BETA})"
+    r"(?: ratio)?[ =:_]*(\d+(?:[.,]\d+)?)",
+    re.IGNORECASE,
+)
+_UNIFORM = re.compile(r"alpha/beta ([\d.]+) Gy throughout")
+_MIXED = re.compile(r"elsewhere|alpha/beta [\d.]+ Gy in |no one alpha/beta")
 
 Part = tuple[str, ...]
 """A plan's UID, and then as far as they apply its fraction group, beam and control point."""
@@ -48,6 +61,10 @@ class Dose:
     """The Dose Grid Scaling that it came with."""
     findings: tuple[Finding, ...] = ()
     """Of the registrations that it has come through, at their places on its own scan."""
+    alpha_beta: float | None = None
+    """In Gy, if it is EQD2 or BED with one known value throughout."""
+    fraction_groups: Mapping[str, int] = field(default_factory=dict)
+    """The planned fractions by group number, if it spans several groups and so has no one fraction size."""
 
     @classmethod
     def of(cls, volume: Volume) -> Dose:
@@ -79,6 +96,24 @@ class Dose:
         """Such as "Gy" or "Gy (EQD2)"."""
         unit = "Gy" if self.units == "GY" else self.units.lower()
         return unit if self.quantity == PHYSICAL else f"{unit} ({self.quantity})"
+
+    @property
+    def quantity_label(self) -> str:
+        """Such as "physical" or "EQD2, alpha/beta 3 Gy"."""
+        return self.quantity + (f", alpha/beta {self.alpha_beta:g} Gy" if self.alpha_beta else "")
+
+    @property
+    def uniform_note(self) -> str:
+        """The note of a dose that was converted with one alpha/beta."""
+        return f"{self.quantity_label} throughout"
+
+    @property
+    def fraction_group_list(self) -> str:
+        """List the fraction groups that it spans; empty unless there are several."""
+        groups = [
+            f"group {number} of {count or 'unstated'} fractions" for number, count in self.fraction_groups.items()
+        ]
+        return f"{len(groups)} fraction groups ({', '.join(groups)})" if groups else ""
 
     @property
     def remarks(self) -> tuple[str, ...]:
@@ -132,6 +167,15 @@ class Dose:
         return registration.for_data(self.image_reference, side)
 
 
+def alpha_beta_in(texts: Iterable[str]) -> float | None:
+    """Read alpha/beta from a dose's descriptions or notes, if they state one value for all of it."""
+    joined = "; ".join(texts)
+    if own := _UNIFORM.search(joined):
+        return None if _MIXED.search(joined) else float(own[1])
+    values = {float(number.replace(",", ".")) for number in _ALPHA_BETA.findall(joined)}
+    return (values.pop() or None) if len(values) == 1 and not _MIXED.search(joined) else None
+
+
 @dataclass(frozen=True)
 class DoseEntry:
     """One dose of a sum, with the registration that takes it to the scan of the sum, and its fractions.
@@ -147,6 +191,9 @@ class DoseEntry:
         course: Doses of one name are one course.
         session: Doses of one course and session were given in the same fractions.
         weight: This dose's own weight, in place of its phase's.
+        dose_type: "physical", "RBE-weighted", "EQD2" or "BED", where its file leaves that open.
+        summation_type: "PLAN" or "BEAM" for all fractions, and "FRACTION_SESSION" or "BEAM_SESSION" for one, where its
+            file leaves that open.
 
     Example:
         >>> DoseEntry("old/RD.dcm", "earlier", fractions=30, delivered=25).delivered
@@ -163,3 +210,5 @@ class DoseEntry:
     course: str = ""
     session: str = ""
     weight: float | None = None
+    dose_type: str = ""
+    summation_type: str = ""

@@ -25,34 +25,34 @@ def measure_histograms(
 ) -> list[Histogram]:
     """Measure all structures, or those `chosen` by name or as sums and differences. They lie on the dose's scan.
 
-    In a converted sum, a structure with an alpha/beta of its own is measured with that throughout.
+    In a converted sum, each is measured on the dose with its alpha/beta.
     """
-    total = dose if isinstance(dose, Sum) else Sum(dose, ())
+    total = dose if isinstance(dose, Sum) else Sum((dose,), ())
     total.dose.require_gray()
     named = total.alpha_beta.by_structure if total.alpha_beta else {}
     ratios = {
         term: value
-        for name, value in named.items()
+        # A structure's own value comes last, and so outranks that of a sum which it is part of.
+        for name, value in sorted(named.items(), key=lambda each: -len(terms_of(each[0], structures)))
         for terms in [terms_of(name, structures)]
         for term in ([tuple(terms)] + [(each,) for each in terms if all(sign == "+" for sign, _ in terms)])
     }
     wanted = [([("+", each)], each) for each in structures] if chosen is None else []
     wanted += [(terms_of(name, structures), combined(name, structures)) for name in chosen or ()]
+    doses, default = {each.alpha_beta: each for each in total.doses}, total.dose.alpha_beta
+    notes = tuple(note for note in total.dose.remarks if len(doses) == 1 or note != total.dose.uniform_note)
     samplers: dict[float | None, DoseSampler] = {}
     histograms = []
     for number, (terms, structure) in enumerate(wanted):
         progress("Measuring the dose", number / len(wanted))
-        own = {ratios.get((term,)) for term in terms if term[0] == "+"}
-        ratio = ratios.get(tuple(terms), own.pop() if len(own) == 1 else None)
+        own = {ratios.get((term,), default) for term in terms if term[0] == "+"}
+        is_mixed = len(own) > 1 and tuple(terms) not in ratios
+        ratio = default if is_mixed else ratios.get(tuple(terms), own.pop())
         if ratio not in samplers:
-            samplers[ratio] = DoseSampler(total.dose if ratio is None else total.for_tissue(ratio))
+            samplers[ratio] = DoseSampler(doses[ratio])
         flags = tuple(finding_flags(total.dose.findings, structure))
-        histogram = replace(_histogram(samplers[ratio], structure), finding_flags=flags)
-        if total.alpha_beta and not named:
-            ratio = total.alpha_beta.default
-        histograms.append(
-            replace(histogram, unit_label=total.dose.unit_label, alpha_beta=ratio, notes=total.dose.remarks)
-        )
+        histogram = replace(_histogram(samplers[ratio], structure), finding_flags=flags, mixes_alpha_beta=is_mixed)
+        histograms.append(replace(histogram, unit_label=total.dose.unit_label, alpha_beta=ratio, notes=notes))
     return histograms
 
 

@@ -64,11 +64,13 @@ class Histogram:
     """The volume at each level of coverage."""
     unit_label: str = "Gy"
     alpha_beta: float | None = None
-    """If one value holds for the whole structure."""
+    """That of the EQD2 or BED dose which was measured, if it is known."""
     notes: tuple[str, ...] = ()
     finding_flags: tuple[str, ...] = ()
     contours_failed: bool = False
     """Whether the structure has come through a failed registration."""
+    mixes_alpha_beta: bool = False
+    """Whether it is a sum of structures that were given different values."""
 
     @property
     def volume_ml(self) -> float:
@@ -109,6 +111,7 @@ class Histogram:
             if percent >= 0.01
         ]
         found += [f"contours from a {FAILED_FLAG}"] * self.contours_failed
+        found += ["its parts differ in alpha/beta, so the default is used"] * self.mixes_alpha_beta
         return [*found, *self.finding_flags] if self.volume_ml else ["empty"]
 
     def row(self, metrics: Sequence[str] = DEFAULT_METRICS) -> Row:

@@ -38,10 +38,16 @@ class DvhNodes:
 class SumNodes:
     """A sum of doses, the table of what went into it, and its histograms if there were contours."""
 
-    dose: slicer.vtkMRMLScalarVolumeNode
+    doses: list[slicer.vtkMRMLScalarVolumeNode]
+    """One; or, for EQD2 and BED, one for each alpha/beta."""
     table: slicer.vtkMRMLTableNode
     rows: list[Row]
     dvh: DvhNodes | None
+
+    @property
+    def dose(self) -> slicer.vtkMRMLScalarVolumeNode:
+        """The only dose, or that with the default alpha/beta."""
+        return self.doses[0]
 
 
 @job
@@ -118,9 +124,12 @@ def accumulate(
         yield from result.require_fresh() or ()  # that of a 4D result takes steps
     name = f"Summed dose, {total.dose.unit_label}"
     with new_folder(name, total.dvh.provenance) as folder:
-        node = add_dose(folder, total.dose, name, on)
+        nodes = [
+            add_dose(folder, dose, f"{name}, alpha/beta {dose.alpha_beta:g} Gy" if dose.alpha_beta else name, on)
+            for dose in total.doses
+        ]
         table = folder.add(table_node(total.table, "; ".join(total.dose.remarks)), f"{name}, parts")
-        return SumNodes(node, table, total.table, _add_dvh(folder, total.dvh, name) if total.dvh.histograms else None)
+        return SumNodes(nodes, table, total.table, _add_dvh(folder, total.dvh, name) if total.dvh.histograms else None)
 
 
 def _read_on_side(

@@ -1,12 +1,14 @@
 """Doses from nodes, and back into nodes that SlicerRT takes for doses."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import slicer
 
 from ...core import ImageReference, InputError, Volume
+from ...io.dicom import is_dicom
 from ...io.records import pack_dose, unpack_dose
 from ...radiotherapy.dose.dose import COVERED, Dose
 from ..steps import Steps
@@ -28,6 +30,9 @@ def local_dose(node: slicer.vtkMRMLScalarVolumeNode) -> Steps[Dose]:
     volume = local_volume(node)
     if facts := read_json(node, "Dose"):
         return _kept_dose(node, volume, facts)
+    stored = Path((node.GetStorageNode() and node.GetStorageNode().GetFileName()) or "")
+    if stored.is_file() and is_dicom(stored):  # by ITK, which may miss the scaling and the planes' places
+        raise InputError(f"{volume.name}: Slicer read it from DICOM as a plain image. Load an RTDOSE with LungDIR.")
     if (files := series_files(node)) and (
         filed := (yield from in_worker("slicer.worker.tasks.dose_as_filed", volume=volume, files=files))
     ):

@@ -98,10 +98,12 @@ def load_transform(path: Path, fixed: Volume, moving: Volume) -> Transform:
 def dose_as_filed(volume: Volume, files: Sequence[str]) -> Dose | None:
     """Read what the file with these values says of them. A series may hold the doses of many beams."""
     ours = volume.reoriented().array
+    are_unscaled = False
     for file in files:
         with suppress(InputError):
             dose = open_dose(Path(file))
             theirs = dose.volume.reoriented().array
+            are_unscaled |= bool(dose.scaling and theirs.any() and np.isclose(ours.max() * dose.scaling, theirs.max()))
             if ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-4, atol=1e-6):
                 voxels = replace(volume, array=np.asarray(volume.array, np.float32), dicom=dose.volume.dicom)
                 coverage = None if dose.coverage is None else _ordered_like(dose.coverage_mask(), volume)
@@ -111,6 +113,8 @@ def dose_as_filed(volume: Volume, files: Sequence[str]) -> Dose | None:
                 return replace(
                     dose, volume=voxels, coverage=coverage, image_reference=image_reference, findings=findings
                 )
+    if are_unscaled:
+        raise InputError(f"{volume.name}: it holds an RTDOSE's stored values, and no Gy. Load that file with LungDIR.")
     return None
 
 

@@ -52,7 +52,7 @@ class Pair:
 
 def read_pairs(path: Path, defaults: Mapping[str, Any]) -> list[Pair]:
     """A row's own cells take the place of `defaults`. A fault in one row is kept with that row."""
-    table = read_table(path, ("name", *_SIDES))
+    table = read_table(path, ("name", *_SIDES), files=_SIDES)
     absent = [column for column in _COLUMNS if "_" in column and column not in table.columns]
     for column in set(table.columns) - set(_COLUMNS):
         if meant := difflib.get_close_matches(re.sub("_(file|path)$", "", column), absent, 1, 0.88):
@@ -81,7 +81,7 @@ def _pair(row: Row, columns: tuple[str, ...], defaults: Mapping[str, Any]) -> Pa
 def _value(row: Row, column: str) -> Any:
     word = row[column].lower()
     if column in _OFFSETS:
-        number = row.number(column)
+        number = row.number(column, in_thousands=True)
         return int(number) if number.is_integer() else number
     if column == "initial" and word == "none":
         return word

@@ -10,6 +10,7 @@ from slicer.i18n import tr as _
 from ....core import InputError
 from ....radiotherapy import DoseEntry
 from ....radiotherapy.dose.courses import QUANTITIES
+from ....radiotherapy.dose.declarations import DOSE_TYPES, SUMMATION_TYPES
 from ...jobs.dose import DvhNodes, SumNodes, accumulate, dvh, load_dose, warp
 from ...mrml.cycles import CycleNodes
 from ...mrml.provenance import ROLE, provenance_of
@@ -65,6 +66,9 @@ class AccumulationSection(Section):
         ui.resultSelector.addAttribute("vtkMRMLTransformNode", ROLE, "transform")
         ui.resultSelector.addAttribute("vtkMRMLSequenceNode", ROLE, "cycle")
         ui.quantityBox.addItems(list(QUANTITIES))
+        ui.doseTypeBox.addItems([_("as its file says"), *DOSE_TYPES])
+        summations = [f"{name}: {meaning}" for name, meaning in SUMMATION_TYPES.items()]
+        ui.summationTypeBox.addItems([_("as its file says"), *summations])
         ui.entryList.connect("currentRowChanged(int)", self.refresh)
         self.on_click(ui.addButton, self._add)
         self.on_click(ui.removeButton, self._remove)
@@ -84,6 +88,7 @@ class AccumulationSection(Section):
         self._entries.clear()
         self.ui.entryList.clear()
         self.ui.plannedSpin.value = self.ui.deliveredSpin.value = self.ui.quantityBox.currentIndex = 0
+        self.ui.doseTypeBox.currentIndex = self.ui.summationTypeBox.currentIndex = 0
 
     @property
     def _registration(self) -> ResultNodes | CycleNodes | None:
@@ -106,7 +111,10 @@ class AccumulationSection(Section):
             phase=ui.phaseText.text.strip() if is_4d else "",
             weights=weights or None,
             course=ui.courseText.text.strip(),
+            dose_type=("", *DOSE_TYPES)[ui.doseTypeBox.currentIndex],
+            summation_type=("", *SUMMATION_TYPES)[ui.summationTypeBox.currentIndex],
         )
+        ui.doseTypeBox.currentIndex = ui.summationTypeBox.currentIndex = 0  # these must not pass to the next dose
         self._entries.append(entry)
         ui.entryList.addItem(_describe(entry, ui.resultSelector.currentNode()))
         self.refresh()
@@ -127,7 +135,8 @@ class AccumulationSection(Section):
         self.show_over(None, done.dose)
         text = _("Summed, in {notes}.").format(notes=done.dose.GetDescription())
         if done.dvh:
-            self.report(text, done.dvh.rows, dvh_columns(), done.dvh.plot)
+            ratios = {"alpha_beta_gy": _("Alpha/beta")} if len(done.doses) > 1 else {}
+            self.report(text, done.dvh.rows, dvh_columns() | ratios, done.dvh.plot)
         else:
             self.report(text, done.rows, {"dose": _("Dose"), "factor": _("Counts")})
 
@@ -140,6 +149,8 @@ def _describe(entry: DoseEntry, registration: slicer.vtkMRMLNode | None) -> str:
         _("phase {}"): entry.phase,
         _("weights {}"): entry.weights,
         _("course {}"): entry.course,
+        _("{} dose"): entry.dose_type,
+        _("dose of {}"): SUMMATION_TYPES.get(entry.summation_type),
         _("by {}"): registration and registration.GetName(),
     }
     return ", ".join([entry.dose.GetName(), *(text.format(value) for text, value in stated.items() if value)])
