@@ -15,12 +15,11 @@ from ..core import Array, PatientCheck
 from ..io import PathLike
 from ..io.images import read_volume
 from ..io.itk import placed, transform_to_itk, volume_to_itk
-from ..io.outputs import staged
 from ..io.results import (
     RESULT_FILES,
     open_result,
     read_summary,
-    require_result_room,
+    result_output,
     stored_verdict,
     write_result,
     write_review,
@@ -160,13 +159,12 @@ class Result:
         """Write what `lungdir register` writes.
 
         Args:
-            folder: Gets the files, in place of an earlier result. No input and no other file is overwritten.
+            folder: Gets the files, in place of an earlier result. No input, edit or other file is overwritten.
 
         Example:
             >>> result.save("result")  # doctest: +SKIP
         """
-        require_result_room(Path(folder), self._inputs)
-        with staged(Path(folder), RESULT_FILES) as unfinished:
+        with result_output(Path(folder), self._inputs).writing(self.summary) as unfinished:
             self.write_into(unfinished)
 
     def write_into(self, folder: Path) -> None:

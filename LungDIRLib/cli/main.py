@@ -3,10 +3,13 @@
 import argparse
 import ctypes
 import gc
+import io
+import os
 import platform
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from .. import __version__
 from ..core import InputError
@@ -27,12 +30,19 @@ def command(arguments: Sequence[str] | None = None) -> int:
         for option in _MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(*option)
     status = main(arguments)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # `main` has said so, and Python would fail again on its way out
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     gc.freeze()  # nor need they be searched on the way out
     return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and give its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a log's encoding may lack the letters of a label
     parser = argparse.ArgumentParser(
         prog="lungdir",
         description="Deformable registration of lung CT. Research software, and not a medical device.",
@@ -44,10 +54,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_to(commands.add_parser)
     options = parser.parse_args(arguments)
     try:
-        return int(options.run(options))
+        status = int(options.run(options))
+        sys.stdout.flush()
+        return status
     except InputError as error:
-        print(f"lungdir: {error.worded(as_flag)}", file=sys.stderr)
-        return BAD_INPUT
+        return _stopped(error.worded(as_flag), BAD_INPUT)
+    except OSError as error:  # such as a log on a full disk
+        return _stopped(f"{error.filename or 'cannot read or write'}: {error.strerror or error}", BAD_INPUT)
     except KeyboardInterrupt:
-        print("lungdir: interrupted", file=sys.stderr)
-        return _INTERRUPTED
+        return _stopped("interrupted", _INTERRUPTED)
+
+
+def _stopped(message: str, status: int) -> int:
+    with suppress(OSError):
+        print(f"lungdir: {message}", file=sys.stderr)
+    return status

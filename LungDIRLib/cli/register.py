@@ -60,9 +60,9 @@ def _register(given: dict[str, Any]) -> int:
     with ThreadPoolExecutor(1) as reader:  # the scans are read while torch is imported
         given |= {side: ReadAhead(given[side], reader) for side in SIDES}
         from ..api.register import register
-        from ..io.results import require_result_room
+        from ..io.results import result_output
 
-    require_result_room(output := given.pop("output"), given.values())
+    result_output(output := given.pop("output"), given.values())
     with progress_bar() as progress:
         result = register(**given, progress=part_of(progress, 0, 0.8))
         progress("Writing", 0.8)

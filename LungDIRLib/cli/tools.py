@@ -101,7 +101,8 @@ def _commission(given: dict[str, Any]) -> int:
 def _evaluate(given: dict[str, Any]) -> int:
     from ..io.datasets import find_cases
     from ..io.images import read_volume
-    from ..io.outputs import require_room, staged
+    from ..io.outputs import require_room
+    from ..io.staging import staged
     from ..io.tables import as_text, write_cells
     from ..registration.pipeline import register_volumes
     from ..tools.evaluation.tables import landmark_table, similarity_table

@@ -1,16 +1,17 @@
-"""Writing a set of files whole or not at all, and never over what is not ours."""
+"""The files of one output and their record, which never take the place of an input or destroy a user's work."""
 
 import json
 import os
-import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .. import __version__
 from ..core import InputError, Provenance
+from .checksums import checksums, has_checksum, record_checksum
+from .staging import Replacement, is_within, settled, staged
 from .tables import write_json
 
 PROPAGATION_FORMAT, ITV_FORMAT = "lungdir-propagation", "lungdir-itv"
@@ -50,74 +51,95 @@ def read_record(path: Path, *formats: str) -> dict[str, Any]:
 
 def provenance_beside(file: Path) -> Provenance:
     """Read the safety state from the record that was written beside a file, for formats that cannot hold it."""
-    record = read_record(file.with_name(f"{file.name}.json"), PROPAGATION_FORMAT, ITV_FORMAT)
+    with settled(file.parent):
+        record = read_record(file.with_name(f"{file.name}.json"), PROPAGATION_FORMAT, ITV_FORMAT)
     return Provenance().including(Provenance.from_record(record))
-
-
-@contextmanager
-def staged(folder: Path, names: Sequence[str]) -> Iterator[Path]:
-    """Yields a hidden folder inside `folder`. On success its files replace all of `names`; on failure nothing is left.
-
-    The last name marks a complete set, so it is the first to go and the last to arrive.
-    """
-    created = [path for path in (folder, *folder.parents) if not path.exists()]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as temporary:
-            yield Path(temporary)
-            for name in reversed(names):
-                (folder / name).unlink(missing_ok=True)
-            for name in names:
-                if Path(temporary, name).exists():
-                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                    Path(temporary, name).replace(folder / name)
-            created += sorted({folder / up for name in names for up in Path(name).parents[:-1]}, reverse=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be written. {error.strerror or error}") from error
-    finally:
-        for path in created:
-            with suppress(OSError):  # only an empty folder goes
-                path.rmdir()
 
 
 @dataclass(frozen=True)
 class Output:
-    """Files that vary from run to run. A JSON record lists them, so that a rerun replaces those and no others."""
+    """Files with a JSON record of their checksums. A rerun replaces them, and keeps aside each one that has changed."""
 
     record: Path
     """The files lie in its folder, or below."""
     format: str
     inputs: Collection[object] = ()
+    names: Collection[str] = ()
+    """All that such an output can hold, if that is fixed. Otherwise a rerun replaces what the record lists."""
+    receipt: Mapping[str, str] | None = None
+    """The checksums that are kept elsewhere, if something besides the record shows that `names` are ours."""
 
     @classmethod
     def at(cls, record: Path, format: str, inputs: Collection[object] = (), names: Iterable[str] = ()) -> "Output":
         """Refuse at once, before any long work, if the names that are known by then cannot be written."""
-        output = cls(record, format, inputs)
-        output._require_room(names)
-        return output
+        return cls(record, format, inputs).with_room(names)
 
     @classmethod
     def beside(cls, file: Path, format: str, inputs: Collection[object] = ()) -> "Output":
         """The same for one main file, whose record is named after it."""
         return cls.at(file.with_name(f"{file.name}.json"), format, inputs, [file.name])
 
+    def with_room(self, names: Iterable[str] = ()) -> "Output":
+        """Give this output, unless its own names or these cannot be written."""
+        with settled(self.record.parent):
+            self._require_room(names, read_record(self.record, self.format))
+        return self
+
+    def is_untouched(self) -> bool:
+        """Whether the output is there, with every file as it was written."""
+        record = read_record(self.record, self.format)
+        return all(self._is_as_written(name, record) for name in (self.record.name, *self._earlier(record, ())))
+
     @contextmanager
-    def writing(self, content: dict[str, Any]) -> Iterator[Path]:
+    def writing(self, content: Mapping[str, Any]) -> Iterator[Path]:
         """Yields a folder to write in. Its files then appear together, and last the record with `content` in it."""
-        names: list[str] = []
-        with staged(self.record.parent, names) as unfinished:
+        written: dict[str, str] = {}
+        with staged(self.record.parent, lambda _: self._replacement(written)) as unfinished:
             yield unfinished
-            files = sorted(path.relative_to(unfinished).as_posix() for path in unfinished.rglob("*") if path.is_file())
-            self._require_room(files)
-            write_json(unfinished / self.record.name, heading(self.format) | content | {"files": files})
-            names += [*({*files, *self._earlier_files()} - {self.record.name}), self.record.name]
+            files = {path.relative_to(unfinished).as_posix() for path in unfinished.rglob("*") if path.is_file()}
+            written |= checksums(unfinished, sorted(files - {self.record.name}))
+            record = heading(self.format) | dict(content) | {"files": list(written)}
+            record["checksums"] = written | {self.record.name: record_checksum(record)}
+            write_json(unfinished / self.record.name, record)
 
-    def _require_room(self, names: Iterable[str]) -> None:
-        require_room(self.record.parent, [*names, self.record.name], self.inputs, self._earlier_files())
+    def _replacement(self, written: Mapping[str, str]) -> Replacement:
+        folder, own, record = self.record.parent, self.record.name, read_record(self.record, self.format)
+        self._require_room(written, record)
+        names = [*sorted({*written, *self._earlier(record, self.names)} - {own}), own]
 
-    def _earlier_files(self) -> list[str]:
-        folder = self.record.parent.resolve()
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            listed = [*read_record(self.record, self.format)["files"], self.record.name]
-            return [name for name in listed if (folder / name).resolve().is_relative_to(folder)]
-        return []
+        def is_dispensable(name: str) -> bool:
+            if self._is_as_written(name, record) or ((folder / name).is_file() and not (folder / name).stat().st_size):
+                return True
+            if name in _stored_checksums(record):
+                return False
+            # Release 0.2 kept no checksums. Its summaries name the patient, and hold nothing to edit.
+            is_old_summary = Path(name).name == "summary.json" and bool(record) and "checksums" not in record
+            return is_old_summary or has_checksum(folder / name, written.get(name))
+
+        kept = {name for name in names if os.path.lexists(folder / name) and not is_dispensable(name)}
+        if kept and own != "summary.json":  # the record beside a file may hold its safety state
+            kept.add(own)
+        return Replacement(names, set(names) - kept)
+
+    def _is_as_written(self, name: str, record: Mapping[str, Any]) -> bool:
+        stored = _stored_checksums(record)
+        if name == self.record.name and name in stored:
+            return record_checksum(record) == stored[name]
+        return has_checksum(self.record.parent / name, stored.get(name) or (self.receipt or {}).get(name))
+
+    def _require_room(self, names: Iterable[str], record: Mapping[str, Any]) -> None:
+        ours = self._earlier(record, self.names)
+        require_room(self.record.parent, [*names, *self.names, self.record.name], self.inputs, ours)
+
+    def _earlier(self, record: Mapping[str, Any], names: Collection[str]) -> list[str]:
+        if not record and self.receipt is None:
+            return []
+        listed = names or record.get("files", list(self.receipt or ()))
+        if not isinstance(listed, list | tuple):
+            return []
+        return [name for name in map(str, (*listed, self.record.name)) if is_within(self.record.parent, name)]
+
+
+def _stored_checksums(record: Mapping[str, Any]) -> dict[str, str]:
+    stored = record.get("checksums")
+    return {name: str(each) for name, each in stored.items()} if isinstance(stored, dict) else {}

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,8 +25,9 @@ from . import PathLike
 from .dicom import CHOICE
 from .images import read_transform, read_volume, write_volume
 from .itk import own_transform_from_itk, transform_to_itk, volume_to_itk, write_image, writing
-from .outputs import read_record, require_room
+from .outputs import Output
 from .records import FINDINGS_FILE, read_findings, write_findings
+from .staging import settled
 from .tables import as_text, write_cells, write_json
 
 RESULT_FILES = (
@@ -37,9 +38,11 @@ CYCLE_FORMAT = "lungdir-4d"
 _COMMANDS = {RESULT_FORMAT: "register", CYCLE_FORMAT: "4d"}
 
 
-def require_result_room(folder: Path, inputs: Iterable[object], names: Collection[str] = RESULT_FILES) -> None:
-    """Refuse to write a result over anything but an earlier one."""
-    require_room(folder, names, inputs, names if read_record(folder / "summary.json", RESULT_FORMAT) else ())
+def result_output(
+    folder: Path, inputs: Collection[object], extra: Collection[str] = (), receipt: Mapping[str, str] | None = None
+) -> Output:
+    """Give the output for a result and any `extra` files. It is refused over anything but an earlier one."""
+    return Output(folder / "summary.json", RESULT_FORMAT, inputs, (*extra, *RESULT_FILES), receipt).with_room()
 
 
 def write_result(
@@ -82,9 +85,10 @@ def write_tre(path: Path, tre: LandmarkErrors) -> None:
 
 
 def read_summary(folder: Path, formats: Collection[str] = (RESULT_FORMAT,)) -> dict[str, Any]:
-    """Read a folder's summary.json, which must be of one of these formats."""
+    """Read a folder's summary.json, which must be of one of these formats. Its list of files is left out."""
     try:
-        summary: dict[str, Any] = json.loads((folder / "summary.json").read_bytes())
+        with settled(folder.parent.parent if folder.parent.name == "phases" else folder):
+            summary: dict[str, Any] = json.loads((folder / "summary.json").read_bytes())
         if summary["format"] not in formats:
             raise ValueError(f"Its format is {summary['format']!r}.")
         if summary["format_version"] > RESULT_VERSION:
@@ -92,7 +96,7 @@ def read_summary(folder: Path, formats: Collection[str] = (RESULT_FORMAT,)) -> d
     except (OSError, ValueError, KeyError, TypeError) as error:
         commands = " or ".join(f"`lungdir {_COMMANDS[format]}`" for format in formats)
         raise InputError(f"{folder}: this is no result folder of {commands}. {error}") from error
-    return summary
+    return {key: value for key, value in summary.items() if key not in ("files", "checksums")}
 
 
 def phase_names(folder: Path) -> list[str]:

@@ -18,7 +18,7 @@ from ..fields.sampling import apply_affine, grid_points, mapped_points, sample
 from ..fields.separable import shrink
 from ..io.images import read_volume
 from ..io.itk import volume_to_itk, write_image
-from ..io.outputs import staged
+from ..io.staging import staged
 from ..registration.pipeline import register_volumes
 from ..registration.rigid import align_rigidly
 from .outside_teachers import OUTSIDE_TEACHERS

@@ -12,7 +12,7 @@ from LungDIRLib.core import Volume
 from LungDIRLib.io.images import read_transform, read_volume, write_volume
 from LungDIRLib.io.itk import transform_from_itk, transform_to_itk, volume_to_itk
 from LungDIRLib.io.landmarks import read_landmarks
-from LungDIRLib.io.outputs import staged
+from LungDIRLib.io.staging import staged
 
 
 @pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".nrrd", ".mha", ".mhd"])

@@ -269,7 +269,7 @@ def test_report(doors, logic):
     transform = add_transform(doors.scene, rigid_matrix((0, 0, 0), SHIFT))
     script = logic.report(transform, doors.output, fixedContours=doors.node("drawn.seg.nrrd"), **nodes).summary
     assert_same(*(each["report"]["tests"] for each in (summary, python, script)))
-    assert summary.keys() - {"format", "format_version", "files"} == python.keys() == script.keys()
+    assert summary.keys() - {"format", "format_version", "files", "checksums"} == python.keys() == script.keys()
     doors.refuse(
         ("Unknown tolerance 'dise'",),
         f"{line} --tolerance dise=1",

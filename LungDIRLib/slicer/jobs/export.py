@@ -13,7 +13,8 @@ import vtk
 
 from ...core import ImageInfo, InputError, Overrides, Progress, Volume, part_of
 from ...core.inputs import require_ct
-from ...io.outputs import heading, staged
+from ...io.outputs import heading
+from ...io.staging import staged
 from ...io.tables import write_json
 from ...radiotherapy import Contours, Dose
 from ..mrml.contours import ContourSource, frame_contours, read_contours

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ...core import InputError, Option
-from ...io.outputs import require_room, staged
+from ...io.outputs import Output
 from ...io.tables import write_table
 from .rows import ERROR, LOCKS, Outcome, Task
 from .summary import plot_summary, summary_rows
 from .table import Pair, read_pairs
 from .workers import connect, run_locally, run_on_cluster
 
-_TABLE, _PLOT = "summary.csv", "summary.png"
+_TABLE, _PLOT, _RECORD, _FORMAT = "summary.csv", "summary.png", "batch.json", "lungdir-batch"
 
 
 def run_batch(
@@ -66,33 +66,35 @@ def run_batch(
     tasks = [Task(output / pair.folder_name, dict(pair.options)) for pair in pairs if not pair.fault]
     with ExitStack() as stack:
         client = stack.enter_context(connect(scheduler)) if scheduler else None
-        _claim(output, Path(table), pairs)
+        summary = _claim(output, Path(table), pairs)
         for done, (key, outcome) in enumerate(outcomes.items(), 1):
             on_row(names[key], outcome, done, len(pairs))
-        _write_if_there_is_room(output, summary_rows(pairs, outcomes))
+        _write_if_there_is_room(summary, summary_rows(pairs, outcomes))
         running = run_on_cluster(tasks, client) if client else run_locally(tasks, jobs)
         for task, outcome in stack.enter_context(closing(running)):
             outcomes[task.folder.name] = outcome
-            _write_if_there_is_room(output, summary_rows(pairs, outcomes))
+            _write_if_there_is_room(summary, summary_rows(pairs, outcomes))
             on_row(names[task.folder.name], outcome, len(outcomes), len(pairs))
     rows = summary_rows(pairs, outcomes)
-    with staged(output, (_PLOT, _TABLE)) as unfinished:
+    with summary.writing({}) as unfinished:
         write_table(unfinished / _TABLE, rows)
         plot_summary(unfinished / _PLOT, rows)
     return rows
 
 
-def _claim(output: Path, table: Path, pairs: Sequence[Pair]) -> None:
+def _claim(output: Path, table: Path, pairs: Sequence[Pair]) -> Output:
     """The folder of locks also marks the summary as ours."""
     inputs = {table, *(value for pair in pairs for value in pair.options.values() if isinstance(value, Path))}
     try:
-        require_room(output, (_TABLE, _PLOT), inputs, (_TABLE, _PLOT) if (output / LOCKS).is_dir() else ())
+        receipt: dict[str, str] | None = {} if (output / LOCKS).is_dir() else None
+        summary = Output(output / _RECORD, _FORMAT, inputs, (_TABLE, _PLOT), receipt).with_room()
         (output / LOCKS).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{output}: cannot be written. {error.strerror or error}") from error
+    return summary
 
 
-def _write_if_there_is_room(output: Path, rows: Sequence[dict[str, Any]]) -> None:
+def _write_if_there_is_room(summary: Output, rows: Sequence[dict[str, Any]]) -> None:
     """The plot goes, since it shows an earlier run."""
-    with suppress(InputError), staged(output, (_PLOT, _TABLE)) as unfinished:
+    with suppress(InputError), summary.writing({}) as unfinished:
         write_table(unfinished / _TABLE, rows)

@@ -11,9 +11,12 @@ import SimpleITK as sitk
 
 from ... import __version__
 from ...core import InputError
+from ...io.checksums import checksum
 from ...io.images import is_series, open_image, require_file
 from ...io.itk import reading
+from ...io.outputs import Output, read_record
 from ...io.tables import write_json
+from ...report.summary import RESULT_FORMAT
 
 RECEIPT = "batch.json"
 _FORMAT = {"format": "lungdir-batch-row", "format_version": 1}
@@ -32,23 +35,25 @@ def order_of(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def write_receipt(folder: Path, order: Mapping[str, Any]) -> None:
-    """Record the order and each file's digest, in a folder that holds the result and nothing else."""
-    write_json(folder / RECEIPT, {"order": order, "files": {path.name: _digest([path]) for path in folder.iterdir()}})
+    """Record the order. The result's summary has the checksums, this file's among them."""
+    write_json(folder / RECEIPT, {"order": order})
 
 
 def is_finished(folder: Path, order: Mapping[str, Any]) -> bool:
     """Whether a folder holds the untouched result of this very order."""
-    receipt = _receipt(folder)
-    try:
-        files = receipt["files"].items()
-        return receipt["order"] == order and all(_digest([folder / name]) == digest for name, digest in files)
-    except (InputError, KeyError, AttributeError):
+    summary = folder / "summary.json"
+    if _receipt(folder).get("order") != order or RECEIPT not in read_record(summary, RESULT_FORMAT).get(
+        "files", [RECEIPT]
+    ):
         return False
+    return Output(summary, RESULT_FORMAT, receipt=vouched_for(folder)).is_untouched()
 
 
-def has_receipt(folder: Path) -> bool:
-    """Whether a batch has written to this folder."""
-    return bool(_receipt(folder))
+def vouched_for(folder: Path) -> dict[str, str] | None:
+    """The checksums of a folder's receipt and of the files that one of release 0.2 lists; None without a receipt."""
+    if not (receipt := _receipt(folder)):
+        return None
+    return dict(receipt.get("files", {})) | {RECEIPT: checksum(folder / RECEIPT)}
 
 
 def _receipt(folder: Path) -> dict[str, Any]:

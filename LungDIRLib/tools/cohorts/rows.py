@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import shutil
 import signal
 import sys
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from typing import Any
 from filelock import FileLock
 
 from ...core import InputError
+from ...io.staging import settled
 from ...quality.findings import findings_text
 
 LOCKS = ".locks"
@@ -45,8 +45,8 @@ def claimed(folder: Path) -> Iterator[None]:
     if not (folder.parent / LOCKS).is_dir():
         raise InputError(f"{folder.parent}: the worker does not see this folder. Workers need a shared file system.")
     with FileLock(folder.parent / LOCKS / folder.name):
-        for left in folder.glob(".unfinished-*"):
-            shutil.rmtree(left)
+        with settled(folder):
+            pass
         with suppress(OSError):  # only an empty folder goes
             folder.rmdir()
         yield
@@ -65,19 +65,14 @@ def run_row(task: Task) -> Outcome:
 
 def _finish(task: Task) -> Outcome:
     from ...api.register import register
-    from ...io.outputs import require_room, staged
-    from ...io.results import RESULT_FILES, read_summary, require_result_room
-    from .receipts import RECEIPT, has_receipt, is_finished, order_of, write_receipt
+    from ...io.results import read_summary, result_output
+    from .receipts import RECEIPT, is_finished, order_of, vouched_for, write_receipt
 
     folder, order = task.folder, order_of(task.options)
     if not (reused := is_finished(folder, order)):
-        names = (RECEIPT, *RESULT_FILES)  # the receipt is the last to go and the first to come
-        if has_receipt(folder):
-            require_room(folder, names, task.options.values(), names)
-        else:
-            require_result_room(folder, task.options.values(), names)
+        output = result_output(folder, task.options.values(), [RECEIPT], vouched_for(folder))
         result = register(**task.options)
-        with staged(folder, names) as unfinished:
+        with output.writing(result.summary) as unfinished:
             result.write_into(unfinished)
             write_receipt(unfinished, order)
     return _outcome(read_summary(folder), reused)
