@@ -84,6 +84,8 @@ def sum_doses(
     structures: Sequence[str] = (),
     metrics: Sequence[str] = (),
     scan: ImageLike | None = None,
+    fixed_image: PathLike | None = None,
+    moving_image: PathLike | None = None,
     allow_failed: bool = False,
     same_patient: bool = False,
     progress: Progress = silent,
@@ -98,6 +100,7 @@ def sum_doses(
         energy: Transfer energy and mass between phases.
         structures, metrics: As for `dose_volume_histograms`.
         scan: The CT of the sum, if no result leads to it.
+        fixed_image, moving_image: Where the results' scans are now, or a folder with them, if they have moved.
         allow_failed, same_patient, progress: As for `propagate`.
 
     Returns:
@@ -110,7 +113,7 @@ def sum_doses(
     """
     progress("Reading", 0)
     return workflow.accumulate(
-        _loaded(_entries(doses)),
+        _loaded(_entries(doses), fixed_image, moving_image),
         contours=None if contours is None else read_contours(contours),
         scan=_scan(scan),
         quantity=quantity,
@@ -138,7 +141,7 @@ def accumulate(doses: Doses, output: PathLike | None = None, *, dicom: bool = Fa
     inputs = [doses, *options.values(), *(entry.dose for entry in entries)]
     names += DVH_FILES * (options.get("contours") is not None)
     folder = output and Output.at(Path(output) / "summary.json", "lungdir-accumulation", inputs, names)
-    total = sum_doses(entries := _loaded(entries), **options)
+    total = sum_doses(entries := _loaded(entries, options.get("fixed_image"), options.get("moving_image")), **options)
     dose, measured = total.dose, total.dvh
     summary = {**measured.provenance.record(), "dose": describe_dose(dose), "table": total.table, "dvh": measured.table}
     summary["doses"] = listed = [describe_dose(each) for each in total.doses]
@@ -166,12 +169,13 @@ def _entries(doses: Doses) -> list[DoseEntry]:
     return [each if isinstance(each, DoseEntry) else DoseEntry(each) for each in given]
 
 
-def _loaded(entries: Sequence[DoseEntry]) -> list[DoseEntry]:
+def _loaded(entries: Sequence[DoseEntry], *near: PathLike | None) -> list[DoseEntry]:
     """With their doses and results as the workflow takes them. Each file is read once."""
 
     @cache
     def opened(folder: Path) -> SpatialRegistration | dict[str, SpatialRegistration]:
-        return {name: open_result(folder / "phases" / name) for name in phase_names(folder)} or open_result(folder)
+        phases = {name: open_result(folder / "phases" / name, near=near) for name in phase_names(folder)}
+        return phases or open_result(folder, near=near)
 
     def result_of(result: Any) -> Any:
         if isinstance(result, str | os.PathLike):

@@ -29,7 +29,8 @@ from ..io.images import require_image_name, write_derived
 from ..io.outputs import ITV_FORMAT, Output
 from ..io.phases import find_phases
 from ..io.plots import plot_trajectories
-from ..io.results import CYCLE_FORMAT, described_scan, phase_names, read_scan, read_summary, write_result
+from ..io.results import CYCLE_FORMAT, described_scan, phase_names, read_summary, write_result
+from ..io.scans import read_scan
 from ..io.tables import write_table
 from ..radiotherapy import SIDES, Contours
 from ..radiotherapy.contours.labelmaps import require_no_overlap
@@ -108,7 +109,13 @@ def register_4d(
 
 
 def rebuild_itv(
-    folder: PathLike, output: PathLike, *, targets: Sequence[str] = (), phases: Sequence[PathLike | int] = ()
+    folder: PathLike,
+    output: PathLike,
+    *,
+    targets: Sequence[str] = (),
+    phases: Sequence[PathLike | int] = (),
+    fixed_image: PathLike | None = None,
+    moving_image: PathLike | None = None,
 ) -> dict[str, Any]:
     """Build the ITV again from the contours that a 4D result's phases have now, as `lungdir itv` does.
 
@@ -117,6 +124,7 @@ def rebuild_itv(
         output: An RTSTRUCT (.dcm), a .seg.nrrd or a label map.
         targets: By default those that the 4D result followed.
         phases: By default all.
+        fixed_image, moving_image: Where the reference is now, or a folder with the phases, if they have moved.
 
     Returns:
         The record that is left beside the output.
@@ -128,7 +136,10 @@ def rebuild_itv(
     summary, format = read_summary(folder, [CYCLE_FORMAT]), contour_format(file)
     if not summary.get("contours"):
         raise InputError(f"{folder}: this 4D result was made without contours.")
-    scans = {name: described_scan(read_summary(folder / "phases" / name), "moving") for name in phase_names(folder)}
+    near = fixed_image, moving_image, folder
+    scans = {
+        name: described_scan(read_summary(folder / "phases" / name), "moving", near) for name in phase_names(folder)
+    }
     stored, reference = summary["contours"]["format"], scans[summary["reference"]]
     paths = {name: folder / "phases" / name / f"contours{stored}" for name in scans}
     result = Output.beside(file, ITV_FORMAT, paths.values())
@@ -136,7 +147,8 @@ def rebuild_itv(
     def read(name: str) -> Contours:
         if not paths[name].exists():  # as for a phase that failed
             return Contours((), ImageReference(name))
-        return open_contours(paths[name]).on(_placed(stored, scans[name], reference))
+        placed = scans[name] if is_dicom_scan(scans[name]) else _placed(stored, scans[name], reference)
+        return open_contours(paths[name]).on(placed)
 
     done = workflow.rebuild_itv(
         [Phase(name, scan, partial(read, name)) for name, scan in scans.items()],

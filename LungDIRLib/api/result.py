@@ -21,6 +21,7 @@ from ..io.results import (
     read_summary,
     result_output,
     stored_verdict,
+    upgraded,
     write_result,
     write_review,
 )
@@ -164,7 +165,8 @@ class Result:
         Example:
             >>> result.save("result")  # doctest: +SKIP
         """
-        with result_output(Path(folder), self._inputs).writing(self.summary) as unfinished:
+        summary = upgraded(self.summary, self.spatial_registration) if isinstance(self._origin, Path) else self.summary
+        with result_output(Path(folder), self._inputs).writing(summary) as unfinished:
             self.write_into(unfinished)
 
     def write_into(self, folder: Path) -> None:

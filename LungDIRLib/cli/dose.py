@@ -62,7 +62,7 @@ def add_to(add_parser: AddParser) -> None:
     add("--energy", action="store_true", help="transfer energy and mass between phases")
     add("--contours", metavar="F", help="on the scan of the sum, for the DVH and for alpha/beta")
     add("--dicom", action="store_true", help="write RTDOSE, even if nothing came as DICOM")
-    _add_dvh_options(parser, "--allow-failed")
+    _add_dvh_options(parser, "--allow-failed", "--fixed-image", "--moving-image")
 
     parser = add_command(add_parser, "dvh", "tabulate and plot dose-volume histograms", _dvh)
     parser.add_argument("dose", metavar="DOSE", help="an RTDOSE, or a volume in Gy")

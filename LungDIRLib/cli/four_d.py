@@ -33,7 +33,14 @@ def add_to(add_parser: AddParser) -> None:
     add("--dicom", action="store_true", help="write DICOM, even if the phases did not come as DICOM")
     add("--method", default="auto", help=f"{', '.join(FOUR_D_METHODS)} (default: auto)")
 
-    parser = add_command(add_parser, "itv", "rebuild the ITV from a 4D result's contours, after editing them", _itv)
+    parser = add_command(
+        add_parser,
+        "itv",
+        "rebuild the ITV from a 4D result's contours, after editing them",
+        _itv,
+        "--fixed-image",
+        "--moving-image",
+    )
     parser.add_argument("folder", metavar="DIR", help="a result of `lungdir 4d`")
     add_output(parser, "an RTSTRUCT (.dcm), .seg.nrrd or label map", "OUTPUT")
     _add_choices(parser, "those that the 4D result followed", "--phases")

@@ -30,7 +30,7 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--report": {"action": "store_true", "help": "write report.html, a QA report, and the error map"},
     "--anonymous": {
         "action": "store_true",
-        "help": "leave patient identifiers and file names out of report.html; summary.json keeps them, for export",
+        "help": "leave patient identifiers and file names out of report.html",
     },
     "--same-patient": {"action": "store_true", "help": "confirm that differing patient IDs are one person"},
     "--allow-failed": {"action": "store_true", "help": "use a result that failed its checks; this is recorded"},

@@ -15,6 +15,10 @@ class Option(NamedTuple):
         return f"{self.name}=" + ("" if self.value is None else repr(self.value))
 
 
+class Confidential(str):
+    """A part of a message that identifies a patient. It is shown to the user, and never stored."""
+
+
 class InputError(ValueError):
     """Input that cannot be used. The message names the input and the cause, and is meant for the user.
 
@@ -38,6 +42,10 @@ class InputError(ValueError):
             elif words := ", ".join(filter(None, map(spell, parts))):
                 message += f" ({words})"
         return message
+
+    def for_storing(self) -> str:
+        """The message without its `Confidential` parts."""
+        return str(InputError(*("(withheld)" if isinstance(part, Confidential) else part for part in self.args)))
 
     def __str__(self) -> str:
         return self.worded(str)

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
-from .errors import InputError, Option
+from .errors import Confidential, InputError, Option
+from .privacy import is_hashed, same_id
 from .provenance import Overrides, PatientCheck
 from .volume import ImageInfo, Volume
 
@@ -48,11 +50,18 @@ def require_one_patient(data: Iterable[ImageReference | ImageInfo | Volume], ove
     """Refuse differing patient IDs, unless the user has confirmed them. An empty ID neither agrees nor disagrees."""
     stated = [(each.name, each.patient_id.strip()) for each in data]
     names = {patient_id: name for name, patient_id in reversed(stated) if patient_id}
-    if len(names) <= 1:
-        return PatientCheck.AGREE if all(patient_id for _, patient_id in stated) else PatientCheck.MISSING
+    outcomes = [same_id(*pair) for pair in combinations(names, 2)]
+    if False not in outcomes:
+        compared = all(outcomes) or not all(map(is_hashed, names))
+        return PatientCheck.AGREE if compared and all(patient_id for _, patient_id in stated) else PatientCheck.MISSING
     if not overrides.same_patient:
-        listing = ", and ".join(f"{name} has patient ID {patient_id!r}" for patient_id, name in reversed(names.items()))
-        raise InputError(f"{listing}. If this is one patient, confirm it", Option("same_patient", True), ".")
+        listing: list[str] = []
+        for patient_id, name in reversed(names.items()):
+            if not is_hashed(patient_id):
+                listing += [", and ", f"{name} has patient ID ", Confidential(repr(patient_id))]
+            elif not any(same_id(patient_id, other) for other in names if other != patient_id):
+                listing += [", and ", f"{name} has a patient ID of its own"]
+        raise InputError(*listing[1:], ". If this is one patient, confirm it", Option("same_patient", True), ".")
     return PatientCheck.CONFIRMED
 
 

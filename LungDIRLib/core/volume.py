@@ -12,6 +12,8 @@ import numpy as np
 from .grid import Array, Grid
 
 AIR_HU = -1000
+ID_HASH = "PatientIDHash"
+"""Takes the place of the patient in the header of a scan that was read from a record."""
 Header = Mapping[str, Any]
 """A series' DICOM attributes by keyword, as JSON holds them; empty for a scan that is not DICOM."""
 
@@ -53,6 +55,8 @@ class ImageInfo:
     """Tells the phases of a 4D CT apart, which nothing else does in a plain image file."""
     hu_offset: int = 0
     """What is subtracted from the values at `path`."""
+    near: tuple[str, ...] = ()
+    """Where to look if it is not at `path`: the result that records it, and any places that the user has given."""
 
     @classmethod
     def of(cls, volume: Volume) -> ImageInfo:
@@ -64,8 +68,8 @@ class ImageInfo:
 
     @property
     def patient_id(self) -> str:
-        """The DICOM Patient ID, or nothing."""
-        return str(self.dicom.get("PatientID", ""))
+        """The DICOM Patient ID, its hash, or nothing."""
+        return str(self.dicom.get("PatientID") or self.dicom.get(ID_HASH, ""))
 
     def same_as(self, other: ImageInfo) -> bool:
         """Whether both are one scan in one place: by their voxels, and where those are not known by name."""

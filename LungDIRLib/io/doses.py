@@ -11,6 +11,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from ..core import ImageInfo, InputError
+from ..core.privacy import hashed_id
 from ..radiotherapy.dose.dose import COVERED, Dose, DoseEntry
 from .dicom import is_dicom
 from .dicom.files import only_file
@@ -96,6 +97,7 @@ def write_dose(path: Path, dose: Dose, scan: ImageInfo) -> None:
     else:
         write_derived(path, dose.volume, dose.provenance)
     facts = describe_dose(dose) | pack_dose(dose) | {"version": _VERSION, "sha256": _digest(path)}
+    facts["citation"]["patient_id"] = hashed_id(dose.image_reference.patient_id, dose.image_reference.frame)
     facts["dicom"] = {"PlanClasses": dose.volume.dicom.get("PlanClasses", {})}
     write_volume(coverage_path(path), mask, compress=True, header={_KEY: json.dumps(facts)})
 

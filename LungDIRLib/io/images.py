@@ -16,6 +16,7 @@ from ..core.inputs import require_plausible_grid, require_size_within_limit, req
 from .dicom import CHOICE, is_dicom
 from .itk import ends_at, grid_of, reading, transform_from_itk, volume_from_itk, volume_to_itk, write_image
 from .outputs import provenance_beside
+from .staging import settled
 
 _IMAGE_SUFFIXES = (".nrrd", ".nii", ".nii.gz", ".mha")
 _PROVENANCE, _OF_0_2 = "LungDIR_provenance", "LungDIR_override"
@@ -143,8 +144,9 @@ def read_transform(path: Path) -> sitk.Transform:
 
 def require_file(path: Path) -> None:
     """Refuse a path that is no file."""
-    if not path.is_file():
-        raise InputError(f"{path}: there is no such file.")
+    with settled(path.parent):
+        if not path.is_file():
+            raise InputError(f"{path}: there is no such file.")
 
 
 def _require_sound_nifti(path: Path, header: sitk.ImageFileReader, volume: Volume) -> None:

@@ -51,8 +51,7 @@ def read_record(path: Path, *formats: str) -> dict[str, Any]:
 
 def provenance_beside(file: Path) -> Provenance:
     """Read the safety state from the record that was written beside a file, for formats that cannot hold it."""
-    with settled(file.parent):
-        record = read_record(file.with_name(f"{file.name}.json"), PROPAGATION_FORMAT, ITV_FORMAT)
+    record = read_record(file.with_name(f"{file.name}.json"), PROPAGATION_FORMAT, ITV_FORMAT)
     return Provenance().including(Provenance.from_record(record))
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from ..core import Grid, ImageInfo, InputError, Option, PatientCheck, Volume
-from ..core.inputs import without_offset
+from ..core import Grid, ImageInfo, InputError, PatientCheck, Volume
+from ..core.privacy import shareable
 from ..fields.parallel import side_by_side
 from ..quality.error_map import ErrorMap
 from ..quality.landmarks import LandmarkErrors
@@ -22,11 +22,11 @@ from ..registration.error_map import on_scan
 from ..registration.result import Registration
 from ..report.summary import RESULT_FORMAT, RESULT_VERSION, SPREAD_MEANING
 from . import PathLike
-from .dicom import CHOICE
 from .images import read_transform, read_volume, write_volume
 from .itk import own_transform_from_itk, transform_to_itk, volume_to_itk, write_image, writing
 from .outputs import Output
 from .records import FINDINGS_FILE, read_findings, write_findings
+from .scans import read_scan
 from .staging import settled
 from .tables import as_text, write_cells, write_json
 
@@ -108,18 +108,25 @@ def phase_names(folder: Path) -> list[str]:
 
 
 def open_result(
-    folder: Path, *, fixed_image: PathLike | None = None, moving_image: PathLike | None = None
+    folder: Path,
+    *,
+    fixed_image: PathLike | None = None,
+    moving_image: PathLike | None = None,
+    near: Collection[PathLike | None] = (),
 ) -> SpatialRegistration:
-    """Open a result folder, from fixed to moving. The images say where the scans are now, if they have moved."""
+    """Open a result folder, from fixed to moving. The images say where the scans are now, if they have moved.
+
+    `near` are further places to look for either scan, once it is needed.
+    """
     summary = read_summary(folder)
     try:
-        scans = [described_scan(summary, side) for side in ("fixed", "moving")]
+        scans = [described_scan(summary, side, [*near, folder]) for side in ("fixed", "moving")]
         method, verdict = summary["settings"]["method"], summary["verdict"]
         failures = () if verdict["passed"] is True else tuple(verdict["failures"]) or ("no cause was recorded",)
     except (KeyError, ValueError, TypeError) as error:
         raise InputError(f"{folder}: its summary.json is damaged, at {error}.") from error
     for index, path in enumerate((fixed_image, moving_image)):
-        scan = scans[index] = replace(scans[index], path=str(path or scans[index].path))
+        scan = replace(scans[index], path=str(path), near=()) if path else scans[index]
         if path or not scan.digest:
             scans[index] = _completed(scan, required=path is not None)
     paths = folder / "transform.h5", folder / "inverse.h5"
@@ -148,27 +155,24 @@ def _completed(scan: ImageInfo, required: bool) -> ImageInfo:
         return scan
 
 
-def described_scan(summary: Mapping[str, Any], side: str) -> ImageInfo:
-    """Read the description of a result's "fixed" or "moving" scan from its summary."""
+def described_scan(summary: Mapping[str, Any], side: str, near: Collection[PathLike | None] = ()) -> ImageInfo:
+    """Read the description of a result's "fixed" or "moving" scan from its summary, and note where to look for it."""
     record, offset = summary[side], summary["settings"].get(f"{side}_hu_offset") or 0
     stored = record["grid"]
     grid = Grid.create(
         stored["size"], spacing=stored["spacing_mm"], origin=stored["origin_mm"], direction=stored["direction"]
     )
-    return ImageInfo(
-        record["name"], grid, record["dicom"], record.get("path", record["name"]), record.get("digest", ""), offset
-    )
+    path, places = record.get("path", record["name"]), tuple(map(str, filter(None, near)))
+    return ImageInfo(record["name"], grid, record["dicom"], path, record.get("digest", ""), offset, places)
 
 
-def read_scan(scan: ImageInfo) -> Volume:
-    """Read the voxels of a recorded scan, which must be the same as when it was registered."""
-    if not scan.path or not Path(scan.path.partition(CHOICE)[0]).exists():
-        message = f"{scan.path or scan.name}: this registered scan is needed, and is not there. Say where it is now"
-        raise InputError(message, Option("fixed_image"), Option("moving_image"), ".")
-    volume = without_offset(read_volume(Path(scan.path)), scan.hu_offset)
-    if not scan.describes(volume):
-        raise InputError(f"{scan.path}: this is not the scan that was registered as {scan.name}.")
-    return volume
+def upgraded(summary: Mapping[str, Any], registration: SpatialRegistration) -> dict[str, Any]:
+    """Give an opened result's summary as it is written today: with its scans' present places, and not their patient."""
+    scans = {
+        side: summary[side] | {"path": scan.path, "digest": scan.digest, "dicom": shareable(scan.dicom)}
+        for side, scan in zip(("fixed", "moving"), registration.scans, strict=True)
+    }
+    return {**summary, **scans, "format_version": RESULT_VERSION}
 
 
 def stored_verdict(summary: Mapping[str, Any], registration: SpatialRegistration) -> Verdict:

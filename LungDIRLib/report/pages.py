@@ -15,7 +15,7 @@ from ..registration.result import Registration
 from . import pictures
 from .figures import report_figures
 from .options import Report, ReportOptions
-from .summary import summarise, without_identifiers
+from .summary import summarise, with_identifiers, without_identifiers
 
 _MOST_PICTURED_FINDINGS = 5
 
@@ -35,9 +35,10 @@ def make_report(
     summary["report"] = report_figures(registration, jacobian, error_map, tre, settings, options)
     pictured = registration.verdict.findings[:_MOST_PICTURED_FINDINGS]
     places = [_middle_of_a_lung(error_map.lungs), *(finding.centre_mm for finding in pictured)]
+    named = with_identifiers(summary, registration.fixed, registration.moving)
     html = render(
         "report.html",
-        summary=without_identifiers(summary) if options.anonymous else summary,
+        summary=without_identifiers(summary) if options.anonymous else named,
         anonymous=options.anonymous,
         checks=registration.verdict.checks,
         centre=places[0],

@@ -8,11 +8,12 @@ from typing import Any
 
 from .. import __version__
 from ..core import ImageInfo, Volume
+from ..core.privacy import shareable
 from ..quality.error_map import FLOOR_MM, ErrorMap
 from ..quality.landmarks import LandmarkErrors, statistics
 from ..registration.result import Registration
 
-RESULT_FORMAT, RESULT_VERSION = "lungdir-result", 1
+RESULT_FORMAT, RESULT_VERSION = "lungdir-result", 2
 SPREAD_MEANING = "how far the network's answers scatter under dropout, in mm; a spread, and not an error"
 _HARMLESS_SETTINGS = ("method", "device", "patient", "fixed_hu_offset", "moving_hu_offset")
 
@@ -65,7 +66,7 @@ def summarise(
 
 
 def describe_scan(volume: Volume) -> dict[str, Any]:
-    """Record a scan without its voxels, so that it can be found and known again."""
+    """Record a scan without its voxels or its patient, so that it can be found and known again."""
     scan, grid = ImageInfo.of(volume), volume.grid
     geometry = {"spacing_mm": grid.spacing, "origin_mm": grid.origin, "direction": grid.direction.ravel()}
     return {
@@ -73,8 +74,14 @@ def describe_scan(volume: Volume) -> dict[str, Any]:
         "path": scan.path,
         "digest": scan.digest,
         "grid": {"size": grid.shape} | {name: values.tolist() for name, values in geometry.items()},
-        "dicom": dict(scan.dicom),
+        "dicom": shareable(scan.dicom),
     }
+
+
+def with_identifiers(summary: dict[str, Any], fixed: Volume, moving: Volume) -> dict[str, Any]:
+    """Add the patient and the study, for a report's page."""
+    scans = {"fixed": fixed, "moving": moving}
+    return summary | {side: summary[side] | {"dicom": scan.dicom} for side, scan in scans.items()}
 
 
 def without_identifiers(summary: dict[str, Any]) -> dict[str, Any]:

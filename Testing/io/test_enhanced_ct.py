@@ -15,7 +15,7 @@ from LungDIRLib.io.dicom.derived import slice_references
 from LungDIRLib.io.dicom.series import find_series
 from LungDIRLib.io.images import read_volume
 from LungDIRLib.io.phases import find_phases
-from LungDIRLib.io.results import read_scan
+from LungDIRLib.io.scans import read_scan
 
 
 def noise(seed, grid=None):

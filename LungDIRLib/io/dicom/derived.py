@@ -17,6 +17,7 @@ from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR
 
 from ... import __version__
 from ...core import Grid, Header, ImageInfo, InputError, Option, Provenance
+from ..scans import with_patient
 from . import attributes
 
 _UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
@@ -119,8 +120,8 @@ def identified(scan: ImageInfo, relatives: Sequence[ImageInfo] = (), frame_of: I
         message = f"{scan.name}: the result does not record this scan's patient. Say where the scan is"
         raise InputError(message, Option("fixed_image"), Option("moving_image"), ".")
     if is_dicom_scan(scan):
-        return scan
-    kin = next((other for other in (scan, *relatives) if other.dicom.get("PatientID")), None)
+        return with_patient(scan)
+    kin = next((with_patient(other) for other in (scan, *relatives) if other.patient_id), None)
     eldest = (*relatives, scan)[0].digest
     patient = {key: kin.dicom.get(key, "") for key in attributes.PATIENT} if kin else {}
     patient = patient or {"PatientID": f"LungDIR-{eldest[:8]}", "PatientName": f"LungDIR^{eldest[:8]}"}

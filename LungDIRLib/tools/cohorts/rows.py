@@ -58,7 +58,7 @@ def run_row(task: Task) -> Outcome:
         with claimed(task.folder):
             return _finish(task)
     except InputError as error:
-        return Outcome(ERROR, str(error))
+        return Outcome(ERROR, error.for_storing())
     except Exception as error:  # whatever one pair does, the others go on
         return Outcome(ERROR, f"{type(error).__name__}: {error}")
 
