@@ -55,7 +55,7 @@ class Result:
         self.error_map: ErrorMap | None = None
         self.report: Report | None = None
         if isinstance(origin, Path):
-            self.spatial_registration = open_result(origin, **images)
+            self.spatial_registration = open_result(origin, near=(), **images)
             self.summary = read_summary(origin)
             self.verdict = stored_verdict(self.summary, self.spatial_registration)
         else:

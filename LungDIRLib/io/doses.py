@@ -96,7 +96,7 @@ def write_dose(path: Path, dose: Dose, scan: ImageInfo) -> None:
         mask = mask.reoriented()
     else:
         write_derived(path, dose.volume, dose.provenance)
-    facts = describe_dose(dose) | pack_dose(dose) | {"version": _VERSION, "sha256": _digest(path)}
+    facts: dict[str, Any] = describe_dose(dose) | pack_dose(dose) | {"version": _VERSION, "sha256": _digest(path)}
     facts["citation"]["patient_id"] = hashed_id(dose.image_reference.patient_id, dose.image_reference.frame)
     facts["dicom"] = {"PlanClasses": dose.volume.dicom.get("PlanClasses", {})}
     write_volume(coverage_path(path), mask, compress=True, header={_KEY: json.dumps(facts)})
