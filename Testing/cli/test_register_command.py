@@ -35,7 +35,7 @@ def demo(tmp_path_factory):
 
 def test_the_demo_reports_a_small_error(demo):
     summary = summary_of(demo)
-    assert summary["format_version"] == 1 and summary["verdict"]["passed"]
+    assert summary["format_version"] == 2 and summary["verdict"]["passed"]
     assert summary["tre"]["mean_mm"] < 0.5 < 5 < summary["tre"]["before"]["mean_mm"]
 
 
