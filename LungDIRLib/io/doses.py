@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import unicodedata
 from dataclasses import replace
 from os.path import lexists
 from pathlib import Path
@@ -38,7 +39,7 @@ _COLUMNS += ("dose_type", "summation_type")
 _SYNONYMS = {"registration": "result", "dose_summation_type": "summation_type"}
 _SYNONYMS |= dict.fromkeys(("planned", "planned_fractions", "fractions_planned"), "fractions")
 _SYNONYMS |= dict.fromkeys(("delivered_fractions", "fractions_delivered"), "delivered")
-_REMARKS = ("name", "date", "note", "notes", "comment", "comments")
+_REMARKS = ("name", "date", "note", "notes", "comment", "comments", "remark", "remarks")
 
 
 def coverage_path(path: Path) -> Path:
@@ -156,8 +157,8 @@ def _entry(row: Row, names: dict[str, str]) -> DoseEntry:
         count("delivered"),
         row["phase"],
         weight=row.number("weight") if row["weight"] else None,
-        course=row["course"],
-        session=row["session"],
+        course=unicodedata.normalize("NFC", row["course"]),
+        session=unicodedata.normalize("NFC", row["session"]),
         dose_type=row["dose_type"],
         summation_type=row[names["summation_type"]],
     )

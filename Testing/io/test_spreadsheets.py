@@ -114,3 +114,8 @@ def test_a_dose_is_not_passed_over_for_its_name(tmp_path):
     (tmp_path / "doses.csv").write_text("dose\nnew.dcm\n# old.dcm\n")
     with pytest.raises(InputError, match=r"line 3 .* never a comment"):
         read_entries(tmp_path / "doses.csv")
+
+
+def test_a_course_is_one_however_its_accents_are_stored(tmp_path):
+    (tmp_path / "doses.csv").write_text("dose,course,Remarks\na.dcm,früh\nb.dcm,fru\u0308h,from a Mac\n", "utf-8")
+    assert {entry.course for entry in read_entries(tmp_path / "doses.csv")} == {"früh"}

@@ -116,6 +116,8 @@ def test_an_evaluation_dose_is_summed_as_it_is_declared(rtdose, tmp_path):
     assert total(DoseEntry(path, fractions=5, delivered=3, summation_type="PLAN")) == (2.4, "Gy")
     (tmp_path / "doses.csv").write_text(f"dose,delivered,Summation type\n{path.name},3,fraction session\n")
     assert accumulate(tmp_path / "doses.csv")["dose"]["maximum"] == pytest.approx(12)
+    warped_volume = dose_of(4, GRID, origins=dose_of(4).identities)
+    assert total(DoseEntry(warped_volume, delivered=3, summation_type="FRACTION_SESSION")) == (12, "Gy")
     for cause, entry in {
         "summation_type=": DoseEntry(path, fractions=5),
         "FRACTION_SESSION for one fraction": DoseEntry(path, summation_type="fraction"),

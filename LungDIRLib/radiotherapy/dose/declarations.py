@@ -66,7 +66,9 @@ def _of_summation(dose: Dose, word: str) -> Dose:
         raise InputError(cause, Option("summation_type"), f". Use {SUMMATION_CHOICES}.")
     if summation == dose.summation:
         return dose
-    if dose.summation in ALL_FRACTIONS + ONE_FRACTION and (dose.origins or dose.parts):  # a plain volume has neither
+    # A plain volume, warped or not, is a PLAN only for want of any word on it.
+    is_stated = dose.parts or dose.provenance.summed or any(not each.startswith("sha256:") for each in dose.origins)
+    if is_stated and dose.summation in ALL_FRACTIONS + ONE_FRACTION:
         cause = f"{dose.name}: its Dose Summation Type is {dose.summation}, and so it cannot be {summation}"
         raise InputError(cause, Option("summation_type"), ".")
     if summation.startswith("BEAM") and not any(len(part) > 2 for part in dose.parts):
