@@ -19,6 +19,10 @@ class ImageReference:
     frame: str = ""
     series: frozenset[str] = frozenset()
     instances: frozenset[str] = frozenset()
+    listed: frozenset[str] = frozenset()
+    """All the slices of its series, where `instances` are only those that have contours."""
+    rois: tuple["ImageReference", ...] = ()
+    """What each ROI of a structure set cites. Its series is known only if the set lists those slices too."""
 
     @classmethod
     def of_scan(cls, scan: ImageInfo) -> "ImageReference":
@@ -27,10 +31,18 @@ class ImageReference:
         return cls(scan.name, scan.patient_id, frame, instances=frozenset(instances))
 
     def refers_to(self, scan: ImageInfo) -> bool:
-        """Whether it names this scan. Slices count before series, since one series may hold every phase."""
-        if self.instances:
-            return not self.instances.isdisjoint(scan.dicom.get("SOPInstanceUIDs", ()))
-        return scan.dicom.get("SeriesInstanceUID") in self.series
+        """Whether it names this scan: by its slices, or, since their UIDs may be stale, by a series that is all its."""
+        if self.instances and scan.dicom.get("SharesSeries"):
+            return self._cites_slices_of(scan)
+        return self._cites_slices_of(scan) or scan.dicom.get("SeriesInstanceUID") in self.series
+
+    def named_among(self, scans: Sequence[ImageInfo]) -> list[int]:
+        """Find the scans that it names. Slices count before series, since one series may hold every phase."""
+        by_slices = [index for index, scan in enumerate(scans) if self._cites_slices_of(scan)]
+        return by_slices or [index for index, scan in enumerate(scans) if self.refers_to(scan)]
+
+    def _cites_slices_of(self, scan: ImageInfo) -> bool:
+        return not self.instances.isdisjoint(scan.dicom.get("SOPInstanceUIDs", ()))
 
     def refers_elsewhere(self, scan: ImageInfo) -> bool:
         """Whether it names a scan, and not this one."""
@@ -42,8 +54,14 @@ class ImageReference:
 
     def conflicts_with(self, other: "ImageReference") -> bool:
         """Whether the two say that they lie on different scans."""
-        marks = [({each.frame} - {""}, each.series, each.instances) for each in (self, other)]
-        return any(mine and theirs and mine.isdisjoint(theirs) for mine, theirs in zip(*marks, strict=True))
+        if self.frame and other.frame and self.frame != other.frame:
+            return True
+        mine, theirs = (each.instances | each.listed for each in (self, other))
+        if not mine.isdisjoint(theirs):
+            return False
+        if self.series and other.series:  # whole lists that differ within one series are those of two phases
+            return self.series.isdisjoint(other.series) or bool(self.listed and other.listed)
+        return bool(mine and theirs)
 
 
 def require_one_patient(data: Iterable[ImageReference | ImageInfo | Volume], overrides: Overrides) -> PatientCheck:
@@ -69,7 +87,7 @@ def resolve_image(
     reference: ImageReference, scans: Sequence[ImageInfo], chosen: int | None = 0, advice: Sequence[str | Option] = ()
 ) -> int:
     """Find which of `scans` data lies on. Its references and the user may say; a shared grid or frame never does."""
-    named = [index for index, scan in enumerate(scans) if reference.refers_to(scan)]
+    named = reference.named_among(scans)
     if chosen is not None and named and chosen not in named:
         raise InputError(f"{reference.name}: it refers to {scans[named[0]].name}, and not to {scans[chosen].name}.")
     candidates = [scans[chosen]] if chosen is not None else [scans[index] for index in named] or scans
@@ -83,4 +101,15 @@ def resolve_image(
         if reference.series or reference.instances:
             cause = f"it refers to {'more than one' if named else 'none'} of the images"
         raise InputError(f"{reference.name}: {cause}. ", *advice)
-    return named[0] if chosen is None else chosen
+    index = named[0] if chosen is None else chosen
+    strays = [
+        roi.name
+        for roi in reference.rois
+        if index not in (own := roi.named_among(scans)) and (own or (roi.series and index in named))
+    ]
+    if strays:
+        raise InputError(
+            f"{reference.name}: its structures lie on more than one scan, and these are not on {scans[index].name}: "
+            f"{', '.join(strays)}. Export each scan's apart."
+        )
+    return index

@@ -11,28 +11,35 @@ from .structure import FULL, INSIDE
 _LINES_PER_ROW = 5
 
 
-def fill_rings(rings: Sequence[Array], slices: Sequence[int], shape: Sequence[int]) -> Array:
-    """The share of each pixel within an odd number of its slice's rings, which must lie a pixel inside the shape."""
+def fill_rings(
+    rings: Sequence[Array], slices: Sequence[int], shape: Sequence[int], weights: Sequence[int] | None = None
+) -> Array:
+    """The share of each pixel that is inside its slice's rings, which must lie a pixel inside the shape.
+
+    Inside is where the `weights` of the rings around sum to more than 0, or without weights where their number is odd.
+    """
     starts, lengths = np.concatenate(rings), np.array(list(map(len, rings)))
     following = np.arange(1, len(starts) + 1)
     following[lengths.cumsum() - 1] -= lengths
     ends, first_rows = starts[following], np.repeat(np.asarray(slices) * shape[1], lengths)
-    size = int(np.prod(shape))
+    size, owners = int(np.prod(shape)), np.repeat(np.arange(len(rings)), lengths)
 
-    line, x, sign = _crossings(starts, ends, first_rows, _LINES_PER_ROW)
+    line, x, sign = _crossings(starts, ends, first_rows, _LINES_PER_ROW, owners, weights)
     column, beyond = np.divmod(x + 0.5, 1)
     place = line // _LINES_PER_ROW * shape[0] + column.astype(int)
     step = sign * FULL / _LINES_PER_ROW
     occupancy = _running_sum(np.r_[place, place + 1], np.r_[step * (1 - beyond), step * beyond], size)
 
     # Other programs go by a pixel's centre. To agree with them also keeps slivers.
-    line, x, sign = _crossings(starts, ends, first_rows, 1)
+    line, x, sign = _crossings(starts, ends, first_rows, 1, owners, weights)
     centres = _running_sum(line * shape[0] + np.ceil(x).astype(int), sign * INSIDE, size)
     return np.asarray(occupancy.clip(centres, centres + (INSIDE - 1)).reshape(shape, order="F"))
 
 
-def _crossings(starts: Array, ends: Array, first_rows: Array, lines_per_row: int) -> tuple[Array, Array, Array]:
-    """Where edges cross each scan line, in order along it, and whether that is on the way in (1) or out (-1)."""
+def _crossings(
+    starts: Array, ends: Array, first_rows: Array, lines_per_row: int, owners: Array, weights: Sequence[int] | None
+) -> tuple[Array, Array, Array]:
+    """Where edges cross each scan line, in order along it, and whether they lead in (1), out (-1) or neither."""
     from_line, to_line = ((points[:, 1] + 0.5) * lines_per_row - 0.5 for points in (starts, ends))
     first = np.ceil(np.minimum(from_line, to_line)).astype(int)
     counts = np.ceil(np.maximum(from_line, to_line)).astype(int) - first
@@ -41,7 +48,12 @@ def _crossings(starts: Array, ends: Array, first_rows: Array, lines_per_row: int
     x = starts[edge, 0] + (line - from_line[edge]) / (to_line - from_line)[edge] * (ends - starts)[edge, 0]
     line += first_rows[edge] * lines_per_row
     order = np.argsort(line * (x.max(initial=0) + 1) + x)
-    return line[order], x[order], 1 - 2 * (np.arange(len(order)) % 2)
+    signs = 1 - 2 * (np.arange(len(order)) % 2)
+    if weights is not None:
+        owner, steps = owners[edge[order]], np.empty_like(signs)
+        steps[np.argsort(owner, kind="stable")] = signs  # along a line, each ring is entered and left by turns
+        signs = np.diff(((steps * np.asarray(weights)[owner]).cumsum() > 0).astype(int), prepend=0)
+    return line[order], x[order], signs
 
 
 def _running_sum(places: Array, steps: Array, size: int) -> Array:

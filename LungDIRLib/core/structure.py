@@ -14,6 +14,8 @@ from .volume import Volume
 FULL = 255
 INSIDE = 128
 """The least share of a voxel whose centre is inside."""
+CODE_TAG, PROPERTIES_TAG, MATERIAL_TAG = "RTROIIdentificationCode", "ROIPhysicalProperties", "MaterialID"
+"""The tags of a label that hold an ROI's code, and the densities and the material that it is assigned."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Structure:
     label: Label
     occupancy: Array
     grid: Grid
+    flags: tuple[str, ...] = ()
+    """What was doubtful when it was read."""
 
     @classmethod
     def from_mask(cls, label: Label, mask: Array, grid: Grid) -> Structure:

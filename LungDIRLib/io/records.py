@@ -98,10 +98,10 @@ def unpack_dose(facts: Mapping[str, Any], volume: Volume, coverage: Volume | Non
     stated, made = facts["citation"], Provenance.from_record(facts.get("record", {}))
     if facts.get("quantity") in CONVERTED:  # release 0.2 has alpha/beta only in the notes
         facts = {"alpha_beta": alpha_beta_in(facts["notes"]), **facts}
-    uids = (frozenset(stated[key]) for key in ("series", "instances"))
+    series, instances, listed = (frozenset(stated.get(key, ())) for key in ("series", "instances", "listed"))
     return Dose(
         replace(volume, array=np.asarray(volume.array, np.float32), dicom=facts["dicom"]),
-        ImageReference(volume.name, stated["patient_id"], stated["frame"], *uids),
+        ImageReference(volume.name, stated["patient_id"], stated["frame"], series, instances, listed),
         parts=frozenset(map(tuple, facts["parts"])),
         origins=frozenset(facts["origins"]),
         coverage=coverage.array.astype(np.uint8).clip(0, COVERED) if coverage else None,

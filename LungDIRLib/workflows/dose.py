@@ -37,9 +37,7 @@ def dvh(
             message, "If their references are wrong, name the one scan that they lie on", Option("scan"), "."
         )
     provenance = Provenance(patient=require_one_patient(references, overrides)).including(dose.provenance)
-    return _measured(
-        dose, _with_structures(contours, scan or dose.own_scan()), structures, metrics, provenance, progress
-    )
+    return _measured(dose, _with_structures(contours, scan), structures, metrics, provenance, progress)
 
 
 def accumulate(
@@ -70,7 +68,7 @@ def accumulate(
     place = scan_of_sum(contributions, scan)
     drawn = Contours((), ImageReference(""))
     if contours:
-        drawn = _with_structures(contours, place or entries[0].dose.own_scan())
+        drawn = _with_structures(contours, place)
     for name in as_texts(structures):  # before the long work
         terms_of(name, drawn.structures)
     total = sum_contributions(
@@ -87,7 +85,7 @@ def accumulate(
     return Accumulation(total.doses, list(total.table), measured, place)
 
 
-def _with_structures(contours: ContourSet, scan: ImageInfo) -> Contours:
+def _with_structures(contours: ContourSet, scan: ImageInfo | None) -> Contours:
     if not (drawn := contours.on(scan)).structures:
         raise InputError(f"{contours.image_reference.name}: it holds only points, and no structure.")
     return drawn
@@ -158,7 +156,7 @@ def _over_cycle(entries: Sequence[DoseEntry]) -> list[Contribution]:
 def _phase_of(entry: DoseEntry, phases: Sequence[Phase]) -> int:
     if entry.phase:
         return phase_index(phases, str(entry.phase))
-    named = [index for index, phase in enumerate(phases) if entry.dose.image_reference.refers_to(phase.scan)]
+    named = entry.dose.image_reference.named_among([phase.scan for phase in phases])
     if len(named) != 1:
         message = f"{entry.dose.name}: it does not say which phase it is on. Name it"
         advice = f": {', '.join(phase.name for phase in phases)}. Static doses of several courses each need a course"

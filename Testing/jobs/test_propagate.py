@@ -271,12 +271,8 @@ def test_contours_stay_on_the_slices_of_an_uneven_series(phases, tmp_path):
         for each in pydicom.dcmread(tmp_path / "out.dcm").ROIContourSequence[1].ContourSequence
     }
     assert heights == {-5, -2.5, 2.5, 5}
-    assert (
-        dice(
-            open_contours(tmp_path / "out.dcm").on(ImageInfo.of(uneven)).structures[1].mask_on(GRID), GTV.mask_on(GRID)
-        )
-        > 0.97
-    )
+    read = open_contours(tmp_path / "out.dcm").on(ImageInfo.of(uneven)).structures[1]
+    assert dice(resampled(read, GRID).mask_on(GRID), GTV.mask_on(GRID)) > 0.97
 
 
 @pytest.mark.parametrize("spacing", [(2, 2, 2), (1.2, 1.2, 2.5 / 3), (4, 4, 5)])

@@ -71,7 +71,9 @@ def follow(dose: Dataset, path: Path) -> tuple[ImageReference, dict[str, int]]:
     if sets and not image_reference.instances and text(dose, "SpatialTransformOfDose") in ("", "NONE"):
         drawn = read_structure_set(sets[0]).image_reference
         if drawn.frame == image_reference.frame:
-            image_reference = replace(image_reference, series=drawn.series, instances=drawn.instances)
+            image_reference = replace(
+                image_reference, series=drawn.series, instances=drawn.instances, listed=drawn.listed
+            )
     return image_reference, counts
 
 

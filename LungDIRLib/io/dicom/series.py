@@ -1,7 +1,7 @@
 """Reading a DICOM CT series, with every slice where its own header puts it."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from pydicom.uid import CTImageStorage
 from ...core import Array, Grid, ImageInfo, InputError, Volume
 from ...core.inputs import require_plausible_grid
 from . import CHOICE, attributes, labels
-from .files import class_of, headers_in, text, understanding
+from .files import class_of, headers_in, read_header, text, understanding
 from .frames import FRAME_NUMBER, GROUPS, MULTI_FRAME_CT, frames_of
 from .pixels import RESCALE, hounsfield_slices
 
@@ -32,6 +32,8 @@ class Series:
     headers: list[Dataset]
     choice: str = ""
     """What picks it from its folder; empty if it is alone there."""
+    shares_series: bool = False
+    """Whether other stacks have its Series Instance UID too."""
 
     @property
     def name(self) -> str:
@@ -86,6 +88,8 @@ class Series:
         dicom["SOPInstanceUIDs"] = [str(header.SOPInstanceUID) for header in headers]
         if FRAME_NUMBER in first:
             dicom["FrameNumbers"] = [int(header.get(FRAME_NUMBER, 1)) for header in headers]
+        if self.shares_series:
+            dicom["SharesSeries"] = True
         dicom["SliceIndices"] = (heights / even_heights[1]).round(5).tolist()
         path = Series(self.folder.absolute(), headers, self.choice).name
         return ImageInfo(self.name, grid, dicom, path), headers, heights, even_heights
@@ -93,8 +97,17 @@ class Series:
 
 def find_series(folder: Path) -> list[Series]:
     """Find every CT stack under a folder or in a file. A series with several phases is one stack for each."""
+    return _stacks(folder, headers_in(folder, [*_TAGS, *GROUPS]))
+
+
+def series_among(folder: Path, files: Sequence[Path]) -> list[Series]:
+    """Find every CT stack that these DICOM files of a folder form."""
+    return _stacks(folder, (read_header(file, [*_TAGS, *GROUPS]) for file in files))
+
+
+def _stacks(folder: Path, files: Iterable[Dataset]) -> list[Series]:
     found: dict[tuple[str, int], dict[object, Dataset]] = defaultdict(dict)
-    for header in _placeable(list(_slices_in(folder))):
+    for header in _placeable(list(_slices_in(files))):
         plane = np.abs(np.cross(*np.reshape(header.ImageOrientationPatient, (2, 3)))).argmax()
         identity = text(header, "SOPInstanceUID"), header.get(FRAME_NUMBER)  # a copied file is the same slice
         found[text(header, "SeriesInstanceUID"), int(plane)][identity] = header
@@ -105,9 +118,11 @@ def find_series(folder: Path) -> list[Series]:
         raise InputError(f"{folder}: it holds no DICOM CT series of two or more slices.")
     if len(stacks) == 1:
         return [Series(folder, stacks[0])]
+    counts = Counter(text(stack[0], "SeriesInstanceUID") for stack in stacks)
+    choices = [next(n for n in own if "/" not in n and sum(n in other for other in names) == 1) for own in names]
     return [
-        Series(folder, stack, next(n for n in own if "/" not in n and sum(n in other for other in names) == 1))
-        for stack, own in zip(stacks, names, strict=True)
+        Series(folder, stack, choice, counts[text(stack[0], "SeriesInstanceUID")] > 1)
+        for stack, choice in zip(stacks, choices, strict=True)
     ]
 
 
@@ -127,9 +142,9 @@ def choose_series(path: Path) -> Series:
     return chosen[0]
 
 
-def _slices_in(folder: Path) -> Iterator[Dataset]:
+def _slices_in(files: Iterable[Dataset]) -> Iterator[Dataset]:
     """Plans, doses, structure sets and scouts are none."""
-    for header in headers_in(folder, [*_TAGS, *GROUPS]):
+    for header in files:
         with understanding(header.filename):
             kind = class_of(header)
             slices = frames_of(header, _TAGS) if kind in MULTI_FRAME_CT else [header] * (kind == CTImageStorage)

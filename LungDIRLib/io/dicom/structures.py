@@ -4,9 +4,10 @@ Contours go to and from bytes: a thresholded lung has tens of thousands, and pyd
 """
 
 import struct
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,20 +16,22 @@ from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_dataset
 from pydicom.uid import RTStructureSetStorage
 
-from ...core import Array, Grid, ImageInfo, ImageReference, InputError, Provenance, apply_matrix
-from ...core.inputs import MOST_VOXELS
-from ...core.outlines import fill_rings, trace_rings
-from ...core.structure import Contoured, Label, Marker, Structure
+from ...core import Array, ImageInfo, ImageReference, InputError, Provenance
+from ...core.outlines import trace_rings
+from ...core.structure import Contoured, Label, Marker
 from ...radiotherapy import Contours, fine_slices
 from ...radiotherapy.contours.labelmaps import default_colour
+from ...radiotherapy.contours.planes import Outlined, fill_outlines
+from .citations import image_reference, scan_beside
 from .derived import item, new_object, save, short, slice_indices, slice_references, store_provenance, stored_provenance
 from .files import class_of, read_header, text, understanding
+from .observations import observation, read_observations
 
-_CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
+_XOR = "CLOSEDPLANAR_XOR"
+_CLOSED = ("CLOSED_PLANAR", _XOR, "INTERPOLATED_PLANAR")  # the last is not in the standard, and is written all the same
+_OPEN = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # retired, and still what planning systems write and expect
-_CODE_TAG, _CODE_PARTS = "RTROIIdentificationCode", ("CodingSchemeDesignator", "CodeValue", "CodeMeaning")
 _DESCRIPTION = "Made by LungDIR. Review before use."
-_ON_SLICE = 0.2  # of the spacing; files round their coordinates
 _ITEM, _SEQUENCE, _GEOMETRY, _COUNT, _DATA = 0xFFFEE000, 0x30060040, 0x30060042, 0x30060046, 0x30060050
 
 
@@ -39,17 +42,31 @@ class StructureSet:
     image_reference: ImageReference
     rois: list[tuple[Label, list[tuple[str, Array]]]] = field(repr=False)
     provenance: Provenance
+    path: Path
 
-    def on(self, scan: ImageInfo) -> Contours:
-        """Fill its outlines in the slices of a scan."""
-        rings = [points for _, contours in self.rois for kind, points in contours if kind in _CLOSED]
-        grid, heights = _slices_of(rings, scan, self.image_reference.name)
+    def on(self, scan: ImageInfo | None) -> Contours:
+        """Fill its outlines in the slices of its CT: the given scan, or the one that lies beside the file."""
+        reference = self.image_reference
+        cited = scan if scan and reference.refers_to(scan) else self._scan_beside
+        outlined = [
+            Outlined(label, [points for kind, points in contours if kind in _CLOSED], _XOR in dict(contours))
+            for label, contours in self.rois
+        ]
+        place = (known.grid, slice_indices(known)) if (known := cited or scan) else ()
+        structures = fill_outlines(outlined, reference.name, *place, cited=cited is not None)
+        spans = len({roi.series for roi in reference.rois if roi.series}) > 1 and scan is None
+        doubts = ("the set's structures lie on several series, and the dose on only one",) * spans
         items: list[Contoured] = []
-        for label, contours in self.rois:
-            closed = [points for kind, points in contours if kind in _CLOSED]
-            others = [Marker(label, points, kind) for kind, points in contours if kind not in _CLOSED]
-            items += [_filled(label, closed, grid, heights)] * bool(closed or not others) + others
-        return Contours(tuple(items), self.image_reference, self.provenance)
+        for (label, contours), structure in zip(self.rois, structures, strict=True):
+            markers = [Marker(label, points, kind) for kind, points in contours if kind in _OPEN]
+            if len(markers) < len(contours) or not markers:
+                items.append(replace(structure, flags=structure.flags + doubts))
+            items += markers
+        return Contours(tuple(items), reference, self.provenance)
+
+    @cached_property
+    def _scan_beside(self) -> ImageInfo | None:
+        return scan_beside(self.path, self.image_reference)
 
 
 def read_structure_set(path: Path) -> StructureSet:
@@ -58,107 +75,38 @@ def read_structure_set(path: Path) -> StructureSet:
     with understanding(path):
         if class_of(dataset) != RTStructureSetStorage:
             raise InputError(f"{path}: this is DICOM {text(dataset, 'Modality')}, and no structure set.")
+        _require_distinct(path, dataset.StructureSetROISequence, "ROINumber", "ROIs")
+        _require_distinct(path, dataset.get("ROIContourSequence", []), "ReferencedROINumber", "lists of contours")
         shapes = {int(roi.ReferencedROINumber): roi for roi in dataset.get("ROIContourSequence", [])}
-        notes = {int(roi.ReferencedROINumber): roi for roi in dataset.get("RTROIObservationsSequence", [])}
-        rois = []
+        notes = defaultdict(list)
+        for note in dataset.get("RTROIObservationsSequence", []):
+            notes[int(note.ReferencedROINumber)].append(note)
+        rois, named = [], []
         for roi in dataset.StructureSetROISequence:
-            shape, note = (found.get(int(roi.ROINumber), Dataset()) for found in (shapes, notes))
-            rois.append((_label(roi, shape, note), list(read_contours(shape))))
+            shape = shapes.get(number := int(roi.ROINumber), Dataset())
+            colour = tuple(map(int, shape.get("ROIDisplayColor") or default_colour(number)))
+            label = Label(text(roi, "ROIName") or f"ROI {number}", number, colour, *read_observations(notes[number]))
+            contours = list(read_contours(shape))
+            if unknown := sorted(set(dict(contours)) - {*_CLOSED, *_OPEN}):
+                raise InputError(
+                    f"{path}: {label.name} has contours of the unknown type {unknown[0]!r}. "
+                    f"Known are {', '.join(_CLOSED + _OPEN)}."
+                )
+            rois.append((label, contours))
+            named.append((label.name, shape))
         sentences = (part.strip(". ") for part in text(dataset, "StructureSetDescription").split(_DESCRIPTION))
-        return StructureSet(_image_reference(dataset, str(path)), rois, stored_provenance(dataset, sentences))
+        reference = image_reference(dataset, named, str(path))
+        return StructureSet(reference, rois, stored_provenance(dataset, sentences), path.absolute())
 
 
-def _label(roi: Dataset, shape: Dataset, note: Dataset) -> Label:
-    number = int(roi.ROINumber)
-    colour = tuple(map(int, shape.get("ROIDisplayColor") or default_colour(number)))
-    codes = note.get("RTROIIdentificationCodeSequence", [])
-    tags = {_CODE_TAG: "^".join(text(codes[0], part) for part in _CODE_PARTS)} if codes else {}
-    return Label(text(roi, "ROIName") or f"ROI {number}", number, colour, text(note, "RTROIInterpretedType"), tags)
-
-
-def _image_reference(dataset: Dataset, name: str) -> ImageReference:
-    frames = {text(roi, "ReferencedFrameOfReferenceUID") for roi in dataset.StructureSetROISequence} - {""}
-    if len(frames) > 1:
-        raise InputError(f"{name}: its structures lie in {len(frames)} frames of reference. Export each scan's apart.")
-    series = [
-        series
-        for frame in dataset.get("ReferencedFrameOfReferenceSequence", [])
-        if not frames or text(frame, "FrameOfReferenceUID") in frames
-        for study in frame.get("RTReferencedStudySequence", [])
-        for series in study.get("RTReferencedSeriesSequence", [])
-    ]
-    # The slices that contours name are the most exact: the set as a whole may list every phase.
-    contours = [each for roi in dataset.get("ROIContourSequence", []) for each in roi.get("ContourSequence", [])[:3]]
-    instances = [
-        frozenset(
-            str(image.ReferencedSOPInstanceUID) for each in holders for image in each.get("ContourImageSequence", [])
-        )
-        for holders in (contours, series)
-    ]
-    series_uids = frozenset(text(each, "SeriesInstanceUID") for each in series)
-    return ImageReference(name, text(dataset, "PatientID"), "".join(frames), series_uids, instances[0] or instances[1])
-
-
-def _slices_of(rings: list[Array], scan: ImageInfo, name: str) -> tuple[Grid, Array | None]:
-    """A grid whose slices the rings lie in, and the places in it of the scan's own slices if those are uneven."""
-    own = slice_indices(scan)
-    if np.abs(own - np.arange(len(own))).max() > 0.01 and _in_slices(rings, scan.grid, own):
-        return fine_slices(scan.grid), own
-    for axes in ([0, 1, 2], [0, 2, 1], [1, 2, 0]):
-        if _in_slices(rings, grid := scan.grid.permuted(axes), None):
-            return fine_slices(grid), None
-    # The scan was resampled after it was contoured, so the contours' own planes must serve.
-    widest = max(rings, key=lambda ring: np.ptp(ring, axis=0).sum())
-    normal = np.linalg.svd(widest - widest.mean(0), full_matrices=False)[2][2]
-    heights = np.unique(np.round([ring.mean(0) @ normal for ring in rings], 2))
-    gaps = np.diff(heights)[np.diff(heights) > 0.1]
-    if max(np.ptp(ring @ normal) for ring in rings) > 0.5 or not len(gaps):
-        raise InputError(
-            f"{name}: its contours lie neither in the slices of {scan.name} nor in several parallel planes."
-        )
-    across = np.cross(normal, np.eye(3)[np.abs(normal).argmin()])
-    across /= np.linalg.norm(across)
-    direction = np.column_stack([across, np.cross(normal, across), normal])
-    grid = Grid.create(
-        (2, 2, 2), spacing=(1, 1, np.percentile(gaps, 30)), origin=heights[0] * normal, direction=direction
-    )
-    if not _in_slices(rings, grid, None):
-        raise InputError(f"{name}: its contours lie neither in the slices of {scan.name} nor in evenly spaced planes.")
-    return grid, None
-
-
-def _in_slices(rings: list[Array], grid: Grid, own: Array | None) -> bool:
-    if not rings:
-        return True
-    heights = grid.to_index(np.concatenate([ring[:: len(ring) // 8 + 1] for ring in rings]))[:, 2]
-    if own is not None:
-        return bool(np.abs(heights[:, None] - own).min(1).max() < _ON_SLICE)
-    # Contours on only every second or third slice of the grid were drawn on thicker slices.
-    gaps = np.diff(np.unique(heights.round()))
-    return bool(np.abs(heights - heights.round()).max() < _ON_SLICE and (len(gaps) < 2 or gaps.min() == 1))
-
-
-def _filled(label: Label, contours: list[Array], grid: Grid, own: Array | None) -> Structure:
-    to_index = np.linalg.inv(grid.affine)
-    rings = [apply_matrix(to_index, points) for points in {points.tobytes(): points for points in contours}.values()]
-    if not rings:
-        return Structure(label, np.zeros((1, 1, 1), np.uint8), grid.cropped(np.s_[:1, :1, :1]))
-    slices = [round(ring[0, 2]) for ring in rings]
-    if own is not None:  # each slice of the even grid shows the nearest of the scan's own
-        shown = np.abs(np.arange(grid.shape[2])[:, None] - own).argmin(1)
-        planes = [np.flatnonzero(shown == np.abs(own - ring[:, 2].mean()).argmin()).tolist() for ring in rings]
-        rings = [ring for ring, each in zip(rings, planes, strict=True) for _ in each]
-        slices = [plane for each in planes for plane in each]
-        if not rings:
-            return _filled(label, [], grid, own)
-    points = np.concatenate(rings)
-    low = np.r_[np.floor(points[:, :2].min(0)) - 1, min(slices)]
-    shape = (np.r_[np.ceil(points[:, :2].max(0)) + 2, max(slices)] + 1 - low).astype(int)
-    if np.prod(shape, dtype=float) > MOST_VOXELS:
-        raise InputError(f"{label.name}: this structure is far larger than any patient.")
-    occupancy = fill_rings([ring[:, :2] - low[:2] for ring in rings], np.array(slices) - int(low[2]), shape)
-    box = Grid.create(shape, spacing=grid.spacing, origin=grid.to_patient(low), direction=grid.direction)
-    return Structure(label, occupancy, box)
+def _require_distinct(path: Path, items: Sequence[Dataset], keyword: str, what: str) -> None:
+    for number, count in Counter(int(each[keyword].value) for each in items).items():
+        if count > 1:
+            names = ", ".join(text(each, "ROIName") for each in items if each.get("ROINumber") == number)
+            raise InputError(
+                f"{path}: {count} {what} have the ROI number {number}{f' ({names})' if names else ''}, so it is not "
+                "known which contours are whose. Export the set again with a number for each ROI."
+            )
 
 
 def write_structure_set(path: Path, items: Sequence[Contoured], scan: ImageInfo, title: str, made: Provenance) -> None:
@@ -199,11 +147,7 @@ def write_structure_set(path: Path, items: Sequence[Contoured], scan: ImageInfo,
         shape = item(ReferencedROINumber=number, ROIDisplayColor=list(label.colour))
         set_contours(shape, (contour for part in parts for contour in _contours_of(part, scan, places)))
         dataset.ROIContourSequence.append(shape)
-        note = item(ObservationNumber=number, ReferencedROINumber=number, ROIInterpreter=None)
-        note.RTROIInterpretedType = label.kind or None
-        if all(code := label.tags.get(_CODE_TAG, "").split("^", 2)) and len(code) == 3:
-            note.RTROIIdentificationCodeSequence = [item(**dict(zip(_CODE_PARTS, code, strict=True)))]
-        dataset.RTROIObservationsSequence.append(note)
+        dataset.RTROIObservationsSequence.append(observation(label, number))
     save(dataset, path)
 
 

@@ -84,6 +84,7 @@ def _propagate(item: Contoured, registration: SpatialRegistration, grid: Grid, a
     from_bone = after - apply_matrix(registration.forward.rigid, before)
     if isinstance(item, Marker):
         return PropagatedStructure(replace(item, points=landed), None, before, after, from_bone, None, flags)
+    flags += item.flags
     if (
         item.lies_on(registration.destination.grid)
         and not item.lies_on(fine_slices(registration.source.grid))

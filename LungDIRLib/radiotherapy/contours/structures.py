@@ -28,8 +28,8 @@ class ContourSet(Protocol):
     def image_reference(self) -> ImageReference:
         """What they say of the scan that they were drawn on."""
 
-    def on(self, scan: ImageInfo) -> "Contours":
-        """Put them on that scan."""
+    def on(self, scan: ImageInfo | None) -> "Contours":
+        """Put them on that scan, or with None on what is known of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class Contours:
         """The items that enclose a volume."""
         return [item for item in self.items if isinstance(item, Structure)]
 
-    def on(self, scan: ImageInfo) -> "Contours":
+    def on(self, scan: ImageInfo | None) -> "Contours":
         """They are on their scan already."""
         return self
 

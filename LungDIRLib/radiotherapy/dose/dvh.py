@@ -50,7 +50,7 @@ def measure_histograms(
         ratio = default if is_mixed else ratios.get(tuple(terms), own.pop())
         if ratio not in samplers:
             samplers[ratio] = DoseSampler(doses[ratio])
-        flags = tuple(finding_flags(total.dose.findings, structure))
+        flags = (*structure.flags, *finding_flags(total.dose.findings, structure))
         histogram = replace(_histogram(samplers[ratio], structure), finding_flags=flags, mixes_alpha_beta=is_mixed)
         histograms.append(replace(histogram, unit_label=total.dose.unit_label, alpha_beta=ratio, notes=notes))
     return histograms

@@ -10,6 +10,7 @@ import slicer
 import vtk
 
 from ...core import Contoured, Grid, ImageInfo, ImageReference, InputError, Label, Marker, Provenance, Structure, Volume
+from ...core.structure import CODE_TAG, MATERIAL_TAG, PROPERTIES_TAG
 from ...io.records import KIND_TAG, PROVENANCE_TAG, provenance_of_segments, segment_label, segment_tags
 from ...radiotherapy import Contours
 from ..steps import Steps
@@ -38,7 +39,14 @@ ContourSource: TypeAlias = "slicer.vtkMRMLNode | Path"
 
 _LABEL_MAP = slicer.vtkSegmentationConverter.GetBinaryLabelmapRepresentationName()
 # Python cannot list the tags of a segment.
-_TAGS = (KIND_TAG, PROVENANCE_TAG, "RTROIIdentificationCode", slicer.vtkSegment.GetTerminologyEntryTagName())
+_TAGS = (
+    KIND_TAG,
+    PROVENANCE_TAG,
+    CODE_TAG,
+    PROPERTIES_TAG,
+    MATERIAL_TAG,
+    slicer.vtkSegment.GetTerminologyEntryTagName(),
+)
 
 
 def reference_of(source: ContourSource) -> Steps[ImageReference]:
