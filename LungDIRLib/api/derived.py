@@ -102,8 +102,9 @@ def ventilation(
     Example:
         >>> LungDIRLib.ventilation("demo", "ventilation")["jacobian_left_percent"]  # doctest: +SKIP
     """
-    folder = Output.at(Path(output) / "ventilation.json", "lungdir-ventilation", (), _MAPS.values())
     registration = load(result, fixed_image=fixed_image, moving_image=moving_image).spatial_registration
+    inputs = [scan.path for scan in registration.scans]
+    folder = Output.at(Path(output) / "ventilation.json", "lungdir-ventilation", inputs, _MAPS.values())
     found = estimate_ventilation(registration, overrides=Overrides(allow_failed), device=device, progress=progress)
     with folder.writing(record := found.record() | {"exhale": found.side, **found.figures}) as unfinished:
         for part, name in _MAPS.items():
@@ -126,9 +127,9 @@ def export_dicom(
     Example:
         >>> LungDIRLib.export_dicom(result, "dicom")  # doctest: +SKIP
     """
-    folder = Output.at(Path(output) / "export.json", "lungdir-export")
     result = load(result, fixed_image=fixed_image, moving_image=moving_image)
     registration = result.spatial_registration
+    folder = Output.at(Path(output) / "export.json", "lungdir-export", [scan.path for scan in registration.scans])
     done = registration_to_export(registration, partial(result.volume, "warped"), overrides=Overrides(allow_failed))
     with folder.writing(record := done.record()) as unfinished:
         export_registration(unfinished, registration, done.image, done.provenance)

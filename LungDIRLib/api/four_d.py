@@ -27,6 +27,7 @@ from ..io.dicom.derived import is_dicom_scan
 from ..io.dicom.export import export_derived_ct, export_if_not_dicom, phase_in_dicom
 from ..io.images import require_image_name, write_derived
 from ..io.outputs import ITV_FORMAT, Output
+from ..io.paths import with_paths_withheld
 from ..io.phases import find_phases
 from ..io.plots import plot_trajectories
 from ..io.results import CYCLE_FORMAT, described_scan, phase_names, read_summary, write_result
@@ -198,7 +199,8 @@ def _write_phase(folder: Path, format: str, settings: dict[str, Any], phase: Pha
     place, registration, details = folder / phase.name, phase.registration, phase.details
     assert details is not None
     place.mkdir(parents=True)
-    write_result(place, details, None, summarise(details, None, settings | {"patient": str(registration.patient)}))
+    summary = summarise(details, None, settings | {"patient": str(registration.patient)})
+    write_result(place, details, None, with_paths_withheld(summary, [details.fixed.dicom, details.moving.dicom]))
     if done := phase.contours:
         scan = _placed(format, registration.destination, registration.source)
         write_contours(place / f"contours{format}", done.contours.items, scan, f"LungDIR {phase.name}", done.provenance)

@@ -11,6 +11,7 @@ from typing import Any
 from .. import __version__
 from ..core import InputError, Provenance
 from .checksums import checksums, has_checksum, record_checksum
+from .paths import headers_of, with_paths_withheld
 from .staging import Replacement, is_within, settled, staged
 from .tables import write_json
 
@@ -97,7 +98,9 @@ class Output:
             yield unfinished
             files = {path.relative_to(unfinished).as_posix() for path in unfinished.rglob("*") if path.is_file()}
             written |= checksums(unfinished, sorted(files - {self.record.name}))
-            record = heading(self.format) | dict(content) | {"files": list(written)}
+            record = (
+                heading(self.format) | with_paths_withheld(content, headers_of(self.inputs)) | {"files": list(written)}
+            )
             record["checksums"] = written | {self.record.name: record_checksum(record)}
             write_json(unfinished / self.record.name, record)
 

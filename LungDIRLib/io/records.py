@@ -89,7 +89,8 @@ def read_findings(folder: Path, summary: Mapping[str, Any]) -> tuple[Finding, ..
 def pack_dose(dose: Dose) -> dict[str, Any]:
     """Give all that is known of a dose besides its voxels and its coverage, as JSON."""
     facts = {key: getattr(dose, key) for key in (*_PLAIN_FACTS, "parts", "origins")}
-    facts |= {"notes": dose.remarks, "citation": asdict(dose.image_reference), "record": dose.provenance.record()}
+    citation = asdict(replace(dose.image_reference, name=""))  # a path may name the patient
+    facts |= {"notes": dose.remarks, "citation": citation, "record": dose.provenance.record()}
     return dict(json.loads(json.dumps(facts | {"findings": pack_findings(dose.findings)}, default=sorted)))
 
 

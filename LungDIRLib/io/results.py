@@ -25,6 +25,7 @@ from . import PathLike
 from .images import read_transform, read_volume, write_volume
 from .itk import own_transform_from_itk, transform_to_itk, volume_to_itk, write_image, writing
 from .outputs import Output
+from .paths import with_paths_withheld
 from .records import FINDINGS_FILE, read_findings, write_findings
 from .scans import read_scan
 from .staging import settled
@@ -172,7 +173,8 @@ def upgraded(summary: Mapping[str, Any], registration: SpatialRegistration) -> d
         side: summary[side] | {"path": scan.path, "digest": scan.digest, "dicom": shareable(scan.dicom)}
         for side, scan in zip(("fixed", "moving"), registration.scans, strict=True)
     }
-    return {**summary, **scans, "format_version": RESULT_VERSION}
+    headers = [scan.dicom for scan in registration.scans]
+    return with_paths_withheld({**summary, **scans, "format_version": RESULT_VERSION}, headers)
 
 
 def stored_verdict(summary: Mapping[str, Any], registration: SpatialRegistration) -> Verdict:

@@ -14,6 +14,7 @@ from ..core.inputs import without_offset
 from ..core.volume import ID_HASH
 from .dicom import CHOICE, is_dicom
 from .images import read_volume
+from .paths import places_of
 
 _Found = TypeVar("_Found")
 
@@ -51,9 +52,10 @@ def _found(scan: ImageInfo, read: Callable[[Path], _Found | None]) -> _Found:
     """`read` gives None for another scan. If none is found, the refusal is about the recorded place."""
     message = f"{scan.path or scan.name}: this registered scan is needed, and is not there. Say where it is now"
     refusal = InputError(message, Option("fixed_image"), Option("moving_image"), ".")
-    if scan.path and Path(scan.path.partition(CHOICE)[0]).exists():
+    old, mark, choice = scan.path.partition(CHOICE)
+    for place in places_of(Path(old)) if old else ():
         try:
-            if found := read(Path(scan.path)):
+            if found := read(Path(f"{place}{mark}{choice}")):
                 return found
             refusal = InputError(f"{scan.path}: this is not the scan that was registered as {scan.name}.")
         except InputError as error:
@@ -70,15 +72,17 @@ def _other_places(scan: ImageInfo) -> Iterator[Path]:
     """Each ending of its old path, in and above each place that it is near; and then those places themselves."""
     old, mark, choice = scan.path.partition(CHOICE)
     parts = [part for part in re.split(r"[\\/]", os.path.normpath(old)) if part]
-    seen, series = {Path(old)}, scan.dicom.get("SeriesInstanceUID")
+    seen, series = set(places_of(Path(old))), scan.dicom.get("SeriesInstanceUID")
+    if choice and series:
+        yield from (Path(f"{place}{CHOICE}{series}") for place in list(seen))
     for near in scan.near:
         if CHOICE in near:
             yield Path(near)
         given = Path(near.partition(CHOICE)[0]).absolute()
         endings = [base.joinpath(*parts[start:]) for base in (given, *given.parents) for start in range(len(parts))]
         around = (folder for folder in given.parents[:3] if series and _holds_slices(folder, series))
-        for path in chain(endings, [given], around):
-            if path not in seen and os.path.exists(path):  # noqa: PTH110 (never raises)
+        for path in chain(*map(places_of, (*endings, given)), around):
+            if path not in seen:
                 seen.add(path)
                 if series or not path.is_dir():
                     yield Path(f"{path}{mark}{choice}")

@@ -81,6 +81,20 @@ def test_only_dicom_names_the_patient(project, monkeypatch):
         LungDIRLib.dose_volume_histograms("dose.nrrd", "stranger.dcm")
 
 
+def test_folders_that_are_named_after_the_patient_are_withheld_and_found_again(project):
+    named = project.rename(project.with_name("PROBE_Erika MRN-4711"))
+    LungDIRLib.load(named / "result", fixed_image=named / "p0", moving_image=named / "p1").save("shared")
+    LungDIRLib.propagate("shared", named / "RD.dcm", "shared/dose.nrrd")
+    LungDIRLib.accumulate([LungDIRLib.DoseEntry(named / "RD.dcm", "shared")], "shared/sum", energy=True)
+    LungDIRLib.dvh(named / "RD.dcm", named / "RS.dcm", "shared/dvh")
+    assert leaks(Path("shared")) == [] and "Erika" not in Path("shared/summary.json").read_text()
+    assert patient_in("shared/sum/RTDOSE.dcm") == PATIENT
+    Path("site").rename("moved")
+    Path("shared").rename("moved/shared")
+    assert lungdir("propagate moved/shared moved/shared/dose.nrrd --from moving -o back.dcm") == 0
+    assert patient_in("back.dcm") == PATIENT
+
+
 def test_hashed_ids_are_compared_where_they_can_be():
     def check(*ids):
         return require_one_patient([ImageReference("data", each) for each in ids], Overrides(same_patient=True))
