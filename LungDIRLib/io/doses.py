@@ -30,6 +30,7 @@ from .images import (
     write_volume,
 )
 from .itk import reading, volume_from_itk
+from .paths import with_paths_withheld
 from .records import pack_dose, unpack_dose
 from .tables import Row, read_table
 
@@ -99,6 +100,7 @@ def write_dose(path: Path, dose: Dose, scan: ImageInfo) -> None:
         write_derived(path, dose.volume, dose.provenance)
     facts: dict[str, Any] = describe_dose(dose) | pack_dose(dose) | {"version": _VERSION, "sha256": _digest(path)}
     facts["citation"]["patient_id"] = hashed_id(dose.image_reference.patient_id, dose.image_reference.frame)
+    facts = with_paths_withheld(facts, [scan.dicom, dose.volume.dicom])
     facts["dicom"] = {"PlanClasses": dose.volume.dicom.get("PlanClasses", {})}
     write_volume(coverage_path(path), mask, compress=True, header={_KEY: json.dumps(facts)})
 

@@ -12,7 +12,10 @@ from ..core import Header, InputError
 from .dicom import CHOICE, is_dicom
 
 _NUMBERS = ("PatientID", "PatientBirthDate", "AccessionNumber")
-_PATH_KEYS = ("path", "input", "contours", "dose", "from", "to", "transform", "initial", "fixed_mask", "moving_mask")
+_PATH_KEYS = (
+    *("path", "input", "contours", "dose", "from", "to", "notes"),
+    *("transform", "initial", "fixed_mask", "moving_mask"),
+)
 _NAMED_BY_PATH = ("fixed", "moving", "contours")
 _MARK = re.compile(r"\(withheld-[0-9a-f]{4}\)")
 
