@@ -78,9 +78,9 @@ def jobs(window, view):
 
     window.ui.resultSection.collapsed = window.ui.landmarksSection.collapsed = True
     view.node.JumpSliceByCentering(-45, -20, -5)
-    run("Assurance", "errorMap")
+    run("Qa", "errorMap")
     tiles.append(tile(view, "Expected error"))
-    panel.sections["Assurance"].ui.section.collapsed = True
+    panel.sections["Qa"].ui.section.collapsed = True
     run("Contours", "propagate", 1, contours=drawn)
     run("Ventilation", "estimate")
     tiles.append(tile(view, "Ventilation, by Jacobian"))
