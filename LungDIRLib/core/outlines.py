@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any, cast
 
 import numpy as np
 
@@ -73,19 +74,24 @@ def trace_rings(occupancy: Array) -> list[Array]:
     # Kept off the level, so that rounding a file's coordinates cannot put a pixel's centre on the other side.
     levels = np.arange(FULL + 1) - FULL / 2
     levels = np.copysign(np.abs(levels).clip(3), levels)
-    tracer = contour_generator(z=levels[np.pad(occupancy[box].T, 1)], fill_type="OuterOffset")
-    rings = []
-    for points, offsets in zip(*tracer.filled(0, FULL), strict=True):
-        outer, *holes = (_corners(points[start:stop]) for start, stop in pairwise(offsets))
-        rings.append(_with_holes(outer, holes) + np.array([used[0][0] - 1, used[1][0] - 1]))
-    return rings
+    tracer = contour_generator(z=levels[np.pad(occupancy[box].T, 1)], fill_type="ChunkCombinedOffsetOffset")
+    [points], [offsets], [islands] = cast(Any, tracer.filled(0, FULL))
+    if points is None:
+        return []
+    rings = _corners(points, offsets.astype(int))
+    origin = np.array([used[0][0] - 1, used[1][0] - 1])
+    return [_with_holes(rings[outer], rings[outer + 1 : end]) + origin for outer, end in pairwise(islands.tolist())]
 
 
-def _corners(closed: Array) -> Array:
-    """Without the repeated first point, and the points that lie on a straight stretch."""
-    x, y = (closed[1:] - closed[:-1]).T
+def _corners(closed: Array, offsets: Array) -> list[Array]:
+    """Split closed rings at `offsets`, without each one's repeated first point or the points on a straight stretch."""
+    x, y = np.diff(closed, axis=0, append=closed[-1:]).T
     before = np.arange(-1, len(x) - 1)
-    return np.asarray(closed[:-1][np.abs(x[before] * y - y[before] * x) > 1e-9])
+    before[offsets[:-1]] = offsets[1:] - 2
+    kept = np.abs(x[before] * y - y[before] * x) > 1e-9
+    kept[offsets[1:] - 1] = False
+    corners, ends = closed[kept], np.r_[0, kept.cumsum()][offsets].tolist()
+    return [corners[start:stop] for start, stop in pairwise(ends)]
 
 
 def _with_holes(ring: Array, holes: list[Array]) -> Array:
