@@ -25,7 +25,7 @@ from ..io.dicom import CHOICE, is_dicom
 from ..io.dicom.export import export_derived_ct, export_if_not_dicom, in_dicom
 from ..io.dicom.files import headers_in, read_header, text
 from ..io.doses import coverage_path, describe_dose, is_rtdose_name, write_dose
-from ..io.images import provenance_of_image, require_file, require_image_name, write_derived
+from ..io.images import provenance_of_image, read_any_image, require_file, require_image_name, write_derived
 from ..io.landmarks import POINT_SUFFIXES, write_landmarks
 from ..io.outputs import PROPAGATION_FORMAT, Output, provenance_beside
 from ..io.tables import write_table
@@ -36,7 +36,7 @@ from ..workflows.outputs import Propagation
 from .result import Result, ResultLike, load
 from .values import ContoursLike, DoseLike, as_landmarks, as_volume, describe_input, read_contours, read_dose
 
-_DICOM_KINDS = {"RTSTRUCT": "contours", "RTDOSE": "dose", "CT": "image"}
+_DICOM_KINDS = {"RTSTRUCT": "contours", "RTDOSE": "dose", "CT": "image", "PT": "image", "MR": "image"}
 _KINDS = ("contours", "dose", "points", "image")
 
 
@@ -158,6 +158,7 @@ def _kind_of(path: Path) -> str | None:
         return "image"
     if path.is_dir():
         found = sorted({text(header, "Modality") for header in headers_in(path, ["Modality"])} & set(_DICOM_KINDS))
+        found = [modality for modality in found if modality not in ("PT", "MR")]  # a series is chosen later
         if len(found) > 1:
             raise InputError(
                 f"{path}: the folder holds {' and '.join(found)}. Give one file, or say which", Option("kind"), "."
@@ -217,7 +218,7 @@ def _write_points(result: Result, source: Any, file: Path, **options: Any) -> di
 
 
 def _write_image(result: Result, source: Any, file: Path, **options: Any) -> dict[str, Any]:
-    image = as_volume(source, "the image", is_scan=False)
+    image = as_volume(source, "the image") if isinstance(source, sitk.Image) else read_any_image(Path(source))
     if file.suffix:
         require_image_name(file)
     elif workflow.fill_for(image) != AIR_HU:

@@ -55,15 +55,24 @@ class ReadAhead(os.PathLike[str]):
         return self._path
 
 
+def read_any_image(path: Path) -> Volume:
+    """Read an image that is only to be resampled, which may also be a DICOM PET or MR series, in its own units."""
+    if not is_series(path):
+        return read_volume(path, is_scan=False)
+    from .dicom.series import choose_series
+
+    return choose_series(path, ("CT", "PET", "MR")).read()
+
+
 def is_series(path: Path) -> bool:
-    """Whether it names CT slices that are placed by their own headers."""
+    """Whether it names DICOM slices that are placed by their own headers."""
     if not path.is_file():
         return path.is_dir() or CHOICE in str(path)
     if not is_dicom(path):
         return False
-    from .dicom.frames import is_multi_frame_ct
+    from .dicom.frames import is_multi_frame
 
-    return is_multi_frame_ct(path)
+    return is_multi_frame(path)
 
 
 def itk_takes_for_dicom(path: Path) -> bool:

@@ -90,7 +90,7 @@ def warp_image(image: Volume, registration: SpatialRegistration) -> Volume:
 
 def fill_for(image: Volume) -> int:
     """The value where a warped image does not reach: air for a CT, and 0 for any other."""
-    return AIR_HU if image.array.min() <= AIR_HU / 2 else 0
+    return AIR_HU if image.dicom.get("Modality", "CT") == "CT" and image.array.min() <= AIR_HU / 2 else 0
 
 
 def warp_dose(

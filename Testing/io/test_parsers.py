@@ -81,14 +81,14 @@ def test_landmarks_keep_their_labels_and_places(suffix, tmp_path_factory, seed, 
 @given(st.integers(0, 99), st.sampled_from(["{}%", "Lung 2.0 B30f {}%", "Gated, {}.0%", "4D 3mm - {} %"]))
 def test_a_phase_label_gives_its_percentage(percent, pattern):
     header = item(SeriesDescription=pattern.format(percent))
-    assert phase_label(header, "SeriesDescription").order == percent and not is_combined(header)
+    assert phase_label(header, "SeriesDescription").number == percent and not is_combined(header)
 
 
 @settings(max_examples=200)
 @given(st.text("0159%.,- InExTphase²٣", max_size=12))
 def test_any_description_gives_a_label_that_stands_in_it_or_none(description):
     label = phase_label(item(SeriesDescription=description), SOURCES[0])
-    assert label is None or (0 <= abs(label.order) < 1000 and label.name[0] in description)
+    assert label is None or (0 <= abs(label.number) < 1000 and label.name[0] in description)
 
 
 def sample_file(kind, folder):

@@ -42,11 +42,18 @@ def found(folder):
             [f"Resp 3.0 B30f {bin}" for bin in ("0% In", "50% In", "100% In", "75% Ex", "25% Ex")],
             ["0% In", "50% In", "100% In", "75% Ex", "25% Ex"],
         ),
-        (["CT_00", "CT_50"], None),
+        (["CT_00", "CT_25", "CT_50"], None),
+        (["Phase 0", "Phase 25", "Phase 50", "Phase 75"], None),
+        (["0% Maximum inhale", "20%", "50% Maximum exhale", "70%"], ["0%", "20%", "50%", "70%"]),
+        (["0% Inhale", "50% Exhale", "70%"], ["0% In", "50% Ex", "70%"]),
+        (["Max inhale 0%", "30%", "Max exhale 50%"], ["0%", "30%", "50%"]),
+        ([f"B30f 0 - 90 % TRIGGER_DELAY {phase}%" for phase in (0, 30)], ["0%", "30%"]),
+        ([f"ASiR-V 40% Gated {phase}%" for phase in (0, 30)], ["0%", "30%"]),
+        ([f"Strength 60% Gated {phase}%" for phase in (0, 30)], ["0%", "30%"]),
     ],
 )
 def test_phases_are_sorted_by_their_description_and_composites_left_out(tmp_path, descriptions, names):
-    others = ["Average 0.0%", "MIP_30%", "Ave-IP(10) 0% - 90%", "Gated 0-90%", "Free breathing"]
+    others = ["Average 0.0%", "MIP_30%", "Ave-IP(10) 0% - 90%", "Gated 0-90%", "Free breathing", "ASIR 40%"]
     write_phases(tmp_path, [{"SeriesDescription": text} for text in (*descriptions, *others)])
     assert found(tmp_path) == [(name, number) for number, name in enumerate(names or descriptions)]
 
@@ -58,6 +65,40 @@ def test_phases_are_sorted_by_their_tags(tmp_path, keyword, unit, one_series):
     write_phases(tmp_path, [{keyword: value, **shared} for value in (0, 8, 70)])
     assert found(tmp_path) == [(f"0{unit}", 0), (f"8{unit}", 1), (f"70{unit}", 2)]
     assert phase_index(find_phases([tmp_path]), "70") == 2
+
+
+@pytest.mark.parametrize(
+    "descriptions",
+    [
+        ["Phase 0", "Phase 50", "Phase inhale"],
+        ["CT 0", "CT 50", "CT 33"],
+        ["Gated 0%", "Gated 50%", "Gated 70"],
+        ["0%", "20%", "50% Minimum"],
+        ["Gated 0%", "Gated 50%", "Repeat 70%"],
+        ["Soft 0%", "Soft 50%", "Sharp 0%", "Sharp 50%"],
+    ],
+)
+def test_a_series_that_may_be_a_phase_is_never_left_out(tmp_path, descriptions):
+    with pytest.raises(InputError, match="may be a phase too"):
+        find_phases([write_phases(tmp_path, [{"SeriesDescription": text} for text in descriptions])])
+
+
+def test_reconstruction_strengths_are_no_phases(tmp_path):
+    with pytest.raises(InputError, match="no two of them are labelled as phases"):
+        find_phases([write_phases(tmp_path, [{"SeriesDescription": f"Chest ASIR {n}%"} for n in (40, 60)])])
+
+
+@pytest.mark.parametrize("offset", [0, 2])
+def test_acquisitions_of_one_series_are_offered_and_never_mixed(tmp_path, offset):
+    write_phases(tmp_path, [{"SeriesInstanceUID": "1.2.3", "AcquisitionNumber": number} for number in (1, 2)])
+    for path in (tmp_path / "98").iterdir():
+        dataset = pydicom.dcmread(path)
+        dataset.ImagePositionPatient[2] += offset
+        dataset.save_as(path)
+    with pytest.raises(InputError, match=r"as in .*::acquisition"):
+        find_phases([tmp_path])
+    phases = find_phases([tmp_path.with_name(f"{tmp_path.name}::acquisition {number}") for number in (1, 2)])
+    assert [np.unique(phase.read().array).tolist() for phase in phases] == [[0], [1]]
 
 
 def test_two_candidates_for_a_phase_are_refused_with_the_way_to_choose(tmp_path):

@@ -66,6 +66,13 @@ def test_a_mask_on_any_grid_comes_back_whole(seed):
     assert (structure.mask_on(flipped.grid) == flipped.array).all()
 
 
+@pytest.mark.parametrize("radius", [5, 8, 14])
+@pytest.mark.parametrize(("shift", "tolerance"), [(0, 0.003), ((1.3, -0.4, 0), 0.015)])
+def test_a_coarse_mask_keeps_its_volume_on_fine_pixels(radius, shift, tolerance):
+    ball = sphere(Grid.create((20, 20, 30), spacing=(3, 3, 3), origin=(-30, -30, -45)), (1, 0.5, 0), radius)
+    assert shifted(ball, shift).volume_ml == pytest.approx(ball.volume_ml, rel=tolerance)
+
+
 @pytest.mark.parametrize("shift", [(0.3, 0, 0), (0.5, 0.5, 0), (0, 0, 1), (0, 0, 1.5), (-2.4, 7.7, -5.2)])
 def test_a_shift_below_a_voxel_is_followed(shift):
     ball = sphere(GRID, (0.2, 0.3, 0.4), 15)

@@ -1,14 +1,27 @@
-"""An enhanced CT's frames, each with the header that a single slice would have (PS3.3 C.7.6.16)."""
+"""An enhanced image's frames, each with the header that a single slice would have (PS3.3 C.7.6.16)."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from pydicom import Dataset
-from pydicom.uid import EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage
+from pydicom import Dataset, uid
 
 from .files import class_of, read_header, understanding
 
-MULTI_FRAME_CT = (EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage)
+MULTI_FRAME = {
+    uid.EnhancedCTImageStorage: "CT",
+    uid.LegacyConvertedEnhancedCTImageStorage: "CT",
+    uid.EnhancedPETImageStorage: "PET",
+    uid.LegacyConvertedEnhancedPETImageStorage: "PET",
+    uid.EnhancedMRImageStorage: "MR",
+    uid.LegacyConvertedEnhancedMRImageStorage: "MR",
+}
+MODALITIES: dict[str, str] = {
+    uid.CTImageStorage: "CT",
+    uid.PositronEmissionTomographyImageStorage: "PET",
+    uid.MRImageStorage: "MR",
+    **{str(sop_class): modality for sop_class, modality in MULTI_FRAME.items()},
+}
+"""The SOP classes that are read as stacks of slices."""
 GROUPS = ("NumberOfFrames", "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence")
 FRAME_NUMBER = "ReferencedFrameNumber"
 """Only a frame's header has it. It counts from 1."""
@@ -28,15 +41,16 @@ _MACROS = (
 )
 _IN_A_SLICE = {
     "FrameType": "ImageType",
+    "FrameAcquisitionNumber": "AcquisitionNumber",
     "FrameComments": "ImageComments",
     "TemporalPositionIndex": "TemporalPositionIdentifier",
 }
 
 
-def is_multi_frame_ct(path: Path) -> bool:
-    """Whether a DICOM file is an enhanced CT."""
+def is_multi_frame(path: Path) -> bool:
+    """Whether a DICOM file is an enhanced CT, PET or MR image."""
     with understanding(path):
-        return class_of(read_header(path, [])) in MULTI_FRAME_CT
+        return class_of(read_header(path, [])) in MULTI_FRAME
 
 
 def frames_of(header: Dataset, keywords: Sequence[str]) -> list[Dataset]:

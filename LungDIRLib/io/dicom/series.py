@@ -1,4 +1,4 @@
-"""Reading a DICOM CT series, with every slice where its own header puts it."""
+"""Reading a DICOM series, with every slice where its own header puts it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,17 +8,26 @@ from typing import Any
 
 import numpy as np
 from pydicom import Dataset
-from pydicom.uid import CTImageStorage
 
 from ...core import Array, Grid, ImageInfo, InputError, Volume
 from ...core.inputs import require_plausible_grid
 from . import CHOICE, attributes, labels
 from .files import class_of, headers_in, read_header, text, understanding
-from .frames import FRAME_NUMBER, GROUPS, MULTI_FRAME_CT, frames_of
-from .pixels import RESCALE, hounsfield_slices
+from .frames import FRAME_NUMBER, GROUPS, MODALITIES, MULTI_FRAME, frames_of
+from .pixels import PIXEL_TAGS, rescaled_slices
 
 _GEOMETRY = {"ImagePositionPatient": 3, "ImageOrientationPatient": 6, "PixelSpacing": 2, "Rows": 1, "Columns": 1}
-_TAGS = [*attributes.KEPT, *_GEOMETRY, *labels.SOURCES, "SOPInstanceUID", "ImageType", *RESCALE]
+_TAGS = [
+    *attributes.KEPT,
+    *_GEOMETRY,
+    *labels.SOURCES,
+    labels.ACQUISITION,
+    "SOPInstanceUID",
+    "ImageType",
+    "Modality",
+    *PIXEL_TAGS,
+]
+_CT = ("CT",)
 _SAME_PLACE_MM = 0.05
 _LONGEST_GAP_MM = 15
 
@@ -43,10 +52,16 @@ class Series:
     @property
     def names(self) -> list[str]:
         """All that a user may call it."""
-        phases = (labels.common_label(self.headers, source) for source in labels.SOURCES)
+        phases = (label for source in labels.SOURCES for label in labels.common_labels(self.headers, source)[:1])
+        acquisition = (label.name for label in labels.common_labels(self.headers, labels.ACQUISITION))
         stated = (text(self.headers[0], key) for key in ("SeriesNumber", "SeriesDescription", "SeriesInstanceUID"))
         first = "-".join(filter(None, (text(self.headers[0], key) for key in ("SOPInstanceUID", FRAME_NUMBER))))
-        return [*(label.name for label in phases if label), *filter(None, stated), first]
+        return [*(label.name for label in phases), *filter(None, stated), *acquisition, first]
+
+    @property
+    def modality(self) -> str:
+        """CT, PET or MR."""
+        return MODALITIES[class_of(self.headers[0])]
 
     def __str__(self) -> str:
         return f"{self.choice}: {text(self.headers[0], 'SeriesDescription')!r} ({len(self.headers)} slices)"
@@ -58,7 +73,7 @@ class Series:
     def read(self) -> Volume:
         """Read its voxels. A tilted series keeps its sheared grid, and uneven slices are interpolated to even ones."""
         scan, headers, heights, even_heights = self._placed()
-        slices = _interpolated(hounsfield_slices(headers), heights, even_heights)
+        slices = _interpolated(rescaled_slices(headers, is_ct=self.modality == "CT"), heights, even_heights)
         return Volume(slices.T, scan.grid, scan.name, scan.dicom, scan.path)
 
     def _placed(self) -> tuple[ImageInfo, list[Dataset], Array, Array]:
@@ -88,6 +103,8 @@ class Series:
         dicom["SOPInstanceUIDs"] = [str(header.SOPInstanceUID) for header in headers]
         if FRAME_NUMBER in first:
             dicom["FrameNumbers"] = [int(header.get(FRAME_NUMBER, 1)) for header in headers]
+        if self.modality != "CT":
+            dicom["Modality"] = text(first, "Modality") or self.modality
         if self.shares_series:
             dicom["SharesSeries"] = True
         dicom["SliceIndices"] = (heights / even_heights[1]).round(5).tolist()
@@ -95,27 +112,28 @@ class Series:
         return ImageInfo(self.name, grid, dicom, path), headers, heights, even_heights
 
 
-def find_series(folder: Path) -> list[Series]:
-    """Find every CT stack under a folder or in a file. A series with several phases is one stack for each."""
-    return _stacks(folder, headers_in(folder, [*_TAGS, *GROUPS]))
+def find_series(folder: Path, modalities: Sequence[str] = _CT, *, least_slices: int = 2) -> list[Series]:
+    """Find every stack under a folder or in a file. A series with several phases is one stack for each."""
+    return _stacks(folder, headers_in(folder, [*_TAGS, *GROUPS]), modalities, least_slices)
 
 
 def series_among(folder: Path, files: Sequence[Path]) -> list[Series]:
     """Find every CT stack that these DICOM files of a folder form."""
-    return _stacks(folder, (read_header(file, [*_TAGS, *GROUPS]) for file in files))
+    return _stacks(folder, (read_header(file, [*_TAGS, *GROUPS]) for file in files), _CT, 2)
 
 
-def _stacks(folder: Path, files: Iterable[Dataset]) -> list[Series]:
+def _stacks(folder: Path, files: Iterable[Dataset], modalities: Sequence[str], least_slices: int) -> list[Series]:
     found: dict[tuple[str, int], dict[object, Dataset]] = defaultdict(dict)
-    for header in _placeable(list(_slices_in(files))):
+    for header in _placeable(list(_slices_in(files, modalities))):
         plane = np.abs(np.cross(*np.reshape(header.ImageOrientationPatient, (2, 3)))).argmax()
         identity = text(header, "SOPInstanceUID"), header.get(FRAME_NUMBER)  # a copied file is the same slice
         found[text(header, "SeriesInstanceUID"), int(plane)][identity] = header
     with understanding(folder):
-        stacks = [stack for slices in found.values() for stack in _phases_of(list(slices.values())) if len(stack) > 1]
+        stacks = [stack for slices in found.values() for stack in _stacks_of(list(slices.values()))]
+        stacks = [stack for stack in stacks if len(stack) >= least_slices]
         names = [Series(folder, stack).names for stack in stacks]
-    if not stacks:
-        raise InputError(f"{folder}: it holds no DICOM CT series of two or more slices.")
+    if not any(len(stack) > 1 for stack in stacks):
+        raise InputError(f"{folder}: it holds no DICOM {' or '.join(modalities)} series of two or more slices.")
     if len(stacks) == 1:
         return [Series(folder, stacks[0])]
     counts = Counter(text(stack[0], "SeriesInstanceUID") for stack in stacks)
@@ -126,28 +144,30 @@ def _stacks(folder: Path, files: Iterable[Dataset]) -> list[Series]:
     ]
 
 
-def choose_series(path: Path) -> Series:
-    """Find the one CT series that a folder, or `FOLDER::SERIES`, names."""
+def choose_series(path: Path, modalities: Sequence[str] = _CT) -> Series:
+    """Find the one series that a folder, or `FOLDER::SERIES`, names."""
     folder, _, choice = (str(path), "", "") if path.exists() else str(path).partition(CHOICE)
     if not Path(folder).exists():
         raise InputError(f"{folder}: there is no such folder.")
-    found = find_series(Path(folder))
+    found = find_series(Path(folder), modalities)
     chosen = [series for series in found if not choice or choice in series.names]
     if len(chosen) != 1:
         asked = f", and {choice!r} names {len(chosen)} of them" if choice else ""
+        kinds = " and ".join(sorted({series.modality for series in found}))
         raise InputError(
-            f"{folder}: it holds {len(found)} CT series: {'; '.join(map(str, found))}{asked}. "
+            f"{folder}: it holds {len(found)} {kinds} series: {'; '.join(map(str, found))}{asked}. "
             f"Choose one, as in {found[0].name}"
         )
     return chosen[0]
 
 
-def _slices_in(files: Iterable[Dataset]) -> Iterator[Dataset]:
+def _slices_in(files: Iterable[Dataset], modalities: Sequence[str]) -> Iterator[Dataset]:
     """Plans, doses, structure sets and scouts are none."""
     for header in files:
         with understanding(header.filename):
-            kind = class_of(header)
-            slices = frames_of(header, _TAGS) if kind in MULTI_FRAME_CT else [header] * (kind == CTImageStorage)
+            if MODALITIES.get(kind := class_of(header)) not in modalities:
+                continue
+            slices = frames_of(header, _TAGS) if kind in MULTI_FRAME else [header]
             slices = [each for each in slices if "LOCALIZER" not in text(each, "ImageType")]
         yield from slices
 
@@ -159,7 +179,7 @@ def _placeable(slices: list[Dataset]) -> list[Dataset]:
     series = {"", *(text(header, "SeriesInstanceUID") for header in placed)}
     for header, fault in zip(slices, faults, strict=True):
         if fault and (not placed or text(header, "SeriesInstanceUID") in series):
-            raise InputError(f"{header.filename}: the CT slice has no valid {fault}, so it cannot be placed.")
+            raise InputError(f"{header.filename}: the slice has no valid {fault}, so it cannot be placed.")
     return placed
 
 
@@ -172,26 +192,37 @@ def _missing(header: Dataset) -> str:
         return next((key for key in ("SeriesInstanceUID", "SOPInstanceUID") if not text(header, key)), "")
 
 
-def _phases_of(headers: list[Dataset]) -> list[list[Dataset]]:
-    """Where slices share positions, split them by the first label that leaves whole stacks."""
+def _stacks_of(headers: list[Dataset]) -> list[list[Dataset]]:
+    """Split a series that covers the patient several times, by the first label that leaves whole stacks."""
+    normal = np.cross(*np.reshape(headers[0].ImageOrientationPatient, (2, 3)))
+    heights = {id(header): float(np.array(header.ImagePositionPatient, float) @ normal) for header in headers}
 
-    def places(stack: list[Dataset]) -> int:
-        return len({tuple(np.round(np.array(header.ImagePositionPatient, float), 1)) for header in stack})
+    def places(stack: list[Dataset]) -> list[float]:
+        return sorted({round(heights[id(header)], 1) for header in stack})
 
-    if (count := places(headers)) < len(headers):
-        for source in labels.SOURCES:
-            stacks = defaultdict(list)
-            for header in headers:
-                stacks[labels.phase_label(header, source)].append(header)
-            if None not in stacks and all(count / 2 < len(stack) == places(stack) for stack in stacks.values()):
-                return list(stacks.values())
+    def is_whole(stack: list[Dataset]) -> bool:
+        own = places(stack)
+        return len(own) == len(stack) and own[-1] - own[0] > (everywhere[-1] - everywhere[0]) / 2
+
+    everywhere = places(headers)
+    is_repeated = len(everywhere) < len(headers)
+    # Two CT acquisitions may also lie between each other's slices. In an MR series that is one image.
+    interleaved = [labels.ACQUISITION] if MODALITIES[class_of(headers[0])] == "CT" else []
+    for source in (*labels.SOURCES, labels.ACQUISITION) if is_repeated else interleaved:
+        stacks = defaultdict(list)
+        for header in headers:
+            stacks[labels.phase_label(header, source)].append(header)
+        if None not in stacks and len(headers) > 2 * len(stacks) and all(map(is_whole, stacks.values())):
+            return list(stacks.values())
     return [headers]
 
 
 def _even_heights(heights: Array, name: str) -> Array:
     gaps = np.diff(heights)
     if gaps.min() < _SAME_PLACE_MM:
-        raise InputError(f"{name}: several slices lie at one position, and no phase label tells them apart.")
+        raise InputError(
+            f"{name}: several slices lie at one position, and no phase label or acquisition number tells them apart."
+        )
     if gaps.max() > _LONGEST_GAP_MM:
         raise InputError(
             f"{name}: slices are missing; one gap is {gaps.max():.1f} mm, and the limit is {_LONGEST_GAP_MM}."

@@ -15,6 +15,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from ...core import Array, Grid, Structure, Transform
+from ...core.grid import covering
 from ...core.structure import FULL, INSIDE
 from ...fields.sampling import apply_affine, grid_points, sample
 
@@ -28,6 +29,8 @@ FAR = sum(_STEPS)  # pixels; distances stop here
 MARGIN = FAR // 2 + 1  # so that in memory the next row or slice is far too
 CHUNK_PIXELS = 200_000
 _COARSER_ABOVE = 1.3
+_SMALL_SLICE_PIXELS = 1000
+_STILL = Transform.from_matrix(np.eye(4))
 
 
 class Distances:
@@ -66,8 +69,7 @@ class Distances:
 
 def resampled(structure: Structure, grid: Grid) -> Structure:
     """The same shape in the same place, on a part of `grid`."""
-    still = Transform.from_matrix(np.eye(4))
-    return structure if structure.lies_on(grid) else moved(structure, still, still, grid)
+    return structure if structure.lies_on(grid) else moved(structure, _STILL, _STILL, grid)
 
 
 @torch.no_grad()
@@ -82,10 +84,37 @@ def moved(
         return replace(structure, occupancy=np.zeros((1, 1, 1), np.uint8), grid=grid.cropped(np.s_[:1, :1, :1]))
     landed = forward.map_points(_hull(structure.grid))
     box = grid.box_around(landed + np.array([-3, 3])[:, None, None])
-    distances, target = Distances(structure), grid.cropped(box)
+    target, is_still = grid.cropped(box), forward.is_rigid and np.allclose(forward.rigid, np.eye(4))
+    if is_still and structure.lies_on(grid):
+        return replace(structure, occupancy=structure.occupancy_on(target), grid=target).trimmed()
+    distances = Distances(structure)
+    if is_still:
+        _keep_volume(distances, structure, covering(grid, structure.grid.corners, 2), abuts)
+    elif distances.pixel_mm > _COARSER_ABOVE * grid.spacing[:2].mean():
+        finer = structure.grid.padded((1, 1, 0)).resized([*grid.spacing[:2], structure.grid.spacing[2]])
+        _keep_volume(distances, structure, finer, abuts)
     result = replace(structure, occupancy=_pulled(distances, backward, target, abuts), grid=target)
     restore_thin_parts(distances, forward, result)
     return result.trimmed()
+
+
+def _keep_volume(distances: Distances, structure: Structure, grid: Grid, abuts: bool) -> None:
+    """Shift the outlines by a fraction of a pixel, so that unmoved they hold on `grid` the volume that they had.
+
+    Interpolation rounds off the corners of pixels, which costs a small structure some percent of its volume.
+    """
+    pixels, slices = structure.volume_ml / structure.grid.voxel_ml, np.count_nonzero(structure.occupancy.max((0, 1)))
+    if pixels > _SMALL_SLICE_PIXELS * slices or grid.spacing[:2].mean() > _COARSER_ABOVE * distances.pixel_mm:
+        return
+    perimeter, shifted = 2 * np.sqrt(np.pi * pixels * slices), 0.0  # of discs; any other shape's is longer
+    perimeter = max(perimeter, 0.9 * np.count_nonzero(np.abs(distances.values - 0.01) < 0.5))
+    for _ in range(4):
+        found = Structure(structure.label, _pulled(distances, _STILL, grid, abuts), grid).volume_ml
+        if abs(lost := 1 - found / structure.volume_ml) < 0.001:
+            break
+        step = float(np.clip(shifted + lost * pixels / perimeter, -0.25, 0.25)) - shifted
+        distances.values += step
+        shifted += step
 
 
 def _hull(grid: Grid) -> Array:
