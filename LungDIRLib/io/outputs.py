@@ -16,6 +16,7 @@ from .staging import Replacement, is_within, settled, staged
 from .tables import write_json
 
 PROPAGATION_FORMAT, ITV_FORMAT = "lungdir-propagation", "lungdir-itv"
+CHECKSUMS_FILE, _CHECKSUMS_FORMAT = "checksums.json", "lungdir-checksums"
 
 
 def require_room(folder: Path, names: Iterable[str], inputs: Iterable[object] = (), ours: Collection[str] = ()) -> None:
@@ -65,7 +66,10 @@ class Output:
     format: str
     inputs: Collection[object] = ()
     names: Collection[str] = ()
-    """All that such an output can hold, if that is fixed. Otherwise a rerun replaces what the record lists."""
+    """All that such an output can hold, if that is fixed. Otherwise a rerun replaces what the record lists.
+
+    With `CHECKSUMS_FILE` among them, that holds the list and the checksums, and the record only its content.
+    """
     receipt: Mapping[str, str] | None = None
     """The checksums that are kept elsewhere, if something besides the record shows that `names` are ours."""
 
@@ -82,12 +86,14 @@ class Output:
     def with_room(self, names: Iterable[str] = ()) -> "Output":
         """Give this output, unless its own names or these cannot be written."""
         with settled(self.record.parent):
-            self._require_room(names, read_record(self.record, self.format))
+            self._require_room(names, self._read())
         return self
 
-    def is_untouched(self) -> bool:
-        """Whether the output is there, with every file as it was written."""
-        record = read_record(self.record, self.format)
+    def is_untouched(self, *required: str) -> bool:
+        """Whether the output is there, with the `required` files among its own and every file as it was written."""
+        record = self._read()
+        if not set(required) <= set(self._earlier(record, ())):
+            return False
         return all(self._is_as_written(name, record) for name in (self.record.name, *self._earlier(record, ())))
 
     @contextmanager
@@ -102,12 +108,24 @@ class Output:
                 heading(self.format) | with_paths_withheld(content, headers_of(self.inputs)) | {"files": list(written)}
             )
             record["checksums"] = written | {self.record.name: record_checksum(record)}
+            if CHECKSUMS_FILE in self.names:
+                apart = {key: record.pop(key) for key in ("files", "checksums")}
+                write_json(unfinished / CHECKSUMS_FILE, heading(_CHECKSUMS_FORMAT) | apart)
             write_json(unfinished / self.record.name, record)
 
+    def _read(self) -> dict[str, Any]:
+        record = read_record(self.record, self.format)
+        apart = self._checksums_apart() if record else {}
+        return record | {key: apart[key] for key in ("files", "checksums") if key in apart}
+
+    def _checksums_apart(self) -> dict[str, Any]:
+        file = self.record.with_name(CHECKSUMS_FILE)
+        return read_record(file, _CHECKSUMS_FORMAT) if CHECKSUMS_FILE in self.names else {}
+
     def _replacement(self, written: Mapping[str, str]) -> Replacement:
-        folder, own, record = self.record.parent, self.record.name, read_record(self.record, self.format)
+        folder, own, record = self.record.parent, self.record.name, self._read()
         self._require_room(written, record)
-        names = [*sorted({*written, *self._earlier(record, self.names)} - {own}), own]
+        names = [*sorted({*written, *self.names, *self._earlier(record, self.names)} - {own}), own]
 
         def is_dispensable(name: str) -> bool:
             if self._is_as_written(name, record) or ((folder / name).is_file() and not (folder / name).stat().st_size):
@@ -125,6 +143,8 @@ class Output:
 
     def _is_as_written(self, name: str, record: Mapping[str, Any]) -> bool:
         stored = _stored_checksums(record)
+        if name == CHECKSUMS_FILE and self._checksums_apart():
+            return True
         if name == self.record.name and name in stored:
             return record_checksum(record) == stored[name]
         return has_checksum(self.record.parent / name, stored.get(name) or (self.receipt or {}).get(name))

@@ -24,7 +24,7 @@ from ..report.summary import RESULT_FORMAT, RESULT_VERSION, SPREAD_MEANING
 from . import PathLike
 from .images import read_transform, read_volume, write_volume
 from .itk import own_transform_from_itk, transform_to_itk, volume_to_itk, write_image, writing
-from .outputs import Output
+from .outputs import CHECKSUMS_FILE, Output
 from .paths import with_paths_withheld
 from .records import FINDINGS_FILE, read_findings, write_findings
 from .scans import read_scan
@@ -43,7 +43,9 @@ def result_output(
     folder: Path, inputs: Collection[object], extra: Collection[str] = (), receipt: Mapping[str, str] | None = None
 ) -> Output:
     """Give the output for a result and any `extra` files. It is refused over anything but an earlier one."""
-    return Output(folder / "summary.json", RESULT_FORMAT, inputs, (*extra, *RESULT_FILES), receipt).with_room()
+    return Output(
+        folder / "summary.json", RESULT_FORMAT, inputs, (*extra, CHECKSUMS_FILE, *RESULT_FILES), receipt
+    ).with_room()
 
 
 def write_result(
@@ -86,7 +88,7 @@ def write_tre(path: Path, tre: LandmarkErrors) -> None:
 
 
 def read_summary(folder: Path, formats: Collection[str] = (RESULT_FORMAT,)) -> dict[str, Any]:
-    """Read a folder's summary.json, which must be of one of these formats. Its list of files is left out."""
+    """Read a folder's summary.json, which must be of one of these formats."""
     try:
         with settled(folder.parent.parent if folder.parent.name == "phases" else folder):
             summary: dict[str, Any] = json.loads((folder / "summary.json").read_bytes())
@@ -97,7 +99,7 @@ def read_summary(folder: Path, formats: Collection[str] = (RESULT_FORMAT,)) -> d
     except (OSError, ValueError, KeyError, TypeError) as error:
         commands = " or ".join(f"`lungdir {_COMMANDS[format]}`" for format in formats)
         raise InputError(f"{folder}: this is no result folder of {commands}. {error}") from error
-    return {key: value for key, value in summary.items() if key not in ("files", "checksums")}
+    return summary
 
 
 def phase_names(folder: Path) -> list[str]:

@@ -70,6 +70,17 @@ def test_an_edit_during_the_run_and_one_of_the_record_are_kept(tmp_path):
     assert kept(tmp_path) == {"a": "mine", "summary.json": noted}
 
 
+def test_checksums_may_lie_apart_from_the_record(tmp_path):
+    output = Output(tmp_path / "summary.json", "test", names=("a", "checksums.json"))
+    for text in ("first", "second", "third"):
+        with output.writing({}) as unfinished:
+            (unfinished / "a").write_text(text)
+        assert output.is_untouched("a") and "checksums" not in output.record.read_text()
+        if text == "second":
+            (tmp_path / "a").write_text("mine")
+    assert kept(tmp_path) == {"a": "mine"}
+
+
 def test_a_copy_is_no_edit(tmp_path):
     write(tmp_path / "first", OLD)
     shutil.copytree(tmp_path / "first", tmp_path / "copy", copy_function=shutil.copyfile)

@@ -59,6 +59,7 @@ def as_release_0_2(project):
     for side, name in (("fixed", "p0"), ("moving", "p1")):
         summary[side]["dicom"] = read_volume(project / name).dicom
     file.write_text(json.dumps(summary | {"format_version": 1}))
+    file.with_name("checksums.json").unlink(missing_ok=True)
     return file, summary
 
 

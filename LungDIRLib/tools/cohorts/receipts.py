@@ -14,7 +14,7 @@ from ...core import InputError
 from ...io.checksums import checksum
 from ...io.images import is_series, open_image, require_file
 from ...io.itk import reading
-from ...io.outputs import Output, read_record
+from ...io.outputs import CHECKSUMS_FILE, Output
 from ...io.tables import write_json
 from ...report.summary import RESULT_FORMAT
 
@@ -35,18 +35,14 @@ def order_of(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def write_receipt(folder: Path, order: Mapping[str, Any]) -> None:
-    """Record the order. The result's summary has the checksums, this file's among them."""
+    """Record the order. The result has its own checksums, this file's among them."""
     write_json(folder / RECEIPT, {"order": order})
 
 
 def is_finished(folder: Path, order: Mapping[str, Any]) -> bool:
     """Whether a folder holds the untouched result of this very order."""
-    summary = folder / "summary.json"
-    if _receipt(folder).get("order") != order or RECEIPT not in read_record(summary, RESULT_FORMAT).get(
-        "files", [RECEIPT]
-    ):
-        return False
-    return Output(summary, RESULT_FORMAT, receipt=vouched_for(folder)).is_untouched()
+    output = Output(folder / "summary.json", RESULT_FORMAT, names=[CHECKSUMS_FILE], receipt=vouched_for(folder))
+    return _receipt(folder).get("order") == order and output.is_untouched(RECEIPT)
 
 
 def vouched_for(folder: Path) -> dict[str, str] | None:
