@@ -1,6 +1,9 @@
 """Converting between SimpleITK's objects and the library's."""
 
+import errno
+import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import takewhile
@@ -11,7 +14,7 @@ import SimpleITK as sitk
 
 from ..core import Array, Grid, InputError, Transform, Volume, apply_matrix, best_rigid_fit
 
-_NIFTI_HEADER = 352
+_NIFTI_HEADER, _HDF5_HEADERS = 352, 2**16
 SAMPLING_MM = 3
 
 
@@ -45,6 +48,23 @@ def write_image(path: Path, image: sitk.Image, *, compress: bool = False) -> Non
     zipped = compress if is_nrrd else path.suffix == ".gz"
     if not ends_at(path, expected + (header * (not zipped) if is_nrrd else _NIFTI_HEADER), zipped):
         raise OSError(f"Is the disk full? {path.name} was cut short.")
+
+
+def write_transform(path: Path, transform: Transform) -> None:
+    """Write an ITK transform file, once there is room for it: on a full disk HDF5 ends the process with a crash."""
+    size = 8 * transform.displacement.size + _HDF5_HEADERS
+    if shutil.disk_usage(path.parent).free < size:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    if hasattr(os, "posix_fallocate"):  # which also knows of quotas
+        with path.open("wb") as file:
+            try:
+                os.posix_fallocate(file.fileno(), 0, size)
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                    raise
+        path.unlink()
+    with writing():
+        sitk.WriteTransform(transform_to_itk(transform), str(path))
 
 
 def ends_at(path: Path, length: int, zipped: bool) -> bool:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import SimpleITK as sitk
 
 from ..core import Grid, ImageInfo, InputError, PatientCheck, Volume
 from ..core.privacy import shareable
@@ -23,7 +22,7 @@ from ..registration.result import Registration
 from ..report.summary import RESULT_FORMAT, RESULT_VERSION, SPREAD_MEANING
 from . import PathLike
 from .images import read_transform, read_volume, write_volume
-from .itk import own_transform_from_itk, transform_to_itk, volume_to_itk, write_image, writing
+from .itk import own_transform_from_itk, volume_to_itk, write_image, write_transform
 from .outputs import CHECKSUMS_FILE, Output
 from .paths import with_paths_withheld
 from .records import FINDINGS_FILE, read_findings, write_findings
@@ -54,9 +53,8 @@ def write_result(
     """Write a result's transforms, images and tables, and last its summary."""
 
     def write_transforms_and_jacobian() -> None:
-        with writing():
-            sitk.WriteTransform(transform_to_itk(registration.fixed_to_moving), str(folder / "transform.h5"))
-            sitk.WriteTransform(transform_to_itk(registration.moving_to_fixed), str(folder / "inverse.h5"))
+        write_transform(folder / "transform.h5", registration.fixed_to_moving)
+        write_transform(folder / "inverse.h5", registration.moving_to_fixed)
         write_image(folder / "jacobian.nrrd", volume_to_itk(registration.jacobian()))
 
     side_by_side(write_transforms_and_jacobian, registration.warped)

@@ -9,12 +9,15 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from LungDIRLib.cli import tools
 from LungDIRLib.cli.main import main
-from LungDIRLib.core import InputError
+from LungDIRLib.core import InputError, Transform
+from LungDIRLib.io.itk import write_transform
 from LungDIRLib.io.outputs import Output
 from LungDIRLib.io.staging import settled
 
@@ -139,6 +142,13 @@ def test_a_run_under_way_is_left_alone_and_has_ordinary_permissions(tmp_path):
         write(plain, NEW)
         assert unfinished.stat().st_mode == unfinished.parent.stat().st_mode == plain.stat().st_mode
     assert held(plain) == {"a": "slow"}
+
+
+def test_a_transform_is_not_begun_on_a_full_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(InputError, match="No space"), Output.at(tmp_path / "a.json", "test").writing({}) as unfinished:
+        write_transform(unfinished / "transform.h5", Transform.from_matrix(np.eye(4)))
+    assert held(tmp_path) == {}
 
 
 def test_a_log_that_lacks_letters_or_room_gives_no_traceback(monkeypatch, capsys):

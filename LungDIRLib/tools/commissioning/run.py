@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import SimpleITK as sitk
 import torch
 
 from ...anatomy.thorax import find_thorax
@@ -21,7 +20,7 @@ from ...io.dicom.derived import identified
 from ...io.dicom.export import write_ct
 from ...io.dicom.registration import write_registration
 from ...io.images import read_transform_between, read_volume, write_volume
-from ...io.itk import transform_to_itk, writing
+from ...io.itk import write_transform
 from ...io.outputs import Output
 from ...io.tables import write_table
 from ...registration.importing import EXTERNAL
@@ -159,8 +158,7 @@ def _exported(folder: Path, volume: Volume, original: Volume) -> Volume:
 
 def _write_answer(folder: Path, answer: Transform, fixed: Volume, moving: Volume) -> None:
     write_registration(folder / "answer.dcm", answer, ImageInfo.of(fixed), ImageInfo.of(moving), "The known answer")
-    with writing():
-        sitk.WriteTransform(transform_to_itk(answer), str(folder / "answer.h5"))
+    write_transform(folder / "answer.h5", answer)
 
 
 def _earlier_runs(folder: Path, setup: Mapping[str, str], *, required: bool) -> list[dict[str, Any]]:
