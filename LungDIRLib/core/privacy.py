@@ -7,7 +7,7 @@ from .volume import ID_HASH, Header
 
 _PREFIX, _ROUNDS = "pbkdf2-sha256$", 20_000
 _HARMLESS = (
-    *("SliceIndices", "FrameNumbers", "PatientPosition", "SeriesNumber", "Modality"),
+    *("SliceIndices", "SharesSeries", "FrameNumbers", "PatientPosition", "SeriesNumber", "Modality"),
     *("Manufacturer", "ManufacturerModelName", "StationName", "DeviceSerialNumber", "KVP", "ConvolutionKernel"),
 )
 

@@ -126,6 +126,16 @@ def test_a_dose_never_gives_contours_their_thickness(tmp_path):
         LungDIRLib.dose_volume_histograms(dose, write_set(tmp_path / "rs", {"Clip": column([0, 30])}))
 
 
+def test_a_doubt_about_thickness_reaches_the_rows_that_rest_on_it(tmp_path):
+    grid = Grid.create((30, 30, 25), spacing=3, origin=(-45, -45, -36))
+    drawn = write_set(tmp_path / "rs", {"Lung": column(UNEVEN), "GTV": column([0, 5], 6)})
+    rows = LungDIRLib.dose_volume_histograms(
+        Dose.of(Volume(np.ones(grid.shape), grid)), drawn, structures=["Lung - GTV"]
+    )
+    assert ["unevenly spaced" in row["flags"] for row in rows.table] == [True] * 3
+    assert rows.table[2]["volume_ml"] == pytest.approx(25.6 - 0.036 * 9, rel=0.005)
+
+
 def test_ambiguous_sets_are_refused(tmp_path):
     rois = {"A": column([0, 3]), "B": column([0, 3], 30)}
     with pytest.raises(InputError, match=r"2 ROIs have the ROI number 1 \(A, B\)"):

@@ -97,7 +97,7 @@ def test_acquisitions_of_one_series_are_offered_and_never_mixed(tmp_path, offset
         dataset.save_as(path)
     with pytest.raises(InputError, match=r"as in .*::acquisition"):
         find_phases([tmp_path])
-    phases = find_phases([tmp_path.with_name(f"{tmp_path.name}::acquisition {number}") for number in (1, 2)])
+    phases = find_phases([tmp_path.with_name(f"{tmp_path.name}::acquisition-{number}") for number in (1, 2)])
     assert [np.unique(phase.read().array).tolist() for phase in phases] == [[0], [1]]
 
 

@@ -167,8 +167,7 @@ def test_a_real_plan_is_measured_and_exported_on_its_own_series(logic, scene, da
     rows = logic.dvh(plan, lung1["RTSTRUCT"]).rows
     assert [row["mean_gy"] for row in rows] == pytest.approx([row["mean_gy"] for row in expected], rel=1e-4)
     exported = logic.exportDicom(ct, tmp_path, contours=lung1["RTSTRUCT"], dose=plan)
-    # The slice UIDs in this RTSTRUCT are not those of its CT.
-    assert exported.notes == [f"{lung1['RTSTRUCT']} refers to other slices than the chosen CT's."]
+    assert exported.notes == []  # its contours cite stale slices, and its list of slices is right
     assert not (exported.folder / "CT").exists()
     ours, theirs = (
         open_contours(path).image_reference for path in (exported.folder / "RTSTRUCT.dcm", lung1["RTSTRUCT"])

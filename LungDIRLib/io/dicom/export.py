@@ -52,7 +52,7 @@ def phase_in_dicom(scan: ImageInfo, reference: ImageInfo) -> ImageInfo:
 
 def derived_scan(volume: Volume, on: ImageInfo) -> ImageInfo:
     """The identity of a new series that shares the patient, study and frame of reference of `on`."""
-    dropped = ("SliceIndices", "FrameNumbers", "SOPClassUID")
+    dropped = ("SliceIndices", "SharesSeries", "FrameNumbers", "SOPClassUID")
     dicom = {key: value for key, value in on.dicom.items() if key not in dropped}
     dicom["SeriesInstanceUID"] = generate_uid(None)
     dicom["SOPInstanceUIDs"] = [generate_uid(None) for _ in range(volume.grid.shape[2])]

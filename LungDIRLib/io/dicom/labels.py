@@ -15,7 +15,7 @@ _NUMBERED = {
     "NominalRespiratoryTriggerDelayTime": "{:g} ms",
     "TriggerTime": "{:g} ms",
     "TemporalPositionIdentifier": "{:g}",
-    ACQUISITION: "acquisition {:g}",
+    ACQUISITION: "acquisition-{:g}",
 }
 SOURCES = ("SeriesDescription", "NominalPercentageOfRespiratoryPhase", "ImageComments", *list(_NUMBERED)[1:-1])
 """The attributes that may name a phase, the most telling first."""

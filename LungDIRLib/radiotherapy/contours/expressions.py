@@ -48,4 +48,5 @@ def combined(expression: str, structures: Sequence[Structure]) -> Structure:
     for sign, term in terms:
         other = resampled(term, grid).occupancy_on(grid)
         occupancy = np.maximum(occupancy, other) if sign == "+" else occupancy - np.minimum(occupancy, other)
-    return Structure(replace(first.label, name=expression.strip(), tags={}), occupancy, grid).trimmed()
+    flags = tuple(f"{term.name}: {flag}" for _, term in terms for flag in term.flags)
+    return Structure(replace(first.label, name=expression.strip(), tags={}), occupancy, grid, flags).trimmed()
