@@ -115,6 +115,10 @@ class Surfaces:
         exposure = self.exposure[:, None]
         return ((1 - self.exposed)[..., None] * self.directions).mean(1) / (exposure * (1 - exposure) + 1e-3)
 
+    def widened_where_hidden(self, fraction: float) -> Surfaces:
+        """Lengthen the rays that are not exposed, whose ends are only a guess."""
+        return replace(self, radii=self.radii * (1 + fraction * (1 - self.exposed)))
+
     def overlapping(self, others: Surfaces) -> Tensor:
         """Test each pair of masses for whether either's centre lies within the other, as (self, others)."""
         return (self.centres[:, None] - others.centres).norm(dim=2) < self.radius_mm[:, None].maximum(others.radius_mm)

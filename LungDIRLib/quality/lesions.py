@@ -1,5 +1,7 @@
 """Findings about lesions: those that changed size, and those that a transform does not lay on their partners."""
 
+from dataclasses import replace
+
 import torch
 
 from ..anatomy.lesion_matching import LesionMatch, PointMap, match_lesions, unmatched
@@ -14,7 +16,7 @@ from .places import place_text, volume_text
 
 _MISPLACED_MM = 2.0
 _LEAST_AGREEMENT, _LEAST_EDGE_CONTRAST = 0.6, 0.3
-_MARGIN_MM = 2.0
+_MARGIN_MM, _RIM_MM = 2.0, 4.0
 
 
 def lesion_findings(pair: Pair, transform: Transform, inverse: Transform) -> tuple[list[Finding], list[Surfaces]]:
@@ -30,7 +32,7 @@ def lesion_findings(pair: Pair, transform: Transform, inverse: Transform) -> tup
             lesions = {"fixed": match.fixed, "moving": match.moving.moved(backwards(match.moving.centres))}
             findings.append(_finding(*problem, lesions, fixed))
         elif match.certain and match.same_shape:
-            in_place.append(match.fixed)
+            in_place.append(_with_rim(match, backwards))
     for lesion in unmatched(fixed.lesions, [match.fixed for match in matches]):
         if _lands_wrongly(lesion, forwards, moving):
             findings.append(_finding("lesion_mismatch", "{mass} does not match", {"fixed": lesion}, fixed))
@@ -39,6 +41,13 @@ def lesion_findings(pair: Pair, transform: Transform, inverse: Transform) -> tup
             lesions = {"moving": lesion.moved(backwards(lesion.centres))}
             findings.append(_finding("lesion_mismatch", "{mass} of the moving scan does not match", lesions, fixed))
     return sorted(findings, key=lambda finding: -finding.volume_ml), in_place
+
+
+def _with_rim(match: LesionMatch, backwards: PointMap) -> Surfaces:
+    """The fixed scan's lesion, with the lung that is squeezed against it in the moving scan."""
+    here, there = match.fixed, match.moving
+    rim = backwards(there.points + _RIM_MM * there.directions) - here.centres[:, None]
+    return replace(here, radii=here.radii.maximum(rim.norm(dim=2)))
 
 
 def _point_map(transform: Transform) -> PointMap:

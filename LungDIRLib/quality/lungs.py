@@ -17,7 +17,7 @@ _UNMATCHED_ML = 5  # for scans that correlate perfectly; noise alone makes large
 _JUDGED_FRACTION = 0.45
 _MUCH_LARGER = 5
 _AIRWAY_ML, _AIRWAY_MARGIN_VOXELS = 5, 2  # the trachea and bronchi narrow by so much in a breath
-_LESION_MARGIN_MM = 6.0
+_LESION_MARGIN_MM, _HIDDEN_MARGIN = 4.0, 0.25
 
 
 def lung_findings(
@@ -60,7 +60,7 @@ def _without(lesions: list[Surfaces], finding: Finding) -> Finding:
     if not lesions:
         return finding
     grid = finding.region.grid.resized(finding.region.grid.spacing / 3)
-    outside = ~Surfaces.joined(lesions).mask(grid, _LESION_MARGIN_MM).cpu().numpy()
+    outside = ~Surfaces.joined(lesions).widened_where_hidden(_HIDDEN_MARGIN).mask(grid, _LESION_MARGIN_MM).cpu().numpy()
     region = finding.region.array.repeat(3, 0).repeat(3, 1).repeat(3, 2) & outside
     return replace(finding, region=Volume(region, grid)) if region.any() else finding
 

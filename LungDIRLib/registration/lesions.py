@@ -48,7 +48,7 @@ def rigid_constraints(matches: Sequence[LesionMatch], rigid: Array, fields: Sequ
         if match.resized:
             extent = replace(extent, radii=extent.radii.maximum(match.moving.radii))
         if match.surroundings > 0:  # it moves with the wall, so to hold more of the wall with it costs nothing
-            extent = replace(extent, radii=extent.radii * (1 + _HIDDEN_MARGIN * (1 - extent.exposed)))
+            extent = extent.widened_where_hidden(_HIDDEN_MARGIN)
         matrix = _with_surroundings(match, motion) if match.resized and not match.same_shape else match.rigid
         constraints.append(RigidConstraint(extent.region(), matrix))
     return constraints
