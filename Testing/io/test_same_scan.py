@@ -36,7 +36,7 @@ def largest_difference(plain, result):
 def test_every_form_gives_the_same_working_copy(form, awkward, plain, cpu, tmp_path):
     found, expected = find_thorax(read_volume(FORMS[form](awkward[0], tmp_path)), cpu), plain.pair.fixed
     assert (found.grid.affine == expected.grid.affine).all()
-    for part in ("hu", "seen", "body", "lungs", "cavity", "spine"):
+    for part in ("hu", "field_of_view", "body", "lungs", "cavity", "spine"):
         assert torch.equal(getattr(found, part), getattr(expected, part).cpu()), part
 
 
