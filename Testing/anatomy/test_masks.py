@@ -61,7 +61,7 @@ def test_the_lungs_stay_the_same_despite(change, scans, cpu):
 def test_lungs_cut_open_by_the_field_of_view_are_found(scans, cpu):
     thorax = find_thorax(painted(scans[1], lambda x, y, z: np.hypot(x, y) > 112, -1000), cpu)
     assert holds(thorax, "lungs", RIGHT_LUNG, LEFT_LUNG, (100, 0, 30)) == [1, 1, 1]
-    assert holds(thorax, "seen", (100, 0, 30), (95, 75, 30)) == [1, 0]
+    assert holds(thorax, "field_of_view", (100, 0, 30), (95, 75, 30)) == [1, 0]
 
 
 def test_a_collapsed_lobe_and_a_tumour_on_the_pleura_are_in_the_cavity(scans, cpu):
