@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .tools.cohorts.batch import run_batch
     from .tools.commissioning.run import commission
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 _NAMES = {
     "api.derived": "adapt adaptive_ct export_dicom ventilation",
     "api.dose": "accumulate dose_volume_histograms dvh sum_doses",
