@@ -34,7 +34,7 @@ def test_the_trachea_is_not_reported_as_lung(scans):
     scans = [with_airways(scan) for scan in scans]
     spatial = SpatialRegistration.of(register_volumes(*scans, device="cpu"))
     assert spatial.regions_at(np.array([[0, 10, 70], [-70, -20, 40]])).tolist() == [SEEN, LUNG]
-    found, tube = estimate_ventilation(*scans, spatial), trachea(*np.moveaxis(voxel_points(scans[0].grid), -1, 0))
+    found, tube = estimate_ventilation(spatial), trachea(*np.moveaxis(voxel_points(scans[0].grid), -1, 0))
     assert (found.mask.array[tube] > 0).mean() < 0.02 and (found.by_jacobian.array[tube] != 0).mean() < 0.02
 
 

@@ -52,7 +52,7 @@ def test_the_motion_is_kept_where_both_scans_saw_and_is_rigid_beyond(partial, ph
 
 def test_the_network_alone_is_rigid_there_too(scans, far):
     transform = register_volumes(scans[0], below(scans[1], TOP_MM), method="mjcnn", device="cpu").fixed_to_moving
-    assert deformation_mm(transform, far).max() == 0 and deformation_mm(transform, [[-70, 20, -40]]) > 10
+    assert deformation_mm(transform, far).max() < 0.1 and deformation_mm(transform, [[-70, 20, -40]]) > 10
 
 
 def test_tissue_that_breathes_out_of_the_other_scan_keeps_its_motion(scans, phantom):

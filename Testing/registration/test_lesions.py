@@ -89,9 +89,9 @@ def test_a_phase_of_a_4d_ct_gives_a_tumour_on_the_wall_no_motion(tumours, painte
 
 @pytest.mark.parametrize("side", [0, 1])
 def test_a_nodule_in_one_scan_alone_is_a_finding_and_takes_no_other_ones_place(side, phantom, scans, tumours):
-    nodule = replace(tumours["displaced"], centres=np.array([[65.0, 40, -15], [0, 0, 0]]), radii=(5, 5))
+    nodule = replace(tumours["displaced"], centres=np.array([[-70.0, -35, 25], [0, 0, 0]]), radii=(5, 5))
     nodule.centres[1] = phantom.exhale_to_inhale(nodule.centres[0])
-    neighbour = replace(nodule, centres=nodule.centres + np.array([17, 0, 0]))
+    neighbour = replace(nodule, centres=nodule.centres + np.array([0, 17, 0]))
     pair = with_tumours(scans, [neighbour])
     pair[side] = nodule.painted(pair[side], side)
     result = register_volumes(*pair)
