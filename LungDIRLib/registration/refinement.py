@@ -33,7 +33,7 @@ def prepare(pair: Pair, settings: SolverSettings) -> None:
     """Compute ahead what `refine` first needs of the scans alone, while something else finds their rigid alignment."""
     for scan in (pair.fixed, pair.moving):
         cavity_features(scan, [level.voxel_mm for level in settings.cavity_levels])
-    _ = pair.vessels, pair.outlines
+    _ = pair.vessels, pair.outlines, pair.has_walls and (pair.walls, pair.skin)
 
 
 def refine(
@@ -79,11 +79,10 @@ def joined(solver: Solver, fields: Sequence[Spline], lesions: Sequence[LesionMat
     """Join the cavity's field and, if there is one, the wall's into one transform. The lesions move rigidly in it."""
     pair, rigid = solver.pair, solver.rigid
     grid = _node_grid(pair.fixed.grid, fields, solver.settings.node_spacing_mm)
-    weight, dense = side_by_side(
-        lambda: cavity_weight(pair, rigid, fields[0], fields[1], grid) if fields[1:] else None,
-        lambda: [each.on(grid) for each in fields],
-    )
-    field = dense.pop() if weight is None else dense.pop().lerp_(dense.pop(), weight)
+    field, weight = fields[0].on(grid), None
+    if fields[1:]:
+        weight = cavity_weight(pair, rigid, fields[0], fields[1], grid)
+        field = fields[1].on(grid).lerp_(field, weight)
     constraints = rigid_constraints(lesions, rigid, fields)
     return _finished(pair, rigid, constrain(field, grid, rigid, constraints, weight), grid)
 
