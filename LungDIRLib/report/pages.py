@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..core import Volume
+from ..core import Volume, apply_matrix
 from ..fields.jacobian import determinant
 from ..quality.error_map import ErrorMap
 from ..quality.landmarks import LandmarkErrors
 from ..registration.result import Registration
-from . import pictures
 from .figures import report_figures
 from .options import Report, ReportOptions
+from .pictures import Scale, View
 from .summary import summarise, with_identifiers, without_identifiers
 
 _MOST_PICTURED_FINDINGS = 5
@@ -35,6 +35,18 @@ def make_report(
     summary["report"] = report_figures(registration, jacobian, error_map, tre, settings, options)
     pictured = registration.verdict.findings[:_MOST_PICTURED_FINDINGS]
     places = [_middle_of_a_lung(error_map.lungs), *(finding.centre_mm for finding in pictured)]
+    body, millimetres = Volume(thorax.body.byte().cpu().numpy(), thorax.grid), Scale("inferno", 0, 6, "mm")
+
+    def views(place: tuple[float, ...]) -> dict[str, View]:
+        plain = View.through(place, registration.fixed, thorax.grid.bounds)
+        return {
+            "before": plain.overlaid(registration.moving, lambda points: apply_matrix(transform.rigid, points)),
+            "after": plain.overlaid(registration.moving, transform.map_points),
+            "jacobian": plain.washed(jacobian, Scale("RdBu_r", 0.5, 2, logarithmic=True), within=body),
+            "expected": plain.washed(error_map.expected, millimetres, within=body),
+            "inconsistency": plain.washed(error_map.inconsistency, millimetres, within=body),
+        }
+
     named = with_identifiers(summary, registration.fixed, registration.moving)
     html = render(
         "report.html",
@@ -42,13 +54,7 @@ def make_report(
         anonymous=options.anonymous,
         checks=registration.verdict.checks,
         centre=places[0],
-        views=[pictures.planes_through(np.array(place), thorax.grid.bounds, registration.fixed) for place in places],
-        moving=registration.moving,
-        transform=transform,
-        jacobian=jacobian,
-        error_map=error_map,
-        body=Volume(thorax.body.byte().cpu().numpy(), thorax.grid),
-        pictures=pictures,
+        views=[views(place) for place in places],
     )
     return Report(html, summary, error_map, tre)
 
