@@ -7,6 +7,9 @@ METHODS = {
     "rigid": "rigid alignment only; an initial transform is kept as it is, and checked",
 }
 
+IMPORTED, EDITED = "imported", "edited"
+"""Recorded as the method of a result whose transform came from elsewhere, or was changed after it was made."""
+
 LUNG_ONLY_METHODS = ("mjcnn", "gdl-fire")
 FOUR_D_METHODS = tuple(name for name in METHODS if name != "rigid")
 

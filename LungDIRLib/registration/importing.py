@@ -7,7 +7,7 @@ import torch
 
 from ..anatomy.thorax import Thorax
 from ..core import Grid, InputError, Progress, Transform, Volume, silent
-from ..core.methods import METHODS
+from ..core.methods import IMPORTED, METHODS
 from ..fields.devices import choose_device
 from ..fields.fading import fade_out
 from ..fields.inversion import invert, invert_foreign
@@ -42,7 +42,7 @@ def import_transform(
         raise InputError("The transform holds NaN or infinite values.")
     progress("Finding the lungs", 0)
     pair = find_pair((fixed, moving), (fixed_mask, moving_mask), chosen)
-    is_ours = transform.is_rigid or (method in METHODS and _fades_out(transform))
+    is_ours = transform.is_rigid or (method in (*METHODS, IMPORTED) and _fades_out(transform))
     transform = transform if is_ours else _in_our_form(transform, pair.fixed, fixed.grid)
     if not overlap_at_all(pair, transform):
         raise InputError(

@@ -4,12 +4,13 @@ import time
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from ..anatomy.thorax import Thorax, find_thorax
 from ..core import Array, InputError, Progress, Transform, Volume, part_of, silent
 from ..core.inputs import require_ct
-from ..core.methods import LUNG_ONLY_METHODS, METHODS
+from ..core.methods import IMPORTED, LUNG_ONLY_METHODS, METHODS
 from ..fields.devices import choose_device
 from ..fields.inversion import invert
 from ..fields.parallel import side_by_side
@@ -114,6 +115,8 @@ def register_pair(
     elif model is None:
         solver, start = align()
         transform = Transform.from_matrix(solver.rigid) if start is None else joined(solver, [start])
+        if initial is not None and not (initial.is_rigid and np.array_equal(initial.rigid, np.eye(4))):
+            method = IMPORTED
     else:
         solver, _ = align()
         lungs, walls = side_by_side(partial(_predicted, model, solver, progress), partial(wall_fields, solver))
