@@ -11,7 +11,7 @@ from ...core import Array, Grid, Landmarks, Volume
 _CAVITY_MM = (125.0, 85.0)  # half its width and depth
 _BODY_MM = (155.0, 112.0)
 _SHOULDER_Z, _APEX_Z, _DOME_Z = 50.0, 115.0, -70.0
-_SPINE_Y, _VERTEBRA_MM = 62.0, 18.0
+_SPINE_Y, _VERTEBRA_MM, _CORD_MM = 62.0, 18.0, 4.0
 _BOUNDS = np.array([-168.0, -128.0, -150.0]), np.array([168.0, 128.0, 135.0])
 _LUNG_HU = -850
 _TUMOUR_BLEND_MM = 14
@@ -62,6 +62,19 @@ class Phantom:
     def tumour(self, points: Array, exhaled: float) -> Array:
         """Test which points of a `phase` lie in the tumour."""
         return self._tumour_depth(*np.moveaxis(self.exhale_to_inhale(points, exhaled), -1, 0)) > 0
+
+    def depths(self, points: Array) -> dict[str, Array]:
+        """Give roughly how many millimetres points of the inhale scan lie inside each organ. Negative is outside."""
+        x, y, z = np.moveaxis(points, -1, 0)
+        lung = np.minimum(_lung_depth(x, y, z), _cavity_depth(x, y, z))
+        return {
+            "Body": _ellipse_depth(x, y, _BODY_MM),
+            "Lung R": np.minimum(lung, -x),
+            "Lung L": np.minimum(lung, x),
+            "Heart": _heart_depth(x, y, z),
+            "Spinal cord": _CORD_MM - np.hypot(x, y - _SPINE_Y - _VERTEBRA_MM - _CORD_MM),
+            "GTV": self._tumour_depth(x, y, z),
+        }
 
     def landmarks(self, count: int = 40) -> dict[str, Array]:
         """Choose points at exhale: on vessels, under the pleura, in heart and liver, in bone, and in the tumour."""
@@ -203,11 +216,14 @@ def _cavity_depth(x: Array, y: Array, z: Array) -> Array:
     return np.asarray(np.minimum(_cage_depth(x, y, z), _from_spine(x, y) - 3))
 
 
+def _heart_depth(x: Array, y: Array, z: Array) -> Array:
+    return _ellipse_depth(x - 20, y + 30, (55, 42), (z + 35) / 55)
+
+
 def _lung_depth(x: Array, y: Array, z: Array) -> Array:
     """From the diaphragm, the heart and the mediastinum."""
     above_diaphragm = z - _DOME_Z + 45 * (((np.abs(x) - 50) / 90) ** 2 + ((y + 10) / 95) ** 2)
-    outside_heart = -_ellipse_depth(x - 20, y + 30, (55, 42), (z + 35) / 55)
-    return np.asarray(np.minimum(np.minimum(above_diaphragm, outside_heart), np.abs(x) - 14))
+    return np.asarray(np.minimum(np.minimum(above_diaphragm, -_heart_depth(x, y, z)), np.abs(x) - 14))
 
 
 def _bone_depth(x: Array, y: Array, z: Array) -> Array:
