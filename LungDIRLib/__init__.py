@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .api.approve import approve
     from .api.derived import adapt, adaptive_ct, export_dicom, ventilation
     from .api.dose import accumulate, dose_volume_histograms, dvh, sum_doses
     from .api.four_d import rebuild_itv, register_4d
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.3.0"
 _NAMES = {
+    "api.approve": "approve",
     "api.derived": "adapt adaptive_ct export_dicom ventilation",
     "api.dose": "accumulate dose_volume_histograms dvh sum_doses",
     "api.four_d": "rebuild_itv register_4d",

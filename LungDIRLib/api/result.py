@@ -12,7 +12,9 @@ import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
 from ..core import Array, PatientCheck
+from ..core.approval import Approval
 from ..io import PathLike
+from ..io.approvals import write_approval
 from ..io.images import read_volume
 from ..io.itk import placed, transform_to_itk, volume_to_itk
 from ..io.results import (
@@ -77,6 +79,16 @@ class Result:
     def registration(self) -> Registration | None:
         """The solver's own result, with its working images. A result that was loaded has none."""
         return None if isinstance(self._origin, Path) else self._origin.registration
+
+    @property
+    def folder(self) -> Path | None:
+        """The folder that it was loaded from, if it was."""
+        return self._origin if isinstance(self._origin, Path) else None
+
+    @property
+    def approval(self) -> Approval | None:
+        """The latest review of this very transform, if there is one: `by`, `when`, `level` and `comment`."""
+        return self.spatial_registration.approval
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -177,6 +189,8 @@ class Result:
         else:
             write_review(folder, run.registration.fixed, run.error_map, run.report.html if run.report else None)
             write_result(folder, run.registration, run.tre, self.summary)
+            if approval := "spatial_registration" in vars(self) and self.approval:  # making that takes time
+                write_approval(folder, approval, folder)
 
     def volume(self, name: str) -> Any:
         """Give "warped", "jacobian", "error" or "spread" as a `Volume`. The last two may be None."""

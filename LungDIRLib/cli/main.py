@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from .. import __version__
 from ..core import InputError
-from . import dose, four_d, propagate, register, tools, train
+from . import approve, dose, four_d, propagate, register, tools, train
 from .options import as_flag
 from .printing import BAD_INPUT
 
@@ -50,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"lungdir {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (register, propagate, four_d, dose, tools, train):
+    for module in (register, approve, propagate, four_d, dose, tools, train):
         module.add_to(commands.add_parser)
     options = parser.parse_args(arguments)
     try:

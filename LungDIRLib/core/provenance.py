@@ -9,6 +9,7 @@ from typing import Any, Self
 from .errors import InputError
 
 FAILED_FLAG = "FAILED registration, used by override"
+UNREVIEWED = "Also made with a registration that was not reviewed"
 _VERSION = 1
 
 
@@ -35,7 +36,10 @@ class PatientCheck(StrEnum):
 
 @dataclass(frozen=True)
 class Provenance:
-    """How data was made. Its safety state, `override` and a confirmed `patient`, passes to all that is made from it."""
+    """How data was made. Its safety state passes to all that is made from it.
+
+    That is `override`, a confirmed `patient`, `approval` and `corrected`.
+    """
 
     override: str = ""
     """Names each failed registration that the data has come through; empty if there is none."""
@@ -45,6 +49,10 @@ class Provenance:
     method: str = ""
     summed: int = 0
     """For a sum of doses, how many there are."""
+    approval: str = ""
+    """A line for each review of a registration that the data has come through."""
+    corrected: str = ""
+    """A line for each such registration that the user steered, changed or imported."""
 
     @property
     def failed(self) -> bool:
@@ -62,7 +70,17 @@ class Provenance:
         for each in every:
             override = override if each.override in override else f"{override} {each.override}".strip()
         patient = next((each.patient for each in earlier if each.confirmed), self.patient)
-        return replace(self, override=override, patient=patient)
+        approvals, corrected = [each.approval for each in every], _distinct_lines(each.corrected for each in every)
+        if any(approvals) and any(each.source and not each.approval for each in every):
+            approvals.append(UNREVIEWED)  # so that one approval is not read as covering the whole chain
+        return replace(
+            self, override=override, patient=patient, approval=_distinct_lines(approvals), corrected=corrected
+        )
+
+    @property
+    def statements(self) -> list[str]:
+        """What people are told of the corrections and reviews of the registrations behind the data."""
+        return [*self.corrected.splitlines(), *self.approval.splitlines()]
 
     def marked(self, title: str) -> str:
         """Begin a title with FAILED, if the data has."""
@@ -72,6 +90,7 @@ class Provenance:
         """The entries of a JSON record."""
         route = {"from": self.source, "to": self.destination, "method": self.method}
         entries = route | {"patient": self.patient, "override": self.override, "sum": self.summed}
+        entries |= {"approval": self.approval, "corrected": self.corrected}
         return {key: str(value) for key, value in entries.items() if value}
 
     @classmethod
@@ -80,6 +99,7 @@ class Provenance:
         patient, of_scans = (PatientCheck.parse(record.get(key)) for key in ("patient", "patient_of_scans"))
         route = (record.get(key, "") for key in ("from", "to", "method"))
         made = cls(record.get("override", ""), patient, *route, summed=int(record.get("sum", 0)))  # type: ignore[misc]
+        made = replace(made, approval=record.get("approval", ""), corrected=record.get("corrected", ""))
         return made.including(cls(patient=of_scans))
 
     def dumps(self) -> str:
@@ -104,3 +124,7 @@ class Provenance:
         lines = list(sentences)
         override = " ".join(line for line in lines if line.startswith("FAILED registration"))
         return cls(override, PatientCheck.CONFIRMED if PatientCheck.CONFIRMED in lines else None)
+
+
+def _distinct_lines(texts: Iterable[str]) -> str:
+    return "\n".join(dict.fromkeys(line for text in texts for line in text.splitlines()))

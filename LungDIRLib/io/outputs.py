@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +17,11 @@ from .tables import write_json
 
 PROPAGATION_FORMAT, ITV_FORMAT = "lungdir-propagation", "lungdir-itv"
 CHECKSUMS_FILE, _CHECKSUMS_FORMAT = "checksums.json", "lungdir-checksums"
+APPROVAL_FILE = "approval.json"
 
 
 def require_room(folder: Path, names: Iterable[str], inputs: Iterable[object] = (), ours: Collection[str] = ()) -> None:
-    """Refuse to write these names over an input, or over any file with content that an earlier run did not write.
+    """Refuse to write these names over an input, a reviewed result, or content that an earlier run did not write.
 
     `ours` are the names that it wrote. Inputs that are no paths are passed over.
     """
@@ -31,6 +32,10 @@ def require_room(folder: Path, names: Iterable[str], inputs: Iterable[object] = 
     for path in existing.values():
         if any(map(path.samefile, files)):
             raise InputError(f"{path}: this input would be overwritten. Choose another output.")
+    for path in existing.values():
+        if path.name == "transform.h5" and path.with_name(APPROVAL_FILE).exists():
+            message = f"{path.parent}: this result has been reviewed ({APPROVAL_FILE}), and is never replaced."
+            raise InputError(message, " Choose another output.")
     for name, path in existing.items():
         if name not in ours and path.stat().st_size:
             message = f"{path}: this is not an earlier output of the same command, and would be overwritten."
@@ -160,6 +165,26 @@ class Output:
         if not isinstance(listed, list | tuple):
             return []
         return [name for name in map(str, (*listed, self.record.name)) if is_within(self.record.parent, name)]
+
+
+def amend(folder: Path, write: Callable[[Path], None]) -> None:
+    """Add or replace some files of a finished result, which `write` puts in a hidden folder while no other run can.
+
+    A file that was as written still counts as that afterwards.
+    """
+
+    def replacement(unfinished: Path) -> Replacement:
+        write(unfinished)
+        names, record = sorted(path.name for path in unfinished.iterdir()), read_record(file, _CHECKSUMS_FORMAT)
+        stored = _stored_checksums(record)
+        if intact := [name for name in names if has_checksum(folder / name, stored.get(name))]:
+            write_json(unfinished / file.name, record | {"checksums": stored | checksums(unfinished, intact)})
+            names.append(file.name)
+        return Replacement(names, names)
+
+    file = folder / CHECKSUMS_FILE
+    with staged(folder, replacement):
+        pass
 
 
 def _stored_checksums(record: Mapping[str, Any]) -> dict[str, str]:

@@ -2,14 +2,15 @@
 
 import json
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..core import Grid, ImageInfo, InputError, PatientCheck, Volume
+from ..core import Grid, ImageInfo, InputError, PatientCheck, Transform, Volume
+from ..core.approval import current_approval
 from ..core.privacy import shareable
 from ..fields.parallel import side_by_side
 from ..quality.error_map import ErrorMap
@@ -21,9 +22,10 @@ from ..registration.error_map import on_scan
 from ..registration.result import Registration
 from ..report.summary import RESULT_FORMAT, RESULT_VERSION, SPREAD_MEANING
 from . import PathLike
+from .approvals import read_approvals
 from .images import read_transform, read_volume, write_volume
 from .itk import own_transform_from_itk, volume_to_itk, write_image, write_transform
-from .outputs import CHECKSUMS_FILE, Output
+from .outputs import APPROVAL_FILE, CHECKSUMS_FILE, Output
 from .paths import with_paths_withheld
 from .records import FINDINGS_FILE, read_findings, write_findings
 from .scans import read_scan
@@ -32,7 +34,7 @@ from .tables import as_text, write_cells, write_json
 
 RESULT_FILES = (
     *("transform.h5", "inverse.h5", "warped.nrrd", "jacobian.nrrd", "regions.nrrd"),
-    *("spread.nrrd", "error.nrrd", "report.html", "tre.csv", FINDINGS_FILE, "summary.json"),
+    *("spread.nrrd", "error.nrrd", "report.html", "tre.csv", FINDINGS_FILE, APPROVAL_FILE, "summary.json"),
 )
 CYCLE_FORMAT = "lungdir-4d"
 _COMMANDS = {RESULT_FORMAT: "register", CYCLE_FORMAT: "4d"}
@@ -130,11 +132,7 @@ def open_result(
         scan = replace(scans[index], path=str(path), near=()) if path else scans[index]
         if path or not scan.digest:
             scans[index] = _completed(scan, required=path is not None)
-    paths = folder / "transform.h5", folder / "inverse.h5"
-    forward, backward = (
-        own_transform_from_itk(read_transform(path), scan.grid, str(path))
-        for path, scan in zip(paths, scans, strict=True)
-    )
+    forward, backward = stored_transforms(folder, scans)
     probes = scans[0].grid.to_patient(np.random.default_rng(0).uniform(0.25, 0.75, (200, 3)) * scans[0].grid.shape)
     if not np.median(np.linalg.norm(backward.map_points(forward.map_points(probes)) - probes, axis=1)) < 0.5:
         raise InputError(f"{folder}: inverse.h5 does not undo transform.h5, so one of them has been replaced.")
@@ -143,7 +141,17 @@ def open_result(
     registration = SpatialRegistration(
         scans[0], scans[1], forward, backward, method, failures, regions, findings, patient, read_scan
     )
+    registration = replace(registration, approval=current_approval(read_approvals(folder), forward, backward))
     return registration if summary.get("rigid_outside_field_of_view") else restrict_to_field_of_view(registration)
+
+
+def stored_transforms(folder: Path, scans: Sequence[ImageInfo]) -> list[Transform]:
+    """Read a result's transform and its inverse, as their files hold them."""
+    paths = folder / "transform.h5", folder / "inverse.h5"
+    return [
+        own_transform_from_itk(read_transform(path), scan.grid, str(path))
+        for path, scan in zip(paths, scans, strict=True)
+    ]
 
 
 def _completed(scan: ImageInfo, required: bool) -> ImageInfo:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..core import Array, InputError, Option, Overrides, PatientCheck, Provenance, Transform
+from ..core.approval import DIAGNOSIS_ONLY, Approval
 from ..core.identity import ImageReference, require_one_patient, resolve_image
 from ..core.provenance import FAILED_FLAG
 from ..core.volume import ImageInfo, ReadImage, Volume, reader_of
@@ -43,6 +45,10 @@ class SpatialRegistration:
     read: ReadImage | None = None
     """Gives either scan's voxels, for the few workflows that need them."""
     source_side: str = "fixed"
+    approval: Approval | None = None
+    """The latest review of this very transform."""
+    corrected: str = ""
+    """How the user steered or changed the transform, as a sentence; empty for an automatic one."""
 
     @classmethod
     def of(cls, registration: Registration, patient: PatientCheck | None = None) -> SpatialRegistration:
@@ -99,15 +105,20 @@ class SpatialRegistration:
         return self.starting_at(SIDES[resolve_image(reference, self.scans, chosen, advice)])
 
     def authorize(self, overrides: Overrides, reference: ImageReference | None = None) -> Provenance:
-        """Refuse a failed registration, or data of another patient, unless the user has overridden that."""
-        failures = "; ".join(self.failures)
+        """Refuse a failed or rejected registration, or data of another patient, unless the user has overridden that."""
+        review = self.approval
+        rejection = [str(review)] if review and review.rejected else []
+        failures = "; ".join([*self.failures, *rejection])
         if failures and not overrides.allow_failed:
-            message = f"The registration {self} failed its quality checks: {failures}. "
+            cause = "failed its quality checks" if self.failures else "failed its review"
+            message = f"The registration {self} {cause}: {failures}. "
             raise InputError(message, "To use it all the same, override that", Option("allow_failed", True), ".")
+        if review and review.level == DIAGNOSIS_ONLY:
+            logging.getLogger(__name__).warning("This registration is not approved for radiotherapy. %s.", review)
         patient = require_one_patient([reference, self.source], overrides) if reference else None
-        made = Provenance(
-            failures and f"{FAILED_FLAG}: {failures}", patient, self.source.name, self.destination.name, self.method
-        )
+        route = self.source.name, self.destination.name, self.method
+        history: dict[str, Any] = {"approval": str(review or ""), "corrected": self.corrected}
+        made = Provenance(failures and f"{FAILED_FLAG}: {failures}", patient, *route, **history)
         return made.including(Provenance(patient=self.patient))
 
     @cached_property

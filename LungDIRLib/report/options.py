@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from ..core import InputError, Structure
+from ..core import InputError, Landmarks, Structure
+from ..core.approval import Approval
 from ..quality.error_map import ErrorMap
 from ..quality.landmarks import LandmarkErrors
 
@@ -52,6 +53,9 @@ class ReportOptions:
     tolerances: Tolerances = field(default_factory=Tolerances)
     anonymous: bool = False
     """Leaves patient identifiers, UIDs and the names of files out of the page."""
+    points: Landmarks | None = None
+    """Places on the fixed image to picture, besides the targets and the findings."""
+    approval: Approval | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..core import Volume, apply_matrix
+from ..core.approval import transform_digest
 from ..fields.jacobian import determinant
 from ..quality.error_map import ErrorMap
 from ..quality.landmarks import LandmarkErrors
@@ -15,6 +16,7 @@ from ..registration.result import Registration
 from .figures import report_figures
 from .options import Report, ReportOptions
 from .pictures import Scale, View
+from .stamp import stamped
 from .summary import summarise, with_identifiers, without_identifiers
 
 _MOST_PICTURED_FINDINGS = 5
@@ -53,10 +55,11 @@ def make_report(
         summary=without_identifiers(summary) if options.anonymous else named,
         anonymous=options.anonymous,
         checks=registration.verdict.checks,
+        transform_sha256=transform_digest(transform),
         centre=places[0],
         views=[views(place) for place in places],
     )
-    return Report(html, summary, error_map, tre)
+    return Report(stamped(html, options.approval), summary, error_map, tre)
 
 
 def _middle_of_a_lung(lungs: Volume) -> tuple[float, ...]:

@@ -37,8 +37,9 @@ def export_derived_ct(
 def export_registration(folder: Path, registration: SpatialRegistration, warped: Volume, made: Provenance) -> None:
     """Write REG.dcm, the warped CT, and each scan that is not DICOM. The registration runs from fixed to moving."""
     fixed, moving = in_dicom(registration)
-    comment = "FAILED its checks, exported by override" * made.failed
-    write_registration(folder / "REG.dcm", registration.forward, fixed, moving, comment)
+    write_registration(
+        folder / "REG.dcm", registration.forward, fixed, moving, made=made, approval=registration.approval
+    )
     export_if_not_dicom(folder / "fixed", registration.source, fixed, registration.read)
     export_if_not_dicom(folder / "moving", registration.destination, moving, registration.read)
     export_derived_ct(folder / "warped", warped, fixed, registration.destination, "LungDIR warped CT", made)

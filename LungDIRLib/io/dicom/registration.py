@@ -5,6 +5,7 @@ takes a point x of the registered frame to post(pre(x) + offset(x)) in its item'
 """
 
 from dataclasses import replace
+from datetime import datetime
 from functools import reduce
 from itertools import permutations
 from pathlib import Path
@@ -13,27 +14,37 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.uid import DeformableSpatialRegistrationStorage, SpatialRegistrationStorage
 
-from ...core import Array, Grid, ImageInfo, ImageReference, InputError, Transform, apply_matrix
+from ...core import Array, Grid, ImageInfo, ImageReference, InputError, Provenance, Transform, apply_matrix
+from ...core.approval import NO_SIGNATURE, Approval
 from ..itk import affine_transform
-from .derived import decimals, identified, item, new_object, save, short, slice_references
+from .derived import decimals, identified, item, new_object, save, short, slice_references, store_provenance
 from .files import class_of, read_header, text, understanding
 
 
 def write_registration(
-    path: Path, fixed_to_moving: Transform, fixed: ImageInfo, moving: ImageInfo, comment: str = ""
+    path: Path,
+    fixed_to_moving: Transform,
+    fixed: ImageInfo,
+    moving: ImageInfo,
+    comment: str = "",
+    *,
+    made: Provenance = Provenance(),
+    approval: Approval | None = None,
 ) -> None:
     """Write a deformable REG, whose registered image is the fixed one. Both scans must be `identified`."""
-    dataset = new_object(DeformableSpatialRegistrationStorage, "REG", fixed, "LungDIR deformable registration")
+    title = made.marked("LungDIR deformable registration")
+    dataset = new_object(DeformableSpatialRegistrationStorage, "REG", fixed, title)
     dataset.update(
         item(
             ContentDate=dataset.InstanceCreationDate,
             ContentTime=dataset.InstanceCreationTime,
             ContentLabel="LUNGDIR",
-            ContentDescription=short(comment or dataset.SeriesDescription),
+            ContentDescription=short(comment or _description(made, approval) or title),
             ContentCreatorName=None,
             BodyPartExamined="CHEST",
         )
     )
+    _state_history(dataset, made, approval)
     registered, source = _registration_item(fixed), _registration_item(moving)
     # Some planning systems allow only an identity after the offsets, so the rigid part goes before them.
     source.PreDeformationMatrixRegistrationSequence = [_matrix_item(fixed_to_moving.rigid)]
@@ -49,6 +60,27 @@ def write_registration(
         else:
             dataset.ReferencedSeriesSequence = [*dataset.get("ReferencedSeriesSequence", []), series]
     save(dataset, path)
+
+
+def _description(made: Provenance, approval: Approval | None) -> str:
+    """The gravest first, since a description holds 64 characters."""
+    parts = ["FAILED its checks, exported by override"] * made.failed
+    if approval and approval.rejected:
+        parts = [f"FAILED review, TG-132 level {approval.level}, exported by override"]
+    elif approval:
+        parts.append(f"Approved, TG-132 level {approval.level}, by {approval.by}")
+    return "; ".join([*parts, *made.corrected.splitlines()])
+
+
+def _state_history(dataset: Dataset, made: Provenance, approval: Approval | None) -> None:
+    """The REG IODs have no Approval module, so this is said in General Reference and SOP Common (PS3.3 C.12)."""
+    store_provenance(dataset, made)
+    review = f"{approval}. {NO_SIGNATURE} {approval.comment}" if approval else ""
+    if sentences := list(filter(None, (made.override, *made.corrected.splitlines(), review))):
+        dataset.DerivationDescription = short(". ".join(sentences), 1024)
+    if approval and not made.failed:
+        dataset.SOPInstanceStatus, dataset.SOPAuthorizationComment = "AO", short(review, 10240)
+        dataset.SOPAuthorizationDateTime = f"{datetime.fromisoformat(approval.when):%Y%m%d%H%M%S%z}"
 
 
 def _registration_item(scan: ImageInfo) -> Dataset:
