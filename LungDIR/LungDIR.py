@@ -30,7 +30,9 @@ from LungDIRLib.radiotherapy import DoseEntry
 from LungDIRLib.slicer.jobs import contours as contour_jobs
 from LungDIRLib.slicer.jobs import dose as dose_jobs
 from LungDIRLib.slicer.jobs import export, four_d
+from LungDIRLib.slicer.jobs.apply import apply
 from LungDIRLib.slicer.jobs.register import Reported, add_phantom, map_error, register, report
+from LungDIRLib.slicer.mrml.applying import take_off
 from LungDIRLib.slicer.mrml.cycles import CycleNodes
 from LungDIRLib.slicer.mrml.results import ResultNodes, paired_landmarks
 from LungDIRLib.slicer.mrml.settings import OUTPUTS, Settings
@@ -120,7 +122,7 @@ def _nodeOrPath(source: Any) -> Any:
 def _asKeyword(option: Option) -> str:
     """An option that an error names, as the logic has it. Those that only files have are left out."""
     first, *others = option.name.split("_")
-    known = not option.name.endswith(("_offset", "_image"))
+    known = not option.name.endswith("_image")
     return str(option._replace(name=first + "".join(map(str.capitalize, others)))) if known else ""
 
 
@@ -154,10 +156,14 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         device: str = "auto",
         weights: PathLike | None = None,
         outputs: Sequence[str] = OUTPUTS,
+        huOffset: int = 0,
+        fixedHuOffset: int | None = None,
+        movingHuOffset: int | None = None,
+        replace: bool = False,
         samePatient: bool = False,
         progress: Progress = silent,
     ) -> ResultNodes:
-        """Register two CT volumes, and return the new nodes."""
+        """Register two CT volumes, and return the new nodes. With `replace`, they replace the last of these scans."""
         settings = Settings(
             fixed=fixedNode,
             moving=movingNode,
@@ -172,6 +178,9 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
             device=device,
             weights=os.fspath(weights or ""),
             outputs=tuple(outputs),
+            fixed_hu_offset=huOffset if fixedHuOffset is None else fixedHuOffset,
+            moving_hu_offset=huOffset if movingHuOffset is None else movingHuOffset,
+            replace=replace,
         )
         paired_landmarks(settings)  # a script cannot mend its lists afterwards, as the panel's user can
         return _run(register(settings, overrides=Overrides(same_patient=samePatient), progress=progress))
@@ -184,6 +193,22 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         """Load a DICOM REG or an ITK file, as the transform under which the moving scan lies on the fixed one."""
         return _run(export.load_transform(Path(path), fixedNode, movingNode, progress=progress))
 
+    def applyTransform(
+        self,
+        result: ResultNodes,
+        nodes: Sequence[Node] = (),
+        *,
+        allowFailed: bool = False,
+        samePatient: bool = False,
+        progress: Progress = silent,
+    ) -> list[Node]:
+        """Put the moving scan, what is known to lie on it, and `nodes` under the transform. Return all of those."""
+        return _run(apply(result, list(nodes), overrides=Overrides(allowFailed, samePatient), progress=progress))
+
+    def takeTransformOff(self, result: ResultNodes) -> None:
+        """Undo `applyTransform`."""
+        take_off(result)
+
     def propagate(
         self,
         result: ResultNodes,
@@ -191,13 +216,17 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         *,
         side: str | None = None,
         reference: Contours | None = None,
+        structures: Sequence[str] = (),
+        suffix: str = "",
         allowFailed: bool = False,
         samePatient: bool = False,
         progress: Progress = silent,
     ) -> contour_jobs.Propagated:
         """Propagate a segmentation, label map or RTSTRUCT file to the other scan; compare it with `reference`."""
         inputs = result, _nodeOrPath(contours), side, _nodeOrPath(reference)
-        return _run(contour_jobs.propagate(*inputs, overrides=Overrides(allowFailed, samePatient), progress=progress))
+        options: dict[str, Any] = {"structures": structures, "suffix": suffix}
+        options |= {"overrides": Overrides(allowFailed, samePatient)}
+        return _run(contour_jobs.propagate(*inputs, progress=progress, **options))
 
     def loadPhases(self, folder: PathLike, *, progress: Progress = silent) -> Node:
         """Load the 4D CT in a DICOM folder, as a volume sequence."""
@@ -211,6 +240,7 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         contours: Contours | None = None,
         targets: Sequence[str] = (),
         itvPhases: Sequence[str] = (),
+        huOffset: int = 0,
         method: str = "auto",
         device: str = "auto",
         weights: PathLike | None = None,
@@ -222,7 +252,11 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         source = list(phases) if isinstance(phases, list | tuple) else _nodeOrPath(phases)
         options: dict[str, Any] = {"targets": targets, "itv_phases": itvPhases, "method": method, "device": device}
         options |= {"weights": Path(weights) if weights else None, "overrides": Overrides(allowFailed, samePatient)}
-        return _run(four_d.register_4d(source, _nodeOrPath(contours), reference, progress=progress, **options))
+        return _run(
+            four_d.register_4d(
+                source, _nodeOrPath(contours), reference, hu_offset=huOffset, progress=progress, **options
+            )
+        )
 
     def rebuildItv(
         self, cycle: CycleNodes, *, phases: Sequence[str] = (), targets: Sequence[str] = (), progress: Progress = silent
@@ -319,13 +353,22 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         movingLandmarks: Node | None = None,
         fixedContours: Contours | None = None,
         movingContours: Contours | None = None,
+        fixedHuOffset: int = 0,
+        movingHuOffset: int = 0,
         anonymous: bool = False,
         tolerances: Mapping[str, float] | None = None,
         samePatient: bool = False,
         progress: Progress = silent,
     ) -> Reported:
         """Report on a result; or on another system's transform node, which needs the scans and may have landmarks."""
-        scans = Settings(fixedNode, movingNode, fixed_landmarks=fixedLandmarks, moving_landmarks=movingLandmarks)
+        scans = Settings(
+            fixedNode,
+            movingNode,
+            fixed_landmarks=fixedLandmarks,
+            moving_landmarks=movingLandmarks,
+            fixed_hu_offset=fixedHuOffset,
+            moving_hu_offset=movingHuOffset,
+        )
         if isinstance(subject, ResultNodes) and scans != Settings():
             raise InputError("A result has its own scans and landmarks. Use result.set_landmarks.")
         contours = _nodeOrPath(fixedContours), _nodeOrPath(movingContours)

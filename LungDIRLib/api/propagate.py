@@ -1,6 +1,7 @@
 """Propagating contours, a dose, points or an image: in memory, or from a file to a file."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -31,6 +32,7 @@ from ..io.outputs import PROPAGATION_FORMAT, Output, provenance_beside
 from ..io.tables import write_table
 from ..radiotherapy import ContourSet, Dose, SpatialRegistration
 from ..radiotherapy.contours.labelmaps import label_values, require_no_overlap
+from ..workflows import as_texts
 from ..workflows import propagate as workflow
 from ..workflows.outputs import Propagation
 from .result import Result, ResultLike, load
@@ -46,6 +48,8 @@ def propagate_contours(
     *,
     side: str | None = None,
     reference: ContoursLike | None = None,
+    structures: str | Sequence[str] = (),
+    suffix: str = "",
     allow_failed: bool = False,
     same_patient: bool = False,
 ) -> Propagation:
@@ -57,9 +61,8 @@ def propagate_contours(
     Example:
         >>> LungDIRLib.propagate_contours(result, "RS.dcm").contours["GTV"].volume_ml  # doctest: +SKIP
     """
-    return _contours(
-        load(result), read_contours(contours), reference, side=side, overrides=Overrides(allow_failed, same_patient)
-    )
+    options = {"structures": structures, "suffix": suffix, "overrides": Overrides(allow_failed, same_patient)}
+    return _contours(load(result), read_contours(contours), reference, side=side, **options)
 
 
 def warp_dose(
@@ -88,6 +91,8 @@ def propagate(
     side: str | None = None,
     kind: str | None = None,
     reference: ContoursLike | None = None,
+    structures: str | Sequence[str] = (),
+    suffix: str = "",
     energy: bool = False,
     allow_failed: bool = False,
     same_patient: bool = False,
@@ -104,6 +109,8 @@ def propagate(
         side: "fixed" or "moving": the scan that the input is on, unless it refers to one.
         kind: "contours", "dose", "points" or "image", for an input that could be several.
         reference: Contours on the destination, to compare with by name.
+        structures: The names of the contours to propagate, if not all.
+        suffix: Text to add to the name of each, such as "_week3".
         energy: For a dose between phases of one 4D CT, transfer energy and mass.
         allow_failed: Use a result that failed its checks. All that is made from it is marked.
         same_patient: Confirm that differing patient IDs are one person.
@@ -130,10 +137,13 @@ def propagate(
         )
     if reference is not None and kind != "contours":
         raise InputError(f"{name}: only contours are compared with a reference, and this is read as {kind}.")
+    if (structures or suffix) and kind != "contours":
+        raise InputError(f"{name}: only contours have structures to choose and rename, and this is read as {kind}.")
     to_folder = kind != "points" and (target.is_dir() or not target.suffix)
     file = target / {"contours": "RTSTRUCT.dcm", "dose": "RTDOSE.dcm", "image": "CT"}[kind] if to_folder else target
     options: dict[str, Any] = {"side": side, "overrides": Overrides(allow_failed, same_patient)}
-    options |= {"reference": reference} if kind == "contours" else {"energy": energy} if kind == "dose" else {}
+    of_contours = {"reference": reference, "structures": structures, "suffix": suffix}
+    options |= of_contours if kind == "contours" else {"energy": energy} if kind == "dose" else {}
     record: dict[str, Any] = {"input": name, "kind": kind}
     with Output.beside(file, PROPAGATION_FORMAT, inputs).writing(record) as unfinished:
         write = {"contours": _write_contours, "dose": _write_dose, "points": _write_points, "image": _write_image}[kind]
@@ -186,7 +196,10 @@ def _write_contours(result: Result, source: Any, file: Path, **options: Any) -> 
     contours, format = read_contours(source), contour_format(file)
     registration = result.spatial_registration.for_data(contours.image_reference, options["side"])
     if format == LABEL_MAP:
-        require_no_overlap((contours := contours.on(registration.source)).structures, require_image_name(file).name)
+        if options["suffix"]:
+            raise InputError(f"{file.name}: a label map holds no names to add a suffix to. Write .seg.nrrd or .dcm.")
+        contours = contours.on(registration.source).chosen(as_texts(options["structures"]))
+        require_no_overlap(contours.structures, require_image_name(file).name)
     done = _contours(result, contours, grid_of=partial(contour_grid, format), **options)
     unwritten = "not written: only RTSTRUCT holds points"
     table = [

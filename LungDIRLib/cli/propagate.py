@@ -29,6 +29,8 @@ def add_to(add_parser: AddParser) -> None:
     add("--from", dest="side", choices=SIDES, help="the scan that INPUT is on, unless it refers to one")
     add("--as", dest="kind", choices=("contours", "dose", "points", "image"), help="what INPUT is")
     add("--reference", metavar="F", help="contours on the destination, to compare with by name")
+    add("--structure", dest="structures", action="append", default=[], metavar="NAME", help="only this one; repeatable")
+    add("--suffix", default="", metavar="TEXT", help="add this to the name of each structure")
     add("--energy", action="store_true", help="for dose between phases: transfer energy and mass")
 
     summary = "write a result as DICOM: a deformable REG and the warped CT"

@@ -3,7 +3,7 @@
 In each, `side` is the scan that the input lies on, where its DICOM references cannot say.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,9 @@ from ..fields.sampling import warp
 from ..quality.landmarks import require_within
 from ..radiotherapy import Contours, ContourSet, Dose, SpatialRegistration, slicewise_grid
 from ..radiotherapy.contours.propagation import propagate_structures
+from ..radiotherapy.contours.structures import with_suffix
 from ..radiotherapy.dose.warping import dose_grid, dose_on, notes_on, require_on_source
+from . import as_texts
 from .outputs import Propagation, WarpedImage
 
 
@@ -25,6 +27,8 @@ def propagate_contours(
     *,
     side: str | None = None,
     reference: ContourSet | None = None,
+    structures: str | Sequence[str] = (),
+    suffix: str = "",
     error: Volume | None = None,
     grid_of: Callable[[ImageInfo], Grid] = slicewise_grid,
     targets: Collection[Contoured] = (),
@@ -33,7 +37,8 @@ def propagate_contours(
 ) -> Propagation:
     """Propagate contours to the grid that `grid_of` gives for the other scan, and compare them with `reference`.
 
-    `error` is the error map, on the fixed image. `targets` count as targets whatever their names and types.
+    `structures` names those to propagate, if not all. `suffix` is added to their names after the comparison. `error`
+    is the error map, on the fixed image. `targets` count as targets whatever their names and types.
     """
     registration = registration.for_data(contours.image_reference, side)
     provenance, drawn = registration.authorize(overrides, contours.image_reference), contours.on(registration.source)
@@ -42,7 +47,7 @@ def propagate_contours(
         back = registration.for_data(reference.image_reference, registration.destination_side)
         provenance = provenance.including(back.authorize(overrides, reference.image_reference))
     propagated = propagate_structures(
-        drawn.items,
+        drawn.chosen(as_texts(structures)).items,
         registration,
         grid_of(destination),
         targets=targets,
@@ -51,6 +56,7 @@ def propagate_contours(
         failed=provenance.failed,
         progress=progress,
     )
+    propagated = with_suffix(propagated, suffix)
     on_destination = replace(ImageReference.of_scan(destination), name=contours.image_reference.name)
     result = Contours(tuple(each.result for each in propagated), on_destination, provenance)
     return Propagation.through(registration, provenance, result, propagated)

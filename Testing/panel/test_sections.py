@@ -117,7 +117,7 @@ def test_the_user_is_asked_each_time_about_patients_and_failed_results(
 
     window.ui.optionsSection.collapsed, window.ui.initialEdit.currentPath = False, str(written / "REG.dcm")
     run(window, window.ui.loadInitialButton)
-    assert window.panel.settings.initial.GetName() == "REG, from today to planning"
+    assert window.panel.settings.initial.GetName() == "REG, from planning (fixed) to today (moving)"
 
 
 def test_phases_are_ticked_registered_and_their_itv_rebuilt(window, scene, coarse):

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -129,6 +130,64 @@ def test_propagate_contours(doors, logic):
             lambda name=name, side=side: LungDIRLib.propagate_contours(name, "drawn.seg.nrrd", side=side),
             lambda name=name, side=side: logic.propagate(doors.node(name), drawn, side=side),
         )
+
+
+def test_chosen_structures_get_a_suffix(doors, logic):
+    line, drawn = "propagate right drawn.seg.nrrd --from fixed", doors.node("drawn.seg.nrrd")
+
+    def python(**options):
+        return LungDIRLib.propagate_contours("right", "drawn.seg.nrrd", side="fixed", **options)
+
+    def script(**options):
+        return logic.propagate(doors.node("right"), drawn, side="fixed", **options)
+
+    table = doors.command(f"{line} --structure cord --structure GTV --suffix _w3", "out.dcm.json", "out.dcm")["table"]
+    options = {"structures": ["cord", "GTV"], "suffix": "_w3"}
+    assert_same(python(**options).table, (made := script(**options)).rows)
+    segments = made.contours.GetSegmentation()
+    written = pydicom.dcmread(doors.output / "out.dcm").StructureSetROISequence
+    assert [row["name"] for row in table] == [roi.ROIName for roi in written] == ["GTV_w3", "Cord_w3"]
+    assert [segments.GetSegment(each).GetName() for each in segments.GetSegmentIDs()] == ["GTV_w3", "Cord_w3"]
+    assert python(structures="Node", suffix="_w3", reference="drawn.seg.nrrd").table[0]["dice"] is not None
+    for words, flags, options in (
+        ("There is no structure 'Heart'. There are: GTV,", "--structure Heart", {"structures": "Heart"}),
+        ("Choose a shorter suffix", f"--suffix {'x' * 61}", {"suffix": "x" * 61}),
+    ):
+        doors.refuse((words,), f"{line} {flags}", partial(python, **options), partial(script, **options))
+    for source, output, words in (("dose.nrrd", "d.nrrd", "read as image"), ("drawn.seg.nrrd", "l.nii", "no names")):
+        with pytest.raises(InputError, match=words):
+            LungDIRLib.propagate("right", source, doors.output / output, side="fixed", suffix="_w3")
+
+
+def test_an_hu_offset_and_the_name_of_the_transform(doors, logic, known):
+    today = read_volume(Path("today.nrrd"))
+    write_volume(raw := doors.output / "raw.nrrd", replace(today, array=today.array + 1024))
+    line, nodes = (
+        f"register 50.0%.nrrd {raw} --method rigid --initial right.tfm",
+        [*map(doors.node, ("50.0%.nrrd", raw))],
+    )
+    doors.refuse(
+        ("stored with an offset",),
+        line,
+        lambda: LungDIRLib.register("50.0%.nrrd", raw),
+        lambda: logic.register(*nodes),
+    )
+    with pytest.raises(InputError, match=r"for that scan alone \(fixedHuOffset=, movingHuOffset=\)"):
+        known(*nodes, huOffset=1024)
+    summary, result = (
+        doors.command(f"{line} --moving-hu-offset 1024", "cli/summary.json"),
+        known(*nodes, movingHuOffset=1024),
+    )
+    assert result.verdict.passed and result.verdict.figures == pytest.approx(summary["figures"], abs=1e-4)
+    printed = doors.capsys.readouterr().out.replace(f"{doors.output}/", "").replace(".nrrd", "")
+    assert result.transform.GetName() in printed.splitlines()
+    exported = (
+        logic.exportRegistration(result, doors.output).folder,
+        logic.exportDicom(nodes[1], doors.output, contours=doors.node("drawn.seg.nrrd")).folder,
+    )
+    for folder, name in zip(exported, ("warped", "CT"), strict=True):
+        assert np.median(read_volume(folder / name).array) == pytest.approx(np.median(today.array), abs=3)
+    assert slicer.util.arrayFromVolume(nodes[1]).min() == today.array.min() + 1024
 
 
 @pytest.mark.parametrize("name", ["out.seg.nrrd", "out.nrrd", "out.nii.gz", "out.dcm"])

@@ -109,7 +109,7 @@ def test_the_worker_gives_what_the_library_gives_in_one_folder(logic, scene, sca
     hierarchy = scene.GetSubjectHierarchyNode()
     (folder,) = {hierarchy.GetItemParent(hierarchy.GetItemByDataNode(node)) for node in result.nodes}
     assert len(result.nodes) == hierarchy.GetNumberOfItemChildren(folder) == 4
-    assert hierarchy.GetItemName(folder) == "LungDIR: phantom-inhale to phantom-exhale"
+    assert hierarchy.GetItemName(folder) == "LungDIR: phantom-inhale registered to phantom-exhale"
 
 
 def test_a_label_map_reaches_the_worker_where_its_parent_puts_it(logic, scene, scans):

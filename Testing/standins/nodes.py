@@ -125,6 +125,15 @@ class DicomDatabase:
         return node
 
 
+def put_in_study(node, patient_id, study="CT chest"):
+    """Under a patient and a study in the Data module, as Slicer's DICOM module does. Gives the study's item."""
+    hierarchy, names = node.GetScene().GetSubjectHierarchyNode(), slicer.vtkMRMLSubjectHierarchyConstants
+    patient = hierarchy.CreateSubjectItem(hierarchy.GetSceneItemID(), f"Phantom ({patient_id})")
+    hierarchy.SetItemAttribute(patient, names.GetDICOMPatientIDAttributeName(), patient_id)
+    hierarchy.CreateItem(study := hierarchy.CreateStudyItem(patient, study), node)
+    return study
+
+
 def save_and_reopen(scene, folder):
     assert scene.WriteToMRB(str(folder / "Szene ü.mrb"))
     scene.Clear()

@@ -18,6 +18,7 @@ _ORGAN = re.compile(
     re.IGNORECASE,
 )
 _LARGEST_UNNAMED_TARGET_ML = 250
+_LONGEST_NAME = 64
 Row = dict[str, str | float | None]
 
 
@@ -51,6 +52,10 @@ class Contours:
     def on(self, scan: ImageInfo | None) -> "Contours":
         """They are on their scan already."""
         return self
+
+    def chosen(self, names: Sequence[str]) -> "Contours":
+        """Keep only the items of these names, whatever their case. Without names, keep all."""
+        return replace(self, items=tuple(self.items[index] for index in _named(self.items, names))) if names else self
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,14 +131,31 @@ def _names_target(label: Label) -> bool:
     return label.kind in ("GTV", "CTV") or bool(_TARGET.search(label.name))
 
 
-def choose_targets(structures: Sequence[Structure], names: Sequence[str] = ()) -> list[int]:
-    """The named ones. Without names: GTVs and CTVs, by type or name; and if there are none, all that have no type."""
-    known = [structure.name.casefold() for structure in structures]
+def _named(items: Sequence[Contoured], names: Sequence[str]) -> list[int]:
+    known = [item.label.name.casefold() for item in items]
     for name in names:
         if name.casefold() not in known:
-            raise InputError(f"There is no structure {name!r}. There are: {', '.join(s.name for s in structures)}.")
+            raise InputError(f"There is no structure {name!r}. There are: {', '.join(i.label.name for i in items)}.")
+    return [index for index, name in enumerate(known) if name in map(str.casefold, names)]
+
+
+def with_suffix(propagated: Sequence[PropagatedStructure], suffix: str) -> list[PropagatedStructure]:
+    """Add a suffix to every name. One that a planning system would not get whole is refused."""
+    if not suffix:
+        return list(propagated)
+    if not suffix.isprintable() or "\\" in suffix:
+        raise InputError(f"The suffix {suffix!r} holds a backslash or a control character, which DICOM forbids.")
+    labels = {id(each.result.label): each.result.label for each in propagated}  # the markers of one ROI share theirs
+    labels = {key: replace(label, name=label.name + suffix) for key, label in labels.items()}
+    if long := [label.name for label in labels.values() if len(label.name.encode()) > _LONGEST_NAME]:
+        raise InputError(f"{long[0]}: DICOM cuts a name at {_LONGEST_NAME} characters. Choose a shorter suffix.")
+    return [replace(each, result=replace(each.result, label=labels[id(each.result.label)])) for each in propagated]
+
+
+def choose_targets(structures: Sequence[Structure], names: Sequence[str] = ()) -> list[int]:
+    """The named ones. Without names: GTVs and CTVs, by type or name; and if there are none, all that have no type."""
     if names:
-        return [index for index, name in enumerate(known) if name in map(str.casefold, names)]
+        return _named(structures, names)
     drawn = [
         (index, each.label)
         for index, each in enumerate(structures)

@@ -11,6 +11,7 @@ from ...radiotherapy import Contours, Row, SpatialRegistration, fine_slices
 from ...workflows.outputs import AdaptiveCt, Propagation
 from ..mrml.contours import ContourSource, add_contours, read_contours, reference_of
 from ..mrml.convert import local_volume, table_node, volume_node
+from ..mrml.places import places_of, set_row_places
 from ..mrml.provenance import add_derived_ct, new_folder
 from ..mrml.registrations import open_registration, said_side
 from ..mrml.results import ResultNodes
@@ -26,6 +27,8 @@ class Propagated:
     table: slicer.vtkMRMLTableNode
     rows: list[Row]
     record: dict[str, str]
+    scan: slicer.vtkMRMLScalarVolumeNode
+    """The scan that they lie on."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class AdaptedNodes:
     contours: slicer.vtkMRMLSegmentationNode
     rows: list[Row]
     not_seen_ml: float
+    table: slicer.vtkMRMLTableNode | None = None
 
 
 @job
@@ -57,11 +61,11 @@ def propagate(
     options |= {"registration": registration, "side": registration.source_side, "contours": contours}
     options |= {"error": result.error and local_volume(result.error), "progress": part_of(progress, 0.2, 0.95)}
     done: Propagation = yield from in_worker("workflows.propagate.propagate_contours", **options)
-    yield
+    places = yield from places_of(done.contours.items)
     result.require_fresh()
     grid, destination = registration.destination.grid, result.scans[registration.destination_side]
     name = source.stem if isinstance(source, Path) else source.GetName()
-    with new_folder(f"{name} {registration}", done.provenance) as folder:
+    with new_folder(f"{name} {registration}", done.provenance, beside=destination, sources=[result, source]) as folder:
         name = f"{name} on {destination.GetName()}"
         if isinstance(source, slicer.vtkMRMLLabelMapVolumeNode):
             from ...radiotherapy.contours.labelmaps import merge_labels
@@ -74,7 +78,8 @@ def propagate(
         else:
             node = add_contours(folder, done.contours.items, grid, name, destination)
         table = table_node(done.table, f"Propagated {registration}. Shifts are LPS millimetres.")
-        return Propagated(node, folder.add(table, f"{name}, table"), done.table, done.provenance.record())
+        set_row_places(folder.add(table, f"{name}, table"), places, destination)
+        return Propagated(node, table, done.table, done.provenance.record(), destination)
 
 
 @job
@@ -89,16 +94,16 @@ def adapt(
     options |= {"registration": registration, "side": side, "progress": part_of(progress, 0.2, 0.95)}
     done: AdaptiveCt = yield from in_worker("workflows.adapt.adaptive_ct", **options)
     ct, registration = volume_node(done.ct), registration.starting_at(done.side)
-    yield
+    places = yield from places_of(each.result for each in done.propagated)
     result.require_fresh()
-    with new_folder(f"adaptive CT {registration}", done.provenance) as folder:
-        add_derived_ct(
-            folder, ct, "Adaptive CT", frame=result.scans[registration.destination_side], values=result.scans[done.side]
-        )
+    frame, table = result.scans[registration.destination_side], None
+    with new_folder(f"adaptive CT {registration}", done.provenance, beside=frame, sources=[result, source]) as folder:
+        add_derived_ct(folder, ct, "Adaptive CT", frame=frame, values=result.scans[done.side])
         drawn = add_contours(folder, done.contours.items, fine_slices(done.ct.grid), "Contours on the adaptive CT", ct)
         if done.propagated:
-            folder.add(table_node(done.table, f"Propagated {registration}."), f"{drawn.GetName()}, table")
-    return AdaptedNodes(ct, drawn, done.table, done.not_seen.volume_ml)
+            table = folder.add(table_node(done.table, f"Propagated {registration}."), f"{drawn.GetName()}, table")
+            set_row_places(table, places, ct)
+    return AdaptedNodes(ct, drawn, done.table, done.not_seen.volume_ml, table)
 
 
 def _read_on_side(

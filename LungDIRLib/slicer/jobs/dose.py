@@ -8,15 +8,16 @@ from typing import Any
 
 import slicer
 
-from ...core import ImageInfo, Progress, part_of
-from ...radiotherapy import Dose, DoseEntry, Row, SpatialRegistration, phase_index
+from ...core import Array, ImageInfo, Progress, part_of
+from ...radiotherapy import Contours, Dose, DoseEntry, Row, SpatialRegistration, phase_index
 from ...radiotherapy.dose.histograms import curves
 from ...workflows.outputs import Accumulation, Dvh
 from ..mrml.contours import ContourSource, read_contours
 from ..mrml.convert import placed_scan, table_node
 from ..mrml.cycles import CycleNodes, frames_of, phases_of, placed_phase, proxy_of
 from ..mrml.doses import add_dose, local_dose, placed_dose
-from ..mrml.placement import Placement
+from ..mrml.placement import Placement, applied_with
+from ..mrml.places import named, places_of, set_row_places
 from ..mrml.plots import Curve, add_chart
 from ..mrml.provenance import Folder, known_scan, new_folder, require_one_scan
 from ..mrml.registrations import open_cycle, open_registration, said_side
@@ -67,8 +68,9 @@ def warp(
     options |= {"dose": dose, "registration": registration, "side": registration.source_side}
     warped = yield from in_worker("workflows.propagate.warp_dose", progress=part_of(progress, 0.2, 0.95), **options)
     result.require_fresh()
-    with new_folder(f"{dose.name} {registration}", warped.provenance) as folder:
-        return add_dose(folder, warped, warped.name, result.scans[registration.destination_side])
+    on = result.scans[registration.destination_side]
+    with new_folder(f"{dose.name} {registration}", warped.provenance, beside=on, sources=[result, node]) as folder:
+        return add_dose(folder, warped, warped.name, on)
 
 
 @job
@@ -86,8 +88,11 @@ def dvh(
     options["contours"] = yield from read_contours(source, node)
     options["scan"] = scan and ImageInfo.of((yield from placed_scan(scan)))
     measured = yield from in_worker("workflows.dose.dvh", dose=dose, progress=part_of(progress, 0.2, 0.95), **options)
-    with new_folder(f"DVH of {dose.name}", measured.provenance) as folder:
-        return _add_dvh(folder, measured, dose.name)
+    places = yield from _places(measured, options["contours"])
+    with new_folder(f"DVH of {dose.name}", measured.provenance, beside=node, sources=[node, source]) as folder:
+        nodes = _add_dvh(folder, measured, dose.name)
+        set_row_places(nodes.table, places, scan or applied_with(node))
+        return nodes
 
 
 @job
@@ -120,16 +125,24 @@ def accumulate(
     total: Accumulation = yield from in_worker(
         "workflows.dose.accumulate", progress=part_of(progress, 0.3, 0.95), **options
     )
+    places = yield from _places(total.dvh, options["contours"])
     for result in filter(None, opened):
         yield from result.require_fresh() or ()  # that of a 4D result takes steps
     name = f"Summed dose, {total.dose.unit_label}"
-    with new_folder(name, total.dvh.provenance) as folder:
+    sources = [source, *opened, *(entry.dose for entry in entries)]
+    with new_folder(name, total.dvh.provenance, beside=on or entries[0].dose, sources=sources) as folder:
         nodes = [
             add_dose(folder, dose, f"{name}, alpha/beta {dose.alpha_beta:g} Gy" if dose.alpha_beta else name, on)
             for dose in total.doses
         ]
         table = folder.add(table_node(total.table, "; ".join(total.dose.remarks)), f"{name}, parts")
-        return SumNodes(nodes, table, total.table, _add_dvh(folder, total.dvh, name) if total.dvh.histograms else None)
+        if histograms := _add_dvh(folder, total.dvh, name) if total.dvh.histograms else None:
+            set_row_places(histograms.table, places, on)
+        return SumNodes(nodes, table, total.table, histograms)
+
+
+def _places(measured: Dvh, contours: Contours | None) -> Steps[list[Array | None]]:
+    return places_of(named(each.label.name, contours.items if contours else ()) for each in measured.histograms)
 
 
 def _read_on_side(

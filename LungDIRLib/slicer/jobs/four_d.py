@@ -1,7 +1,7 @@
 """The jobs for breathing: registering a 4D CT, rebuilding its ITV, and ventilation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from ..mrml.cycles import (
     placement_of,
     play_together,
     proxy_of,
+    sequence_in_hu,
     sequence_of_folder,
     sequence_of_volumes,
 )
@@ -31,6 +32,7 @@ from ..mrml.display import LUNG_WINDOW_HU, VENTILATION, show_as, show_on_scale
 from ..mrml.fingerprints import placed_fingerprint
 from ..mrml.origins import keep_origin
 from ..mrml.placement import CARRIES, Placement
+from ..mrml.places import named, places_of, set_row_places
 from ..mrml.plots import Curve, add_chart
 from ..mrml.provenance import (
     ROLE,
@@ -65,20 +67,27 @@ def load_phases(folder: Path, *, progress: Progress) -> Steps[slicer.vtkMRMLSequ
 
 @job
 def register_4d(
-    source: Any, drawn: "ContourSource | None", reference: str | None, *, progress: Progress, **options: Any
+    source: Any,
+    drawn: "ContourSource | None",
+    reference: str | None,
+    *,
+    hu_offset: int = 0,
+    progress: Progress,
+    **options: Any,
 ) -> Steps[CycleNodes]:
     """Register a volume sequence, a list of volumes in breathing order, or the phases in a DICOM folder."""
-    sequence = yield from _as_sequence(source, part_of(progress, 0, 0.1))
+    stored = yield from _as_sequence(source, part_of(progress, 0, 0.1))
+    sequence = (yield from sequence_in_hu(stored, hu_offset)) if hu_offset else stored
     frames, phases, inputs = frames_of(sequence), phases_of(sequence, partial(placed_phase, sequence)), {}
     for name, frame in frames.items():
         yield
         inputs[name] = placed_fingerprint(frame, placement_of(sequence))  # first, so that any later edit makes it stale
     # What contours were drawn on, and so move with.
-    nodes = source if isinstance(source, list) else list(frames.values())
+    nodes = source if isinstance(source, list) else list(frames_of(stored).values())
     said = known_scan(drawn, nodes, None if reference is None else phase_index(phases, str(reference)))
     given = None if said is None else phases[said].name
     index = choose_reference(phases, given, None if drawn is None else (yield from reference_of(drawn)))
-    contours = None if drawn is None else (yield from read_contours(drawn, nodes[index], proxy_of(sequence)))
+    contours = None if drawn is None else (yield from read_contours(drawn, nodes[index], proxy_of(stored)))
     has_points = contours is not None and len(contours.structures) < len(contours.items)
     warnings = ["Marked points are propagated only to the mid-position CT."] * has_points
     done = _PhaseNodes(sequence, inputs, given := list(frames)[index])
@@ -94,7 +103,9 @@ def register_4d(
         key: summary[key] for key in ("reference", "targets", "amplitudes")
     }
     record |= {"method": done.method, "warnings": list(dict.fromkeys(warnings))}
-    with new_folder(f"{sequence.GetName()}, 4D", cycle.provenance, failed=not summary["passed"]) as folder:
+    flagged, title, beside = summary["flagged_contours"], f"{sequence.GetName()}, 4D", proxy_of(stored) or nodes[index]
+    places = yield from places_of(named(row["name"], contours.items) for row in flagged) if contours else places_of(())
+    with new_folder(title, cycle.provenance, beside=beside, sources=[drawn], failed=not summary["passed"]) as folder:
         result = done.add_to_scene(folder, record, with_contours=contours is not None)
         members = {"reference": _add_reference(folder, sequence, given, volume)}
         members |= _add_composites(folder, cycle, images, members["reference"], volume.grid)
@@ -102,9 +113,10 @@ def register_4d(
             itvs = Itvs(cycle.provenance, cycle.itvs, summary["itv_phases"], summary["itvs"])
             members["itv"] = _add_itv(folder, itvs, result, members["reference"])
         if cycle.trajectories:
-            members |= _add_motion(folder, cycle.trajectories)
-        if flagged := summary["flagged_contours"]:
+            members |= _add_motion(folder, cycle.trajectories, given, members["reference"], proxy_of(sequence))
+        if flagged:
             members["flag_table"] = folder.add(table_node(flagged, "By phase, as propagated."), "Flagged contours")
+            set_row_places(members["flag_table"], places, members["reference"])
         for role, node in members.items():
             refer(result.transforms, role, node)
     return result
@@ -186,7 +198,7 @@ def _add_reference(folder: Folder, phases: slicer.vtkMRMLSequenceNode, name: str
     node, is_bent = slicer.vtkMRMLScalarVolumeNode(), placement_of(phases).matrix is None
     copy_place(node, volume_node(volume) if is_bent else frames_of(phases)[name], volume)
     keep_origin(node, volume)
-    replace(folder, provenance=Provenance()).add(node, f"{phases.GetName()}, reference phase {name}")
+    Folder(folder.item, Provenance()).add(node, f"{phases.GetName()}, reference phase {name}")
     show_as(node, LUNG_WINDOW_HU)
     return node
 
@@ -194,7 +206,7 @@ def _add_reference(folder: Folder, phases: slicer.vtkMRMLSequenceNode, name: str
 def _add_composites(
     folder: Folder, cycle: Cycle, images: dict[str, slicer.vtkMRMLNode], reference: slicer.vtkMRMLNode, grid: Grid
 ) -> dict[str, slicer.vtkMRMLNode]:
-    unregistered = replace(folder, provenance=Provenance())
+    unregistered = Folder(folder.item, Provenance())
     for role, title in (("average", "Average CT"), ("mip", "MIP")):
         add_derived_ct(unregistered, images[role], title, frame=reference, values=reference, on=reference)
     if "mid_position" not in images:
@@ -214,7 +226,13 @@ def _add_itv(folder: Folder, itvs: Itvs, cycle: CycleNodes, reference: slicer.vt
     return node
 
 
-def _add_motion(folder: Folder, trajectories: Sequence[Trajectory]) -> dict[str, slicer.vtkMRMLNode]:
+def _add_motion(
+    folder: Folder,
+    trajectories: Sequence[Trajectory],
+    phase: str,
+    reference: slicer.vtkMRMLNode,
+    proxy: slicer.vtkMRMLNode,
+) -> dict[str, slicer.vtkMRMLNode]:
     rows = [row for each in trajectories for row in each.rows()]
     curves = [
         Curve(f"{each.name}, {towards}", offsets, colour, style=1 + number % 5)
@@ -222,9 +240,13 @@ def _add_motion(folder: Folder, trajectories: Sequence[Trajectory]) -> dict[str,
         for (towards, colour), offsets in zip(_AXES.items(), (each.positions - each.positions.mean(0)).T, strict=True)
     ]
     amplitudes = table_node([each.amplitude() for each in trajectories], "From peak to peak, in LPS millimetres.")
+    path = folder.add(table_node(rows, "From the mean position, in LPS millimetres."), "Trajectory")
+    set_row_places(path, (position for each in trajectories for position in each.positions), proxy)
+    starts = (each.phases[phase].centroid_after for each in trajectories)
+    set_row_places(folder.add(amplitudes, "Amplitude"), starts, reference)
     return {
-        "trajectory_table": folder.add(table_node(rows, "From the mean position, in LPS millimetres."), "Trajectory"),
-        "amplitude_table": folder.add(amplitudes, "Amplitude"),
+        "trajectory_table": path,
+        "amplitude_table": amplitudes,
         "plot": add_chart(
             folder, "Trajectory", {"Phase": list(trajectories[0].phases)}, "From the mean position (mm)", curves
         ),
@@ -263,7 +285,7 @@ def ventilation(result: ResultNodes, *, progress: Progress, **options: Any) -> S
     rows: list[Row] = [
         {"by": title, **{part: figures[f"{key}_{part}"] for part in parts}, **lungs} for key, title in _METHODS.items()
     ]
-    with new_folder(f"ventilation of {exhale.GetName()}", found.provenance) as folder:
+    with new_folder(f"ventilation of {exhale.GetName()}", found.provenance, beside=exhale, sources=[result]) as folder:
         for node, title in zip(maps, _METHODS.values(), strict=False):
             folder.add(node, f"Ventilation by {title}", on=exhale)
             show_on_scale(node, VENTILATION, f"Ventilation\n(a surrogate)\nVolume gained,\nby {title}")

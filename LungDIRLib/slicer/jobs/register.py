@@ -11,6 +11,7 @@ from ...core import InputError, Overrides, PatientCheck, Progress, Provenance, T
 from ...io import tables
 from ...io.outputs import heading
 from ...io.records import pack_findings, packed
+from ...radiotherapy import SIDES
 from ..mrml.contours import ContourSource, read_contours
 from ..mrml.convert import (
     local_mask,
@@ -24,11 +25,12 @@ from ..mrml.convert import (
     volume_node,
 )
 from ..mrml.display import ERROR, LUNG_WINDOW_HU, SPREAD, show_as, show_as_jacobian, show_on_scale
-from ..mrml.fingerprints import fingerprints
+from ..mrml.fingerprints import content_mark, fingerprints
 from ..mrml.placement import CARRIES, Placement
 from ..mrml.provenance import ROLE, all_or_nothing, known_scan, new_folder, put_in_folder
 from ..mrml.registrations import FADED
-from ..mrml.results import ResultNodes, paired_landmarks
+from ..mrml.replacing import last_result, replace_result
+from ..mrml.results import AS_MADE, ResultNodes, paired_landmarks
 from ..mrml.settings import ALL_OUTPUTS, Settings, write_json
 from ..steps import Steps
 from ..worker import packages
@@ -36,9 +38,9 @@ from ..worker.running import in_worker, job
 from .export import new_subfolder
 
 _NAMES = {
-    "transform": "Transform from {moving} to {fixed}",
-    "inverse": "Transform from {fixed} to {moving}",
-    "with_parents": "Parents of {moving}, then to {fixed}",
+    "transform": "Transform from {fixed} (fixed) to {moving} (moving)",
+    "inverse": "Inverse transform from {moving} (moving) to {fixed} (fixed)",
+    "with_parents": "Parents of {moving}, then the transform",
     "warped": "{moving} warped to {fixed}",
     "jacobian": "Jacobian, volume in {moving} over volume in {fixed}",
     "spread": "Dropout spread on {fixed}, not an error",
@@ -77,14 +79,21 @@ def register(settings: Settings, *, overrides: Overrides, progress: Progress) ->
     if "inverse" in nodes:
         record["returned"] = Placement([nodes["inverse"]]).backward(record["landed"]).round(3).tolist()
     yield
-    return _add_to_scene(settings, nodes, record)
+    if "warped" in nodes:
+        write_json(nodes["warped"], AS_MADE, {"voxels": content_mark(nodes["warped"])})
+        yield
+    last = last_result(settings.fixed, settings.moving) if settings.replace else None
+    result = _add_to_scene(settings, nodes, record)
+    if last:
+        replace_result(last, result)
+    return result
 
 
 def _scans_and_masks(settings: Settings) -> Steps[dict[str, Any]]:
     """Read the scans and their masks, and give them with the device as the workflows' keywords."""
     volumes: dict[str, Any] = {"device": settings.device}
     for side, scan, mask, segments in settings.sides():
-        volumes[side] = yield from placed_scan(scan)
+        volumes[side] = yield from placed_scan(scan, hu_offset=settings.hu_offset(side))
         if mask:
             yield
             volumes[f"{side}_mask"] = yield from placed_mask(local_mask(mask, segments), Placement.of(mask, scan))
@@ -106,7 +115,9 @@ def _add_to_scene(settings: Settings, nodes: Nodes, record: dict[str, Any]) -> R
     error = record.pop("error")
     write_json(result.transform, "Record", record)
     result.transform.SetAttribute(ROLE, "transform")  # before node selectors see it
-    with new_folder("{moving} to {fixed}".format(**names), Provenance(), failed=not result.verdict.passed) as folder:
+    result.transform.SetDescription("Put {moving} under it, to see that on {fixed}.".format(**names))
+    title = "{moving} registered to {fixed}".format(**names)
+    with new_folder(title, Provenance(), beside=settings.fixed, failed=not result.verdict.passed) as folder:
         scene.GetSubjectHierarchyNode().SetItemAttribute(folder.item, ROLE, "folder")
         put_in_folder(scene.AddNode(result.transform), folder.item)
         settings.store(result.transform)
@@ -200,6 +211,7 @@ def report(
         known_scan(source, [scan], 0)
         options["contours"].append(source and (yield from read_contours(source, scan)))
     listed = {f"{side}_mask": mask and mask.GetName() for side, _, mask, _ in settings.sides()}
+    listed |= {f"{side}_hu_offset": offset for side in SIDES if (offset := settings.hu_offset(side))}
     if result:
         options |= _of_result(result) | {"patient": PatientCheck.parse(result.record.get("patient"))}
         listed |= {"weights": settings.weights or None, "initial": settings.initial and settings.initial.GetName()}

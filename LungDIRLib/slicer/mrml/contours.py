@@ -28,6 +28,7 @@ from .convert import (
     with_margin,
 )
 from .cycles import frames_of
+from .lineage import require_current
 from .origins import node_reference
 from .placement import Placement
 from .provenance import Folder, provenance_of
@@ -64,6 +65,7 @@ def read_contours(
 ) -> Steps[Contours]:
     """Read contours drawn on `scan`, where they are shown. `shown` stands for a scan that is a sequence's frame."""
     shown, points = shown or scan, []
+    require_current(source)
     if isinstance(source, Path):
         local: Contours = yield from in_worker(
             "slicer.worker.tasks.contours_on", path=source, scan=ImageInfo.of(local_scan(scan))
@@ -77,7 +79,7 @@ def read_contours(
             points = _markers_of(markups, shown)
     if not local.items:
         raise InputError(f"{local.image_reference.name}: it holds no contours.")
-    require_sound(placement, local.image_reference.name)
+    yield from require_sound(placement, local.image_reference.name)
     items = []
     for item in local.items:
         items.append((yield from _placed(item, placement)))
@@ -171,9 +173,8 @@ def add_contours(
     node.CreateDefaultDisplayNodes()
     if markers := [item for item in items if isinstance(item, Marker)]:
         labels = [marker.label.name for marker in markers for _ in marker.points]
-        points = folder.add(
-            point_list(labels, np.concatenate([marker.points for marker in markers])), f"{name}, points"
-        )
+        places = np.concatenate([marker.points for marker in markers])
+        points = folder.add(point_list(labels, places), f"{name}, points", on=on)
         points.CreateDefaultDisplayNodes()
         kinds = {each.label.name: (each.label.kind, each.label.colour, each.geometry) for each in markers}
         write_json(points, "Markers", kinds)

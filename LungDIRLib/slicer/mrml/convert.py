@@ -12,7 +12,7 @@ import vtk
 from vtk.util.numpy_support import get_vtk_array_type, numpy_to_vtk, vtk_to_numpy
 
 from ...core import AIR_HU, Array, Grid, InputError, Landmarks, Transform, Volume, apply_matrix, best_rigid_fit
-from ...core.inputs import require_plausible_grid
+from ...core.inputs import require_plausible_grid, without_offset
 from ..steps import Steps
 from . import RAS_TO_LPS
 from .origins import with_origin
@@ -94,10 +94,13 @@ def local_scan(node: slicer.vtkMRMLScalarVolumeNode) -> Volume:
     return with_origin(local_volume(node), node)
 
 
-def placed_scan(node: slicer.vtkMRMLScalarVolumeNode, placement: Placement | None = None) -> Steps[Volume]:
+def placed_scan(
+    node: slicer.vtkMRMLScalarVolumeNode, placement: Placement | None = None, hu_offset: int = 0
+) -> Steps[Volume]:
     """Read a scan where it is shown. `placement` is for a frame of a sequence, which has no parent of its own."""
     scan, placement = local_scan(node), placement or Placement.of(node, node)
     require_plausible_grid(scan.grid, scan.name)
+    scan = without_offset(scan, hu_offset)
     if (matrix := placement.matrix) is not None:
         return replace(scan, grid=scan.grid.moved(matrix))
     # Filling with air must not make a scan that has none, such as an MRI, look like a CT.

@@ -90,6 +90,16 @@ def sequence_of_volumes(nodes: Sequence[slicer.vtkMRMLScalarVolumeNode]) -> Step
     return sequence
 
 
+def sequence_in_hu(stored: slicer.vtkMRMLSequenceNode, offset: int) -> Steps[slicer.vtkMRMLSequenceNode]:
+    """Make a sequence, outside the scene, of phases whose values have an offset, without that."""
+    sequence = new_sequence(f"{stored.GetName()} in HU", stored)
+    for name, frame in frames_of(stored).items():
+        yield
+        volume = yield from placed_scan(frame, placement_of(stored), offset)
+        _add_phase(sequence, name, volume, volume_node(volume))
+    return sequence
+
+
 def sequence_of_folder(folder: Path, progress: Progress) -> Steps[slicer.vtkMRMLSequenceNode]:
     """Read a DICOM folder into a sequence, outside the scene."""
     sequence = new_sequence(folder.name)

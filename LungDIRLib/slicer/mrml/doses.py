@@ -15,6 +15,7 @@ from ..steps import Steps
 from ..worker.running import in_worker
 from .convert import local_volume, placed_mask, volume_node
 from .display import DOSE, show_on_scale
+from .lineage import require_current
 from .origins import item_attribute, node_reference, series_files
 from .placement import Placement
 from .provenance import Folder
@@ -25,9 +26,15 @@ _IS_DOSE, _UNIT_NAME, _UNIT_VALUE = (f"DicomRtImport.Dose{name}" for name in ("V
 _STUDY = slicer.vtkMRMLSubjectHierarchyConstants.GetDICOMLevelStudy()
 
 
+def is_dose(node: slicer.vtkMRMLNode) -> bool:
+    """Whether LungDIR or SlicerRT has marked a volume as a dose."""
+    return bool(node.GetAttribute(_IS_DOSE))
+
+
 def local_dose(node: slicer.vtkMRMLScalarVolumeNode) -> Steps[Dose]:
     """Read a dose, with all that LungDIR, the RTDOSE that SlicerRT loaded, or else its study says of it."""
     volume = local_volume(node)
+    require_current(node)
     if facts := read_json(node, "Dose"):
         return _kept_dose(node, volume, facts)
     stored = Path((node.GetStorageNode() and node.GetStorageNode().GetFileName()) or "")
@@ -45,7 +52,7 @@ def local_dose(node: slicer.vtkMRMLScalarVolumeNode) -> Steps[Dose]:
 
 def placed_dose(dose: Dose, placement: Placement) -> Steps[Dose]:
     """Move a dose, its coverage and its findings to where it is shown."""
-    require_sound(placement, dose.name)
+    yield from require_sound(placement, dose.name)
     volume = yield from placed_mask(dose.volume, placement)
     if (matrix := placement.matrix) is not None:
         return replace(dose, volume=volume, findings=tuple(each.moved_by(matrix) for each in dose.findings))
@@ -72,7 +79,7 @@ def add_dose(folder: Folder, dose: Dose, name: str, on: slicer.vtkMRMLNode | Non
     node.SetDescription("; ".join([dose.unit_label, *dose.remarks]))
     show_on_scale(node, DOSE, f"Dose\n{dose.unit_label}", times=float(np.ceil(dose.volume.array.max())) or 1)
     if dose.coverage is not None:
-        coverage = folder.add(volume_node(dose.coverage_mask(), of_labels=True), f"{name}, coverage")
+        coverage = folder.add(volume_node(dose.coverage_mask(), of_labels=True), f"{name}, coverage", on=on)
         coverage.SetDescription("0: unknown. 1: only some doses reach. 2: a scan did not see it. 3: known.")
         coverage.CreateDefaultDisplayNodes()
         refer(node, "coverage", coverage)

@@ -63,9 +63,32 @@ def item_attribute(node: slicer.vtkMRMLNode, name: str, level: str | None = None
 
 def series_files(node: slicer.vtkMRMLNode) -> list[str]:
     """List the files of the series that SlicerRT loaded a node from."""
-    hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
-    uid = (item := hierarchy.GetItemByDataNode(node)) and hierarchy.GetItemUID(item, _NAMES.GetDICOMUIDName())
+    uid = _series_uid(slicer.mrmlScene.GetSubjectHierarchyNode().GetItemByDataNode(node))
     return list(database().filesForSeries(uid)) if uid and database() else []
+
+
+def points_imported_with(node: slicer.vtkMRMLNode) -> list[slicer.vtkMRMLMarkupsNode]:
+    """The ROIs of one point in a segmentation's RTSTRUCT. SlicerRT makes each a point list, in the series' folder."""
+    hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
+    if not (node.IsA("vtkMRMLSegmentationNode") and (uid := _series_uid(hierarchy.GetItemByDataNode(node)))):
+        return []
+    items = {
+        each: hierarchy.GetItemByDataNode(each) for each in slicer.util.getNodesByClass("vtkMRMLMarkupsFiducialNode")
+    }
+    return [each for each, item in items.items() if item and _series_uid(hierarchy.GetItemParent(item)) == uid]
+
+
+def study_of(node: slicer.vtkMRMLNode | None) -> int:
+    """The item of the study that a node is in, or 0. LungDIR's folders of doses only pose as studies."""
+    hierarchy, study = slicer.mrmlScene.GetSubjectHierarchyNode(), 0
+    item = node and hierarchy.GetItemByDataNode(node)
+    while item and (item := hierarchy.GetItemAncestorAtLevel(item, _NAMES.GetDICOMLevelStudy())):
+        study = study if hierarchy.GetItemName(item).partition(": ")[0].endswith("LungDIR") else item
+    return int(study)
+
+
+def _series_uid(item: int) -> str:
+    return str(slicer.mrmlScene.GetSubjectHierarchyNode().GetItemUID(item, _NAMES.GetDICOMUIDName())) if item else ""
 
 
 def database() -> Any:

@@ -7,10 +7,12 @@ from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from ...core import Array, Grid, apply_matrix
 from . import RAS_TO_LPS
+from .settings import referred
 
 CARRIES = "LungDIR.Carries"
 """The reference from a result's transform to the scan that it moves."""
-_REPEATS = "LungDIR.Repeats"
+APPLIED = "LungDIR.AppliedWith"
+"""The reference from a node that LungDIR has put under a result to the moving scan that it lies on."""
 
 
 def ancestry(transform: slicer.vtkMRMLTransformNode | None) -> list[slicer.vtkMRMLTransformNode]:
@@ -21,6 +23,12 @@ def ancestry(transform: slicer.vtkMRMLTransformNode | None) -> list[slicer.vtkMR
 def carries(transform: slicer.vtkMRMLTransformNode, scan: slicer.vtkMRMLVolumeNode | None) -> bool:
     """Whether a transform is a result's, and made to move this scan."""
     return scan is not None and transform.GetNodeReference(CARRIES) is scan
+
+
+def applied_with(node: slicer.vtkMRMLNode) -> slicer.vtkMRMLVolumeNode | None:
+    """The moving scan that a node lies on, while LungDIR shows both through a result."""
+    scan = node.GetNodeReference(APPLIED)
+    return scan if scan and any(carries(each, scan) for each in ancestry(node.GetParentTransformNode())) else None
 
 
 class Placement:
@@ -38,30 +46,27 @@ class Placement:
         """Find where `scan` itself lies, or what was drawn on it.
 
         Results that move `scan` are left out. Users put things under them to look, and they must not count twice.
+        So is a result that LungDIR has applied to the node.
         """
-        return cls([parent for parent in ancestry(node.GetParentTransformNode()) if not carries(parent, scan)])
+        parents, own = ancestry(node.GetParentTransformNode()), node.GetNodeReference(APPLIED)
+        return cls([parent for parent in parents if not (carries(parent, scan) or carries(parent, own))])
 
     @classmethod
     def initial(cls, transform: slicer.vtkMRMLTransformNode, moving: slicer.vtkMRMLVolumeNode) -> "Placement":
         """An initial transform, without whatever of it has already moved the moving scan."""
-        applied = cls.of(moving, moving)._originals()
-        return cls([node for node in ancestry(transform) if cls([node])._originals().isdisjoint(applied)])
+        applied = set(cls.of(moving, moving).originals())
+        return cls([node for node in ancestry(transform) if applied.isdisjoint(cls([node]).originals())])
 
     def copy(self) -> slicer.vtkMRMLTransformNode:
         """The whole chain as one new node."""
         node = copied_as_node(self.to_world)
-        for original in self._originals():
-            node.AddNodeReferenceID(_REPEATS, original)
+        for original in self.originals():
+            node.AddNodeReferenceID("LungDIR.Repeats", original.GetID())
         return node
 
-    def _originals(self) -> set[str]:
-        """The IDs of the chain's nodes, and of those that they are copies of."""
-        repeated = (
-            node.GetNthNodeReferenceID(_REPEATS, n)
-            for node in self.chain
-            for n in range(node.GetNumberOfNodeReferences(_REPEATS))
-        )
-        return {*(node.GetID() for node in self.chain), *repeated}
+    def originals(self) -> list[slicer.vtkMRMLTransformNode]:
+        """The chain's nodes, with those that they are copies of in place of the copies."""
+        return [original for node in self.chain for original in referred(node, "Repeats") or [node]]
 
     @property
     def matrix(self) -> Array | None:

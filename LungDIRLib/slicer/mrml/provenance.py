@@ -11,6 +11,9 @@ import vtk
 from ...core import InputError, Provenance
 from .display import LUNG_WINDOW_HU, show_as
 from .fingerprints import content_mark
+from .lineage import link_to_results
+from .origins import study_of
+from .placement import APPLIED, ancestry, applied_with, carries
 from .settings import read_json, refer, write_json
 
 ROLE = "LungDIR.Role"
@@ -27,12 +30,20 @@ class Folder:
 
     item: int
     provenance: Provenance
+    sources: Sequence[object] = ()
+    """The results and nodes that its content is made from."""
 
     def add(self, node: slicer.vtkMRMLNode, name: str, *, on: slicer.vtkMRMLScalarVolumeNode = None) -> Any:
         """Name a node and add it to the scene. `on` is the scan whose anatomy it describes."""
         node.SetName(slicer.mrmlScene.GenerateUniqueName(self.provenance.marked(name)))
         write_provenance(node, self.provenance, on)
         put_in_folder(slicer.mrmlScene.AddNode(node), self.item)
+        link_to_results(node, self.sources)
+        if on and applied_with(on):  # or it would be shown apart from its scan
+            node.SetNodeReferenceID(APPLIED, on.GetID())
+            node.SetAndObserveTransformNodeID(
+                next(each for each in ancestry(on.GetParentTransformNode()) if carries(each, on)).GetID()
+            )
         return node
 
 
@@ -75,7 +86,14 @@ def provenance_of(node: object) -> Provenance:
 
 
 def require_one_scan(*nodes: object) -> None:
-    """Refuse nodes that LungDIR made for different scans."""
+    """Refuse nodes that LungDIR made for different scans, or of which only some are shown through a result."""
+    shown = {node: applied_with(node) if isinstance(node, slicer.vtkMRMLNode) else None for node in nodes if node}
+    if len(set(shown.values())) > 1:
+        node: Any = next(filter(shown.get, shown))
+        raise InputError(
+            f"{node.GetName()}: it lies on {shown[node].GetName()}, and is only shown through a registration, "  # type: ignore[union-attr]
+            "while the other data is not. Warp or propagate it, or take the transform off."
+        )
     made = {facts["scan"]: facts["scan_name"] for facts in map(_provenance, nodes) if "scan" in facts}
     if len(made) > 1:
         raise InputError(f"These lie on different scans: {' and '.join(made.values())}. Propagate one of them first.")
@@ -83,18 +101,25 @@ def require_one_scan(*nodes: object) -> None:
 
 def known_scan(node: object, scans: Sequence[slicer.vtkMRMLScalarVolumeNode], chosen: int | None) -> int | None:
     """Which of `scans` LungDIR made the node for. For other data it is what the user has `chosen`."""
-    made = _provenance(node)
-    if "scan" not in made:
+    if (fitting := made_for(node, scans)) is None:
         return chosen
-    marks = [{content_mark(scan), _provenance(scan).get("scan")} for scan in scans]  # a MIP shows its reference too
-    fitting = [index for index, own in enumerate(marks) if made["scan"] in own]
     if not fitting or chosen not in (None, *fitting):
         names = " or ".join(scan.GetName() for scan in (scans if chosen is None else [scans[chosen]]))
         assert isinstance(node, slicer.vtkMRMLNode)
-        raise InputError(
-            f"{node.GetName()}: it was made for {made['scan_name']} as that was then, and not for {names}."
-        )
+        if scan := applied_with(node):
+            raise InputError(f"{node.GetName()}: it lies on {scan.GetName()}, and is only shown on {names}.")
+        made = _provenance(node)["scan_name"]
+        raise InputError(f"{node.GetName()}: it was made for {made} as that was then, and not for {names}.")
     return fitting[0] if len(fitting) == 1 else chosen
+
+
+def made_for(node: object, scans: Sequence[slicer.vtkMRMLScalarVolumeNode]) -> list[int] | None:
+    """Which of `scans` a node fits, if LungDIR made it for a scan or has applied a result to it; otherwise None."""
+    shown = applied_with(node) if isinstance(node, slicer.vtkMRMLNode) else None
+    if (mark := _provenance(node).get("scan", shown and content_mark(shown))) is None:
+        return None
+    marks = [{content_mark(scan), _provenance(scan).get("scan")} for scan in scans]  # a MIP shows its reference too
+    return [index for index, own in enumerate(marks) if mark in own]
 
 
 def _provenance(node: object) -> dict[str, Any]:
@@ -119,12 +144,22 @@ def all_or_nothing() -> Iterator[None]:
 
 
 @contextmanager
-def new_folder(title: str, made: Provenance, *, failed: bool = False) -> Iterator[Folder]:
-    """Add a folder. If filling it fails, the scene is left as it was. `failed` is a new result's own verdict."""
+def new_folder(
+    title: str,
+    made: Provenance,
+    *,
+    beside: slicer.vtkMRMLNode = None,
+    sources: Sequence[object] = (),
+    failed: bool = False,
+) -> Iterator[Folder]:
+    """Add a folder, in the study of `beside` if that has one. If filling it fails, the scene is left as it was.
+
+    `failed` is a new result's own verdict.
+    """
     hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
     with all_or_nothing():
         name = hierarchy.GenerateUniqueItemName(made.marked("FAILED " * failed + f"LungDIR: {title}"))
-        yield Folder(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), name), made)
+        yield Folder(hierarchy.CreateFolderItem(study_of(beside) or hierarchy.GetSceneItemID(), name), made, sources)
 
 
 def folder_of(node: slicer.vtkMRMLNode) -> int:

@@ -11,7 +11,7 @@ from ...radiotherapy import SIDES, SpatialRegistration
 from ..steps import Steps
 from ..worker.messages import Callback
 from ..worker.running import in_worker
-from .convert import own_transform, placed_scan
+from .convert import own_transform
 from .cycles import CycleNodes, frames_of, placed_phase, proxy_of
 from .placement import Placement
 from .provenance import known_scan, provenance_of
@@ -26,9 +26,9 @@ def open_registration(result: ResultNodes) -> Steps[SpatialRegistration]:
     """Read a result, from fixed to moving."""
     result.require_fresh()
     volumes, scans = [], []
-    for node in result.scans.values():
+    for side in SIDES:
         yield
-        volumes.append((yield from placed_scan(node)))
+        volumes.append((yield from result.read_scan(side)))
         scans.append(ImageInfo.of(volumes[-1]))
     yield
     forward, record, has_inverse = own_transform(result.transform), result.record, result.inverse_is_intact
@@ -74,12 +74,18 @@ def said_side(result: ResultNodes, data: object, side: str | None) -> str | None
     return None if index is None else SIDES[index]
 
 
-def require_sound(placement: Placement, name: str) -> None:
+def require_sound(placement: Placement, name: str) -> Steps[None]:
     """Refuse data that lies under a failed or stale result, which would be a way round its verdict."""
     if not placement.chain:
         return
     results, cycles = ResultNodes.all_in(slicer.mrmlScene), CycleNodes.all_in(slicer.mrmlScene)
     unsound = [node for result in results if result.stale or not result.verdict.passed for node in result.nodes]
-    unsound += [proxy_of(cycle.transforms) for cycle in cycles if cycle.failed]
+    for cycle in cycles:
+        if (proxy := proxy_of(cycle.transforms)) in placement.chain:
+            try:
+                yield from cycle.require_fresh()
+                unsound += [proxy] * bool(cycle.failed)
+            except InputError:
+                unsound.append(proxy)
     for node in filter(unsound.__contains__, placement.chain):
         raise InputError(f"{name}: it lies under {node.GetName()}, a failed or stale result. Take it out of that.")

@@ -12,15 +12,19 @@ from ...io.records import pack_findings, unpack_findings
 from ...quality.findings import Finding
 from ...quality.landmarks import LandmarkErrors, LandmarkPairs, mapped_errors, pair_landmarks, statistics
 from ...quality.verdict import Check, Verdict
+from ..steps import Steps
 from . import RAS_TO_LPS
-from .convert import fill_table, keep_linear, landmarks_from_node, local_volume, transform_parts
+from .convert import fill_table, keep_linear, landmarks_from_node, local_volume, placed_scan, transform_parts
 from .fingerprints import difference, fingerprints
-from .placement import CARRIES, Placement, ancestry, carries
+from .lineage import STALE
+from .placement import CARRIES, Placement, ancestry, applied_with, carries
+from .places import set_row_places
 from .provenance import ROLE, member, put_in_folder
 from .settings import Settings, read_json, refer, write_json
 
 _MEMBERS = ("inverse", "with_parents", "warped", "jacobian", "error", "spread", "tre_table", "tre_summary")
-_STALE = "STALE "
+AS_MADE = "AsMade"
+"""The record that tells whether the user has renamed or edited one of a result's nodes."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,10 @@ class ResultNodes:
         """The scans that were registered, by side."""
         return {side: scan for side, scan, *_ in self.settings.sides()}
 
+    def read_scan(self, side: str) -> Steps[Volume]:
+        """Read the "fixed" or the "moving" scan as it was registered: where it lies, and in Hounsfield units."""
+        return placed_scan(self.scans[side], hu_offset=self.settings.hu_offset(side))
+
     @property
     def settings(self) -> Settings:
         """What it was asked for."""
@@ -90,6 +98,17 @@ class ResultNodes:
         """The places where the result is in doubt, those of its error map included."""
         return unpack_findings(read_json(self.transform, "Findings"), self.transform.GetName())
 
+    @property
+    def lesions(self) -> list[dict[str, Any]]:
+        """The masses found in the fixed scan, the largest first, each with its `centre_mm` and `volume_ml`."""
+        return list(self.record.get("lesions", ()))
+
+    @property
+    def focus(self) -> Array | None:
+        """Where a review begins: at the first finding, or else at the largest lesion."""
+        places = [*(each.centre_mm for each in self.findings), *(each["centre_mm"] for each in self.lesions)]
+        return np.array(places[0]) if places else None
+
     def set_findings(self, findings: Sequence[Finding]) -> None:
         """Store its findings, in place of the earlier ones."""
         write_json(self.transform, "Findings", pack_findings(findings))
@@ -111,10 +130,13 @@ class ResultNodes:
         for field, now in fingerprints(settings).items():
             if change := difference(record["inputs"][field], now):
                 reasons.append(f"{getattr(settings, field).GetName()} {change}.")
-        landed = self.fixed_to_moving(record["inputs"]["fixed"]["points"])
-        if not np.abs(landed - record["landed"]).max() < 0.01:
-            reasons.append("The transform has been edited or inverted.")
-        return reasons
+        return reasons + ["The transform has been edited or inverted."] * self.is_edited
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether the transform is no longer the one that was checked."""
+        record = self.record
+        return not np.abs(self.fixed_to_moving(record["inputs"]["fixed"]["points"]) - record["landed"]).max() < 0.01
 
     @property
     def inverse_is_intact(self) -> bool:
@@ -137,7 +159,8 @@ class ResultNodes:
         for node, allowed in ((moving, 1), (self.warped, 0)):
             if node and sum(carries(parent, moving) for parent in ancestry(node.GetParentTransformNode())) > allowed:
                 cautions.append(f"{node.GetName()} is shown with a registration applied twice. Take it out of one.")
-        if moving and self.with_parents and moving.GetParentTransformNode() is not self.with_parents:
+        parent = moving and moving.GetParentTransformNode()
+        if moving and self.with_parents and parent is not self.with_parents and not applied_with(moving):
             cautions.append(
                 f"{moving.GetName()} had a parent transform. To see it registered, put it under "
                 f'"{self.with_parents.GetName()}".'
@@ -163,29 +186,30 @@ class ResultNodes:
         """Bring the tables and the STALE mark up to date."""
         self._keep_linear()
         self._fill_tables()
-        prefix, (hierarchy, folder) = _STALE if self.stale else "", self._folder()
+        prefix, (hierarchy, folder) = STALE if self.stale else "", self.folder()
         for node in self.nodes:
-            node.SetName(prefix + node.GetName().removeprefix(_STALE))
+            node.SetName(prefix + node.GetName().removeprefix(STALE))
         if folder:
-            hierarchy.SetItemName(folder, prefix + hierarchy.GetItemName(folder).removeprefix(_STALE))
+            hierarchy.SetItemName(folder, prefix + hierarchy.GetItemName(folder).removeprefix(STALE))
 
     def adopt(self, role: str, node: slicer.vtkMRMLNode, name: str) -> None:
         """Add a node to the scene, in this result's folder."""
         scene, verdict = self.transform.GetScene(), self.verdict
-        node.SetName(scene.GenerateUniqueName(name if verdict.passed else f"FAILED {name}"))
+        node.SetName(scene.GenerateUniqueName(name := name if verdict.passed else f"FAILED {name}"))
+        write_json(node, AS_MADE, read_json(node, AS_MADE) | {"name": name})
         node.SetAttribute(ROLE, role)
         _write_verdict(node, verdict)
         if node is not self.transform:
             refer(self.transform, role, scene.AddNode(node))
-        hierarchy, folder = self._folder()
+        hierarchy, folder = self.folder()
         put_in_folder(node, folder or hierarchy.GetSceneItemID())
 
     def _keep_linear(self) -> None:
         for node in filter(None, (self.transform, self.inverse)):
             keep_linear(node)
 
-    def _folder(self) -> tuple[slicer.vtkMRMLSubjectHierarchyNode, int]:
-        """The item is 0 once the user has moved the transform out of its folder."""
+    def folder(self) -> tuple[slicer.vtkMRMLSubjectHierarchyNode, int]:
+        """The subject hierarchy, and its folder's item: 0 once the user has moved the transform out of that."""
         hierarchy = self.transform.GetScene().GetSubjectHierarchyNode()
         item = hierarchy.GetItemByDataNode(self.transform)
         folder = item and hierarchy.GetItemParent(item)
@@ -204,6 +228,8 @@ class ResultNodes:
                 self.adopt(role, slicer.vtkMRMLTableNode(), name)
             if table := getattr(self, role):
                 fill_table(table, columns(tre) if tre else {"note": [note]}, note)
+        if tre:
+            set_row_places(self.tre_table, tre.pairs.fixed, self.settings.fixed)
 
 
 def _write_verdict(node: slicer.vtkMRMLNode, verdict: Verdict) -> None:

@@ -33,6 +33,11 @@ class Settings:
     device: str = "auto"
     weights: str = ""
     outputs: tuple[str, ...] = OUTPUTS
+    fixed_hu_offset: int = 0
+    """1000 or 1024, for a scan that is stored as Hounsfield units plus that."""
+    moving_hu_offset: int = 0
+    replace: bool = False
+    """Whether the result takes the place of the last one of these scans."""
 
     @classmethod
     def load(cls, node: slicer.vtkMRMLNode) -> "Settings":
@@ -54,6 +59,10 @@ class Settings:
         """Those that steer a registration."""
         return [self.fixed, self.moving, self.fixed_mask, self.moving_mask, self.initial]
 
+    def hu_offset(self, side: str) -> int:
+        """What is subtracted from the values of the "fixed" or the "moving" scan."""
+        return self.fixed_hu_offset if side == "fixed" else self.moving_hu_offset
+
     def sides(self) -> list[tuple[str, slicer.vtkMRMLScalarVolumeNode, slicer.vtkMRMLNode | None, tuple[str, ...]]]:
         """The side's name, scan, mask and segments."""
         return [
@@ -65,6 +74,12 @@ class Settings:
 def refer(node: slicer.vtkMRMLNode, role: str, target: slicer.vtkMRMLNode | None) -> None:
     """Set one of LungDIR's references from a node to another."""
     node.SetNodeReferenceID(f"LungDIR.{role}", target and target.GetID())
+
+
+def referred(node: slicer.vtkMRMLNode, role: str) -> list[slicer.vtkMRMLNode]:
+    """The nodes that one of LungDIR's references leads to, if they are still in the scene."""
+    count = node.GetNumberOfNodeReferences(role := f"LungDIR.{role}")
+    return list(filter(None, (node.GetNthNodeReference(role, number) for number in range(count))))
 
 
 def write_json(node: slicer.vtkMRMLNode, key: str, content: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...anatomy.lesions import Lesions
 from ...core import Contoured, ImageInfo, ImageReference, InputError, Progress, Structure, Transform, Volume, part_of
 from ...core.provenance import Overrides, Provenance
 from ...fields.inversion import invert
@@ -52,7 +53,13 @@ def register(
         send("spread", made.spread)
     record = {"checks": list(map(asdict, made.verdict.checks)), "scope": made.verdict.scope, "seconds": made.seconds}
     record |= {"device": str(made.device), "patient": run.settings["patient"], "regions": made.regions()}
-    return record | _doubts(run)
+    return record | {"lesions": _lesions(made.pair.fixed.lesions)} | _doubts(run)
+
+
+def _lesions(lesions: Lesions) -> list[dict[str, Any]]:
+    masses = lesions.surfaces[lesions.confidence(lesions.surfaces) > 0]
+    listed = sorted(zip(masses.volume_ml.tolist(), masses.centres.tolist(), strict=True), reverse=True)
+    return [{"centre_mm": np.round(centre, 1).tolist(), "volume_ml": round(ml, 2)} for ml, centre in listed]
 
 
 def map_error(**arguments: Any) -> dict[str, Any]:
