@@ -7,15 +7,21 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ..core import ImageInfo, InputError, Option, Overrides, Progress, part_of, silent
+import SimpleITK as sitk
+
+from ..core import ImageInfo, InputError, Option, Overrides, Progress, Volume, part_of, silent
 from ..io import PathLike
+from ..io.constraints import read_constraints
 from ..io.dicom.derived import identified, is_dicom_scan
 from ..io.dicom.export import export_if_not_dicom
 from ..io.doses import coverage_path, describe_dose, read_entries, write_dose
+from ..io.images import read_volume
 from ..io.outputs import Output
 from ..io.plots import DVH_FILES, write_histograms
 from ..io.results import open_result, phase_names
+from ..io.tables import write_table
 from ..radiotherapy import DoseEntry, SpatialRegistration
+from ..radiotherapy.dose.constraints import Constraint
 from ..radiotherapy.dose.courses import AUTO, AlphaBetaLike
 from ..workflows import dose as workflow
 from ..workflows.outputs import Accumulation, Dvh
@@ -23,7 +29,8 @@ from .result import Result
 from .values import ContoursLike, DoseLike, ImageLike, as_volume, describe_input, read_contours, read_dose
 
 Doses: TypeAlias = PathLike | Sequence[DoseEntry | DoseLike | Mapping[str, Any]]
-_VOLUME = "dose.nrrd"
+Constraints: TypeAlias = PathLike | Sequence[Sequence[Any] | Mapping[str, Any]]
+_VOLUME, _CONSTRAINTS, _REPORT = "dose.nrrd", "constraints.csv", "report.html"
 
 
 def dose_volume_histograms(
@@ -83,6 +90,10 @@ def sum_doses(
     energy: bool = False,
     structures: Sequence[str] = (),
     metrics: Sequence[str] = (),
+    constraints: Constraints | None = None,
+    new_course: str = "",
+    new_fractions: int | None = None,
+    report: bool = False,
     scan: ImageLike | None = None,
     fixed_image: PathLike | None = None,
     moving_image: PathLike | None = None,
@@ -95,32 +106,43 @@ def sum_doses(
     Args:
         doses: The path of a table; or a list, each a `DoseEntry`, a dictionary of its fields, or just a dose.
         contours: On the scan of the sum, for its histograms and for `alpha_beta`.
-        quantity: "physical", "EQD2" or "BED". "auto" is EQD2 for courses that differ in fractionation.
+        quantity: "physical", "EQD2" or "BED". "auto" is EQD2 for courses that differ in fractionation, and with
+            recovery or constraints.
         alpha_beta: In Gy: a number, or a mapping such as `{"GTV": 10, "": 3}`. It asks for a conversion.
         energy: Transfer energy and mass between phases.
         structures, metrics: As for `dose_volume_histograms`.
+        constraints: The path of a table; or its rows, such as `[("Spinal cord", "D0.03cc", "50 Gy")]`.
+        new_course: The course that the allowances are for; by default the one that has no result and no recovery.
+        new_fractions: Give the allowances for a further course of this many fractions instead.
+        report: Make the re-irradiation report.
         scan: The CT of the sum, if no result leads to it.
         fixed_image, moving_image: Where the results' scans are now, or a folder with them, if they have moved.
         allow_failed, same_patient, progress: As for `propagate`.
 
     Returns:
         The summed `dose`, the `table` of what went into it, and its `dvh`. EQD2 and BED come as `doses`, one for each
-        alpha/beta, and `dose` is that with the default.
+        alpha/beta, and `dose` is that with the default. `constraints` has a row for each, and `report` is the HTML.
 
     Example:
         >>> old = LungDIRLib.DoseEntry("old/RD.dcm", result, fractions=30, delivered=25)  # doctest: +SKIP
         >>> LungDIRLib.sum_doses(["new/RD.dcm", old], alpha_beta=3).dose  # doctest: +SKIP
     """
     progress("Reading", 0)
+    limits, ct = _constraints(constraints), None if scan is None else as_volume(scan, "the scan")
     return workflow.accumulate(
-        _loaded(_entries(doses), fixed_image, moving_image),
+        _loaded(_entries(doses), bool(limits), fixed_image, moving_image),
         contours=None if contours is None else read_contours(contours),
-        scan=_scan(scan),
+        scan=ImageInfo.of(ct) if ct else None,
+        ct=ct,
         quantity=quantity,
         alpha_beta=alpha_beta,
         energy=energy,
         structures=structures,
         metrics=metrics,
+        constraints=limits,
+        new_course=new_course,
+        new_fractions=new_fractions,
+        report=report,
         overrides=Overrides(allow_failed, same_patient),
         progress=part_of(progress, 0.1, 0.9),
     )
@@ -131,7 +153,7 @@ def accumulate(doses: Doses, output: PathLike | None = None, *, dicom: bool = Fa
 
     Args:
         doses, options: As for `sum_doses`.
-        output: The folder for the sum and its histograms. Without one, nothing is written.
+        output: The folder for the sum, its histograms, constraints.csv and report.html. If None, nothing is written.
         dicom: Write an RTDOSE, even if nothing came as DICOM.
 
     Example:
@@ -140,10 +162,14 @@ def accumulate(doses: Doses, output: PathLike | None = None, *, dicom: bool = Fa
     entries, names = _entries(doses), [_VOLUME, coverage_path(Path(_VOLUME)).name]
     inputs = [doses, *options.values(), *(entry.dose for entry in entries)]
     names += DVH_FILES * (options.get("contours") is not None)
+    has_constraints = bool(options.get("constraints"))
+    names += [_CONSTRAINTS] * has_constraints + [_REPORT] * bool(options.get("report"))
     folder = output and Output.at(Path(output) / "summary.json", "lungdir-accumulation", inputs, names)
-    total = sum_doses(entries := _loaded(entries, options.get("fixed_image"), options.get("moving_image")), **options)
+    entries = _loaded(entries, has_constraints, options.get("fixed_image"), options.get("moving_image"))
+    total = sum_doses(entries, **options)
     dose, measured = total.dose, total.dvh
     summary = {**measured.provenance.record(), "dose": describe_dose(dose), "table": total.table, "dvh": measured.table}
+    summary |= {"courses": total.courses, "constraints": total.constraints}
     summary["doses"] = listed = [describe_dose(each) for each in total.doses]
     if folder:
         with folder.writing(summary) as unfinished:
@@ -155,7 +181,17 @@ def accumulate(doses: Doses, output: PathLike | None = None, *, dicom: bool = Fa
                     write_dose(unfinished / name, each, series or each.own_scan())
             if measured.histograms:
                 write_histograms(unfinished, measured.histograms, measured.metrics)
+            if total.constraints:
+                write_table(unfinished / _CONSTRAINTS, total.constraints)
+            if total.report:
+                (unfinished / _REPORT).write_text(total.report, encoding="utf-8")
     return summary
+
+
+def _constraints(given: Constraints | None) -> list[Constraint]:
+    if isinstance(given, str | os.PathLike):
+        return read_constraints(Path(given))
+    return [Constraint.parse(**row) if isinstance(row, Mapping) else Constraint.parse(*row) for row in given or ()]
 
 
 def _scan(scan: ImageLike | None) -> ImageInfo | None:
@@ -169,8 +205,8 @@ def _entries(doses: Doses) -> list[DoseEntry]:
     return [each if isinstance(each, DoseEntry) else DoseEntry(each) for each in given]
 
 
-def _loaded(entries: Sequence[DoseEntry], *near: PathLike | None) -> list[DoseEntry]:
-    """With their doses and results as the workflow takes them. Each file is read once."""
+def _loaded(entries: Sequence[DoseEntry], with_errors: bool, *near: PathLike | None) -> list[DoseEntry]:
+    """With their doses and results as the workflow takes them, and if asked their error maps. Each is read once."""
 
     @cache
     def opened(folder: Path) -> SpatialRegistration | dict[str, SpatialRegistration]:
@@ -182,9 +218,25 @@ def _loaded(entries: Sequence[DoseEntry], *near: PathLike | None) -> list[DoseEn
             return opened(Path(result).resolve())
         return result.spatial_registration if isinstance(result, Result) else result
 
+    @cache
+    def stored_error(result: Path | Result) -> Volume | dict[str, Any] | None:
+        if isinstance(result, Result):
+            return result.volume("error")
+        phases = {name: stored_error(result / "phases" / name) for name in phase_names(result)}
+        return phases or (read_volume(result / "error.nrrd") if (result / "error.nrrd").exists() else None)
+
+    def error_of(entry: DoseEntry) -> Any:
+        if (given := entry.expected_error) is None and with_errors:
+            result = Path(entry.result).resolve() if isinstance(entry.result, str | os.PathLike) else entry.result
+            return stored_error(result) if isinstance(result, Path | Result) else None
+        return as_volume(given, "the error map") if isinstance(given, sitk.Image | str | os.PathLike) else given
+
     read_once = cache(read_dose)
     doses = ((read_once if isinstance(each.dose, str | os.PathLike) else read_dose)(each.dose) for each in entries)
-    return [replace(each, dose=dose, result=result_of(each.result)) for each, dose in zip(entries, doses, strict=True)]
+    return [
+        replace(each, dose=dose, result=result_of(each.result), expected_error=error_of(each))
+        for each, dose in zip(entries, doses, strict=True)
+    ]
 
 
 def _series_of(

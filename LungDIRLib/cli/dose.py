@@ -1,7 +1,7 @@
 """`lungdir accumulate` and `lungdir dvh`."""
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,16 @@ from .printing import call, print_dose, print_outcome, print_rows
 _EXAMPLES = """examples:
   a 4D dose:   --dose plan.dcm --result 4D_DIR --contours RS.dcm -o sum
   two courses: --dose new.dcm --fractions 5 --dose old.dcm --result DIR --fractions 30 -o sum
+  and limits:  ... --recovery 0.25 --contours RS.dcm --constraints limits.csv --report -o sum
   a table:     doses.csv -o sum
 """
 _SUM_COLUMNS = {"dose": "Dose", "from": "From", "fractions": "Planned", "delivered": "Delivered", "factor": "Factor"}
+_SUM_COLUMNS |= {"recovery": "Recovery"}
+_CHECK_COLUMNS = {"structure": "Structure", "metric": "Metric", "limit": "Limit", "value": "Value", "unit": "Unit"}
+_CHECK_COLUMNS |= {"rigid_value": "Rigid", "range_low": "Least", "range_high": "Most", "outcome": "Outcome"}
+_ALLOWANCE_COLUMNS = {"structure": "Structure", "metric": "Metric"}
+_ALLOWANCE_COLUMNS |= {"allowance_eqd2_gy": "EQD2", "allowance_with_error_eqd2_gy": "With error"}
+_ALLOWANCE_COLUMNS |= {"allowance_physical_gy": "Physical", "allowance_with_error_physical_gy": "With error"}
 
 
 class _OfDose(argparse.Action):
@@ -51,7 +58,10 @@ def add_to(add_parser: AddParser) -> None:
         "PLAN or BEAM for all fractions, FRACTION_SESSION or BEAM_SESSION for one, if its file leaves that open"
     )
     own("--summation-type", help=summations, metavar="TYPE")
-    quantities = "physical, EQD2 or BED; auto, the default, is EQD2 only for courses that differ in fractionation"
+    own("--recovery", help="its course counts as 1 - FRACTION of its EQD2 (default: 0)", metavar="FRACTION", type=float)
+    own("--date", help="when its course was given, for the report (default: its RTPLAN's date)", metavar="TEXT")
+    own("--expected-error", help="in place of its result's error map", metavar="MM", type=float)
+    quantities = "physical, EQD2 or BED; by default EQD2 if fractionation differs, or with recovery or constraints"
     add("--sum", dest="quantity", metavar="KIND", default="auto", help=quantities)
     add(
         "--alpha-beta",
@@ -62,6 +72,15 @@ def add_to(add_parser: AddParser) -> None:
     add("--energy", action="store_true", help="transfer energy and mass between phases")
     add("--contours", metavar="F", help="on the scan of the sum, for the DVH and for alpha/beta")
     add("--dicom", action="store_true", help="write RTDOSE, even if nothing came as DICOM")
+    add("--constraints", metavar="TABLE", type=Path, help="a CSV file of your limits: structure, metric, limit")
+    add(
+        "--new-course",
+        metavar="NAME",
+        default="",
+        help="the one that allowances are for (default: that without result)",
+    )
+    add("--new-fractions", metavar="N", type=int, help="give allowances for a further course of N fractions instead")
+    add("--report", action="store_true", help="write report.html, a re-irradiation report")
     _add_dvh_options(parser, "--allow-failed", "--fixed-image", "--moving-image")
 
     parser = add_command(add_parser, "dvh", "tabulate and plot dose-volume histograms", _dvh)
@@ -87,7 +106,7 @@ def _accumulate(given: dict[str, Any]) -> int:
         raise InputError("Give the doses either in a table or with --dose.")
     summary = call("accumulate", given | {"doses": given["doses"] or entries})
     print("Summed" + (f" on {summary['to']}" if "to" in summary else ""))
-    print_rows(summary["table"], _SUM_COLUMNS)
+    print_rows([row | {"recovery": row["recovery"] or None} for row in summary["table"]], _SUM_COLUMNS)
     return _print_dvh(summary, given["output"])
 
 
@@ -105,5 +124,21 @@ def _print_dvh(record: Mapping[str, Any], output: Path) -> int:
     }
     columns = {"name": "Name", "volume_ml": "mL", "outside_percent": "Outside, %"}
     columns |= {"alpha_beta_gy": "Alpha/beta", "mean_gy": "Mean"}
-    print_rows(record["dvh"], columns | figures | {"flags": "Flags"})
+    print_rows(record["dvh"], columns | figures)
+    for row in record["dvh"]:
+        if row["flags"]:
+            print(f"{row['name']}: {_without_messages(row['flags'], record['dose']['findings'])}")
+    if rows := record.get("constraints"):
+        print(f"\nConstraints, in {rows[0]['dose_unit']}")
+        print_rows(rows, _CHECK_COLUMNS)
+        fractions = f" in {rows[0]['new_fractions']} fractions" if rows[0]["new_fractions"] else ""
+        print(f"\nAllowance for {rows[0]['new_course']}{fractions}: Gy at every point of the structure")
+        print_rows(rows, _ALLOWANCE_COLUMNS)
     return print_outcome(record, output)
+
+
+def _without_messages(flags: str, findings: Sequence[Mapping[str, Any]]) -> str:
+    """The findings are printed in full above the table."""
+    for finding in findings:
+        flags = flags.replace(f"a finding: {finding['message']}", "a finding")
+    return flags

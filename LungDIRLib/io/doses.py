@@ -36,11 +36,11 @@ from .tables import Row, read_table
 
 _KEY, _VERSION = "LungDIR_dose", 1
 _COLUMNS: tuple[str, ...] = ("dose", "result", "from", "fractions", "delivered", "phase", "weight", "course", "session")
-_COLUMNS += ("dose_type", "summation_type")
-_SYNONYMS = {"registration": "result", "dose_summation_type": "summation_type"}
+_COLUMNS += ("dose_type", "summation_type", "recovery", "date", "expected_error")
+_SYNONYMS = {"registration": "result", "dose_summation_type": "summation_type", "expected_error_mm": "expected_error"}
 _SYNONYMS |= dict.fromkeys(("planned", "planned_fractions", "fractions_planned"), "fractions")
 _SYNONYMS |= dict.fromkeys(("delivered_fractions", "fractions_delivered"), "delivered")
-_REMARKS = ("name", "date", "note", "notes", "comment", "comments", "remark", "remarks")
+_REMARKS = ("name", "note", "notes", "comment", "comments", "remark", "remarks")
 
 
 def coverage_path(path: Path) -> Path:
@@ -163,4 +163,14 @@ def _entry(row: Row, names: dict[str, str]) -> DoseEntry:
         session=unicodedata.normalize("NFC", row["session"]),
         dose_type=row["dose_type"],
         summation_type=row[names["summation_type"]],
+        recovery=_fraction(row, "recovery"),
+        date=row["date"],
+        expected_error=row.number(names["expected_error"]) if row[names["expected_error"]] else None,
     )
+
+
+def _fraction(row: Row, column: str) -> float | None:
+    """A spreadsheet saves 0.25 as 25% if that is how it shows it."""
+    if not (text := row[column]):
+        return None
+    return replace(row, cells={column: text.rstrip("%").strip()}).number(column) / (100 if text.endswith("%") else 1)

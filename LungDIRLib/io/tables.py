@@ -89,13 +89,18 @@ def read_text(path: Path) -> str:
 
 
 def read_table(
-    path: Path, *headers: Collection[str], bare: Sequence[str] = (), files: Collection[str] = (), wanted: str = ""
+    path: Path,
+    *headers: Collection[str],
+    bare: Sequence[str] = (),
+    files: Collection[str] = (),
+    words: bool = False,
+    wanted: str = "",
 ) -> Table:
     """The rows below the first line that holds all the column names of one of `headers`.
 
     Titles, empty rows, comments, repeated headers and rows of totals are passed over. `bare` names the columns of a
     table that has only numbers and no header. `files` are the header's columns that name files; without any, its
-    columns hold numbers. `wanted` describes the columns, in the message for a table without them.
+    columns hold numbers, or `words`. `wanted` describes the columns, in the message for a table without them.
     """
     text, damage = read_text(path), ""
     for delimiter in ";\t,| ":
@@ -104,7 +109,7 @@ def read_table(
             if fault:
                 raise InputError(f"{path}: {fault}.")
             names, needed, body = found
-            return _table(_Layout(path, delimiter, names, files or needed, bool(files)), body)
+            return _table(_Layout(path, delimiter, names, files or needed, bool(files), words), body)
         damage = damage or fault
     wanted = wanted or " or ".join(", ".join(header) for header in headers)
     raise InputError(f"{path}: the table needs columns named {wanted}." + (f" Also, {damage}." if damage else ""))
@@ -175,6 +180,7 @@ class _Layout:
     needed: Collection[str]
     """The columns that every row fills: with files if `of_files`, and otherwise with numbers."""
     of_files: bool
+    of_words: bool
 
     def needed_cells(self, cells: Sequence[str]) -> list[str]:
         by_name = dict(zip(self.names, cells, strict=False))
@@ -229,7 +235,8 @@ def _without_totals(body: _Lines, layout: _Layout) -> Iterator[tuple[int, list[s
     words = [" ".join(cell.lower() for cell in cells if re.search(r"[^\W\de]", cell.lower())) for _, cells in body]
     has_total = any(map(_TOTAL.fullmatch, words))
     for line, word in zip(body, words, strict=True):
-        if not (has_total and (_TOTAL.fullmatch(word) or _STATISTIC.fullmatch(word))) or layout.names_a_file(line[1]):
+        is_data = layout.names_a_file(line[1]) or (layout.of_words and all(layout.needed_cells(line[1])))
+        if is_data or not (has_total and (_TOTAL.fullmatch(word) or _STATISTIC.fullmatch(word))):
             yield line
 
 

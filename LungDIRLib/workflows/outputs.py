@@ -100,6 +100,12 @@ class Accumulation:
     dvh: Dvh
     scan: ImageInfo | None = field(repr=False)
     """The scan that it lies on, if a registration or the user names one."""
+    courses: list[Row] = field(default_factory=list, repr=False)
+    """A row for each course: its fractions, its recovery, and whether the allowances are for it."""
+    constraints: list[Row] = field(default_factory=list, repr=False)
+    """A row for each of the user's constraints: its value, outcome, range and allowance."""
+    report: str | None = field(default=None, repr=False)
+    """The re-irradiation report as HTML, if one was asked for. It names the patient."""
 
     @property
     def dose(self) -> Dose:

@@ -47,14 +47,14 @@ def _beams(group: Dataset, summation: str) -> list[Part]:
     return found
 
 
-def follow(dose: Dataset, path: Path) -> tuple[ImageReference, dict[str, int]]:
-    """Find a dose's scan, and the planned fractions of each group that it spans, as far as the files beside it say."""
+def follow(dose: Dataset, path: Path) -> tuple[ImageReference, dict[str, int], str]:
+    """Find a dose's scan, the fractions of each group that it spans, and its plan's date, in the files beside it."""
     image_reference = ImageReference(str(path), text(dose, "PatientID"), text(dose, "FrameOfReferenceUID"))
     image_reference = replace(image_reference, instances=frozenset(_referenced(dose, "ReferencedImageSequence")))
     beside = _neighbours(path)
     plans = _referenced(dose, "ReferencedRTPlanSequence")
     if len(plans) != 1 or plans[0] not in beside or is_composed(dose):
-        return image_reference, {}
+        return image_reference, {}, ""
     plan = read_header(beside[plans[0]])
     with understanding(plan.filename):
         cited = dose.ReferencedRTPlanSequence[0].get("ReferencedFractionGroupSequence", [])
@@ -66,6 +66,7 @@ def follow(dose: Dataset, path: Path) -> tuple[ImageReference, dict[str, int]]:
             for number in [text(group, "FractionGroupNumber") or str(index)]
             if not groups or number in groups
         }
+        date = text(plan, "RTPlanDate")
         sets = [beside[uid] for uid in _referenced(plan, "ReferencedStructureSetSequence") if uid in beside]
     # A dose that has been moved still names its plan, and no longer lies on that plan's scan.
     if sets and not image_reference.instances and text(dose, "SpatialTransformOfDose") in ("", "NONE"):
@@ -74,7 +75,7 @@ def follow(dose: Dataset, path: Path) -> tuple[ImageReference, dict[str, int]]:
             image_reference = replace(
                 image_reference, series=drawn.series, instances=drawn.instances, listed=drawn.listed
             )
-    return image_reference, counts
+    return image_reference, counts, date
 
 
 def derivation_codes(dose: Dataset) -> set[str]:

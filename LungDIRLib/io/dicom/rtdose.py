@@ -26,6 +26,7 @@ from ...radiotherapy.dose.dose import (
     PHYSICAL,
     RBE_WEIGHTED,
     UNKNOWN,
+    WITH_RECOVERY,
     Dose,
     Part,
     alpha_beta_in,
@@ -62,7 +63,7 @@ def read_rtdose(path: Path) -> Dose:
         found = ImplicitVRLittleEndian if dataset.original_encoding[1] else ExplicitVRBigEndian
         dataset.file_meta.TransferSyntaxUID = dataset.file_meta.get("TransferSyntaxUID", found)
         planes = _evened((dataset.pixel_array * scaling).astype(np.float32), offsets, even)
-        image_reference, groups = follow(header, path)
+        image_reference, groups, date = follow(header, path)
         comments = text(header, "ImageComments")
         notes = comments.removeprefix(COMMENT).splitlines() if comments.startswith(COMMENT) else []
         quantity, descriptions = _quantity(header, str(path)), [text(header, each) for each in _DESCRIPTIONS]
@@ -70,7 +71,7 @@ def read_rtdose(path: Path) -> Dose:
             notes.append(DESCRIBED_AS_EQD2)
         sources = [text(each, "ReferencedSOPInstanceUID") for each in header.get("ReferencedInstanceSequence", [])]
         return Dose(
-            Volume(planes.T, grid, str(path), _kept(header), str(path.absolute())),
+            Volume(planes.T, grid, str(path), _kept(header) | {"RTPlanDate": date}, str(path.absolute())),
             image_reference,
             units=text(header, "DoseUnits").upper(),
             quantity=quantity,
@@ -162,6 +163,7 @@ def write_rtdose(path: Path, dose: Dose, scan: ImageInfo) -> None:
         raise InputError(f"{path.name}: the dose's grid is sheared, which RTDOSE cannot hold. Write a .nrrd.")
     converted, is_sum = dose.quantity in CONVERTED, bool(dose.provenance.summed)
     labels = [dose.quantity_label] if converted or dose.quantity == RBE_WEIGHTED else []
+    labels += [WITH_RECOVERY] * bool(dose.recovery_notes)
     title = dose.provenance.marked(f"LungDIR {'summed' if is_sum else 'warped'} dose")
     dataset = new_object(RTDoseStorage, "RTDOSE", scan, _series_description(title, labels))
     has_gaps = dose.coverage is not None and bool((dose.coverage == UNKNOWN).any())

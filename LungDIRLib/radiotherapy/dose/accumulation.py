@@ -1,6 +1,6 @@
 """Summing doses over phases, fractions and courses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import combinations
@@ -17,16 +17,20 @@ from .courses import (
     STATIC,
     AlphaBeta,
     Contribution,
+    Course,
     Delivery,
     Sum,
+    Totals,
     choose_quantity,
     courses_of,
     deliveries,
     is_reused,
-    linear_quadratic,
 )
-from .dose import COVERED, PARTIAL, PHYSICAL, RBE_WEIGHTED, UNKNOWN, Dose
+from .dose import COVERED, PARTIAL, PHYSICAL, RBE_WEIGHTED, UNKNOWN, WITH_RECOVERY, Dose
 from .warping import dose_grid, dose_on, notes_on, require_on_source
+
+Mapper = Callable[[Contribution], tuple[Array, Array]]
+"""Gives a dose's values and its coverage on the grid of a sum. The values may have a further axis in front."""
 
 
 def sum_contributions(
@@ -37,16 +41,19 @@ def sum_contributions(
     structures: Sequence[Structure] = (),
     contours: ImageReference | None = None,
     scan: ImageInfo | None = None,
+    has_constraints: bool = False,
+    keep_courses: bool = False,
     overrides: Overrides = Overrides(),
     progress: Progress = silent,
 ) -> Sum:
     """Sum on the scan where the registrations end, which `structures` lie on too. Without any, `scan` names it.
 
-    `contours` is what the structures say of their scan. By default, courses that differ in fractionation are summed
-    as EQD2, and all else as it is.
+    `contours` is what the structures say of their scan. By default the sum is EQD2 if the courses differ in
+    fractionation, if one has recovery or if there are constraints. `keep_courses` keeps the totals of each course.
     """
     found = deliveries(contributions)
-    quantity, notes = choose_quantity(found, quantity, alpha_beta is not None)
+    courses = courses_of(found)
+    quantity, notes = choose_quantity(found, quantity, alpha_beta is not None, has_constraints)
     ratios = alpha_beta or AlphaBeta()
     for name in ratios.by_structure:  # before the long work
         terms_of(name, structures)
@@ -55,11 +62,21 @@ def sum_contributions(
     scan = scan_of_sum(contributions, scan)
     provenance, more = _authorized(contributions, scan, contours, overrides)
     grid = dose_grid([(each.dose.grid, each.registration) for each in contributions])
-    total, squares, coverage = _summed(found, grid, progress)
+    coverages: dict[Course, Array] = {}
+    kept: dict[Course, Totals] = {}
+
+    def each_course() -> Iterator[Totals]:
+        for course, totals in course_totals(courses, grid, progress=progress):
+            coverages[course] = totals.coverage
+            if keep_courses:
+                kept[course] = totals
+            yield totals
+
+    total = added(each_course(), grid)
     doses = [each.dose for each in contributions]
     first = next((dose for dose in doses if dose.quantity == RBE_WEIGHTED), doses[0])
     plans = frozenset().union(*(dose.plans for dose in doses))
-    one_course = quantity == PHYSICAL and len(courses_of(found)) == 1 and all(d[0].given for d in found)
+    one_course = quantity == PHYSICAL and len(courses) == 1 and all(d[0].given for d in found)
     delivered, planned = sum(delivery[0].given or 0 for delivery in found), found[0][0].fractions
     if one_course and delivered != planned:
         notes.append(f"{delivered}{f' of {planned}' if planned else ''} fractions")
@@ -67,7 +84,7 @@ def sum_contributions(
         notes.append(f"made of {len(beams)} beam doses, which may not be all of the plan's")
     plan_classes = {key: value for dose in doses for key, value in dose.volume.dicom.get("PlanClasses", {}).items()}
     dose = Dose(
-        Volume(total, grid, "the sum", {**first.volume.dicom, "PlanClasses": plan_classes}),
+        Volume(total.dose, grid, "the sum", {**first.volume.dicom, "PlanClasses": plan_classes}),
         replace(ImageReference.of_scan(scan) if scan else first.image_reference, name="the sum"),
         quantity=first.quantity,
         alpha_beta=first.alpha_beta if all(dose.alpha_beta for dose in doses) else None,
@@ -75,25 +92,33 @@ def sum_contributions(
         parts=frozenset((plan,) for plan in plans),
         fractions=delivered if one_course and delivered else None,
         origins=frozenset().union(*(dose.identities for dose in doses)),
-        coverage=coverage,
+        coverage=total.coverage,
         findings=reduce(
             merged, (each.dose.findings_after(each.registration) for each in contributions if each.factor), ()
         ),
         notes=tuple(dict.fromkeys([*notes, *more])),
         provenance=provenance,
     )
-    table = tuple(each.row() for delivery in found for each in delivery)
+    recoveries = {each: course.recovery for course in courses for each in course.contributions}
+    table = tuple(each.row() | {"recovery": recoveries[each]} for delivery in found for each in delivery)
     if quantity == PHYSICAL:
-        return Sum((dose,), table)
+        return Sum((_with_recovery_notes(dose, courses),), table, None, courses, coverages, kept)
     if len(ratios.values) > 1:
         dose = replace(dose, notes=(f"one {quantity} dose for each value: {ratios}", *dose.notes))
-    return Sum(tuple(_converted(dose, squares, quantity, value) for value in ratios.values), table, ratios)
+    labelled = (replace(dose, quantity=quantity, alpha_beta=value) for value in ratios.values)
+    labelled = (replace(each, notes=(each.uniform_note, *each.notes)) for each in labelled)
+    converted = Sum(tuple(_with_recovery_notes(each, courses) for each in labelled), table, ratios).like(total)
+    return replace(converted, courses=courses, coverages=coverages, totals=kept)
 
 
-def _converted(total: Dose, squares: Array, quantity: str, alpha_beta: float) -> Dose:
-    volume = replace(total.volume, array=linear_quadratic(total.volume.array, squares, alpha_beta, quantity))
-    dose = replace(total, volume=volume, quantity=quantity, alpha_beta=alpha_beta)
-    return replace(dose, notes=(dose.uniform_note, *dose.notes))
+def _with_recovery_notes(dose: Dose, courses: Sequence[Course]) -> Dose:
+    """They come first, since an RTDOSE cuts long notes short."""
+    notes = [
+        f"{WITH_RECOVERY}: {course.name} counts as {100 * (1 - course.recovery):g} % of its {dose.quantity}"
+        for course in courses
+        if course.recovery
+    ]
+    return replace(dose, notes=tuple(dict.fromkeys([*notes, *dose.recovery_notes, *dose.notes])))
 
 
 def scan_of_sum(contributions: Sequence[Contribution], stated: ImageInfo | None = None) -> ImageInfo | None:
@@ -162,20 +187,31 @@ def _authorized(
     ), notes
 
 
-def _summed(found: Sequence[Delivery], grid: Grid, progress: Progress) -> tuple[Array, Array, Array]:
-    """The sums of n d and of n d squared, and the coverage."""
-    total, squares = (np.zeros(grid.shape, np.float32, order="F") for _ in range(2))
+def course_totals(
+    courses: Sequence[Course], grid: Grid, mapper: Mapper | None = None, progress: Progress = silent
+) -> Iterator[tuple[Course, Totals]]:
+    """Sum each course that gave any dose on a grid, and take off its recovery."""
+    every = [each for course in courses for each in course.contributions]
+
+    def mapped(each: Contribution) -> Totals:
+        progress("Summing doses", every.index(each) / len(every))
+        values, coverage = mapper(each) if mapper else dose_on(each.dose, each.registration, grid, each.source_ct)
+        return Totals(np.float32(each.factor) * values, np.zeros((), np.float32), coverage)
+
+    def delivered(delivery: Delivery, share: float) -> Totals:
+        together, _, coverage = added((mapped(each) for each in delivery if each.factor), grid)
+        return Totals(share * together, share / (delivery[0].given or 1) * together**2, coverage)
+
+    for course in courses:
+        if given := [delivery for delivery in course.deliveries if any(each.factor for each in delivery)]:
+            yield course, added((delivered(delivery, 1 - course.recovery) for delivery in given), grid)
+
+
+def added(parts: Iterable[Totals], grid: Grid) -> Totals:
+    """Add totals on one grid. The coverage is PARTIAL where only some of them are known."""
+    dose = squares = np.zeros(grid.shape, np.float32, order="F")
     worst, best = (np.full(grid.shape, level, np.uint8, order="F") for level in (COVERED, UNKNOWN))
-    done, count = 0, sum(map(len, found))
-    for delivery in found:
-        together = np.zeros_like(total)
-        for each in delivery:
-            progress("Summing doses", done / count)
-            done += 1
-            if each.factor:
-                values, coverage = dose_on(each.dose, each.registration, grid, each.source_ct)
-                together += np.float32(each.factor) * values
-                worst, best = np.minimum(worst, coverage), np.maximum(best, coverage)
-        total += together
-        squares += together**2 / (delivery[0].given or 1)
-    return total, squares, np.where(best > UNKNOWN, np.maximum(worst, PARTIAL), best)
+    for each in parts:
+        dose, squares = dose + each.dose, squares + each.squares
+        worst, best = np.minimum(worst, each.coverage), np.maximum(best, each.coverage)
+    return Totals(dose, squares, np.where(best > UNKNOWN, np.maximum(worst, PARTIAL), best))

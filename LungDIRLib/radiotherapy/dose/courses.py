@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
+from typing import NamedTuple
 
-from ...core import Array, InputError, Option, Volume
+import numpy as np
+
+from ...core import Array, Grid, InputError, Option, Volume
 from ..contours.structures import Row
 from ..spatial_registration import SpatialRegistration
 from .declarations import ONE_FRACTION, require_declared
@@ -21,6 +25,7 @@ AlphaBetaLike = float | str | Sequence[float | str] | Mapping[str, float]
 
 _CONVERTIBLE = {PHYSICAL, RBE_WEIGHTED}
 _WEIGHT_TOLERANCE = 0.005
+_MOST_ERROR_MM = 100
 _ALIKE_FRACTION_SIZES = 1.2  # the maximum of one plan differs less than this between days
 
 
@@ -42,6 +47,11 @@ class Contribution:
     """Doses with the same course and session were given together, in the same fractions: phases, or beams."""
     source_ct: Volume | None = None
     """The voxels of the scan that the dose lies on, to transfer energy and mass."""
+    recovery: float | None = None
+    """The share of its course's EQD2 or BED that no longer counts."""
+    date: str = ""
+    expected_error: Volume | float | None = None
+    """In millimetres: one number, or a map on the fixed image of its registration."""
 
     @property
     def of_one_fraction(self) -> bool:
@@ -74,7 +84,7 @@ class Contribution:
         return self.factor / self.fractions if self.fractions else None
 
     def row(self) -> Row:
-        """Its row in the table of a sum."""
+        """Its row in the table of a sum, without the recovery of its course."""
         return {
             "dose": self.dose.name,
             "from": self.registration.source.name if self.registration else None,
@@ -125,6 +135,46 @@ class AlphaBeta:
         return f"alpha/beta {named}{self.default:g} Gy for {'other' if named else 'all'} structures"
 
 
+Delivery = Sequence[Contribution]
+"""Doses that were given together. They add within each fraction, and so before any conversion."""
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    """The deliveries of one course of treatment."""
+
+    name: str
+    """As the user calls it, or else after its first dose."""
+    deliveries: Sequence[Delivery]
+    recovery: float = 0.0
+
+    @property
+    def contributions(self) -> list[Contribution]:
+        """All of its doses."""
+        return [each for delivery in self.deliveries for each in delivery]
+
+    @property
+    def dates(self) -> list[str]:
+        """As the user gives them, or else those of its plans, as "2024-01-31 (plan)"."""
+        plans = (each.dose.volume.dicom.get("RTPlanDate", "") for each in self.contributions)
+        dates = [each.date for each in self.contributions if each.date]
+        return list(dict.fromkeys(dates or sorted(f"{day[:4]}-{day[4:6]}-{day[6:]} (plan)" for day in plans if day)))
+
+    @property
+    def given(self) -> int | None:
+        """The number of fractions that it stands for, if that is known."""
+        counts = [delivery[0].given for delivery in self.deliveries]
+        return None if None in counts else sum(filter(None, counts))
+
+
+class Totals(NamedTuple):
+    """The sums of n d and of n d squared on a grid, after recovery, and their coverage."""
+
+    dose: Array
+    squares: Array
+    coverage: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Sum:
     """A summed dose; or, if it was converted, one for each alpha/beta.
@@ -136,11 +186,27 @@ class Sum:
     table: tuple[Row, ...]
     """What went into it."""
     alpha_beta: AlphaBeta | None = None
+    courses: Sequence[Course] = ()
+    coverages: Mapping[Course, Array] = field(default_factory=dict)
+    """Of each course that gave any dose, on the grid of the sum."""
+    totals: Mapping[Course, Totals] = field(default_factory=dict)
+    """Of the same courses, if they were kept."""
 
     @property
     def dose(self) -> Dose:
         """The only dose, or that with the default alpha/beta."""
         return self.doses[0]
+
+    def like(self, totals: Totals, grid: Grid | None = None) -> Sum:
+        """Convert other totals as this sum was converted. They lie on its grid, unless one is given."""
+        doses = []
+        for dose in self.doses:
+            values = totals.dose
+            if self.alpha_beta and dose.alpha_beta:
+                values = linear_quadratic(values, totals.squares, dose.alpha_beta, dose.quantity)
+            volume = replace(dose.volume, array=values, grid=grid or dose.grid)
+            doses.append(replace(dose, volume=volume, coverage=totals.coverage))
+        return Sum(tuple(doses), self.table, self.alpha_beta)
 
 
 def linear_quadratic(total: Array, squares: Array, alpha_beta: float, quantity: str) -> Array:
@@ -149,8 +215,9 @@ def linear_quadratic(total: Array, squares: Array, alpha_beta: float, quantity: 
     return bed if quantity == BED else bed / (1 + 2 / alpha_beta)
 
 
-Delivery = Sequence[Contribution]
-"""Doses that were given together. They add within each fraction, and so before any conversion."""
+def physical_dose(bed: float, fractions: int, alpha_beta: float) -> float:
+    """Find the dose that has this BED when it is given in equal fractions."""
+    return fractions * alpha_beta / 2 * (math.sqrt(1 + 4 * bed / (fractions * alpha_beta)) - 1)
 
 
 def over_phases(
@@ -218,6 +285,14 @@ def _require_countable(each: Contribution) -> None:
         raise InputError(f"{dose.name}: a phase's weight lies between 0 and 1, and {each.weight:g} does not.")
     if each.weight is not None and dose.quantity in CONVERTED:
         raise InputError(f"{dose.name}: it is {dose.quantity}, and phases must be summed before that conversion.")
+    if each.recovery is not None and not 0 <= each.recovery <= 1:
+        cause = f"{dose.name}: its recovery is {each.recovery:g}, and must be a fraction from 0 to 1"
+        raise InputError(cause, Option("recovery"), ". For 25 %, write 0.25.")
+    if (error := each.expected_error) is not None:
+        values = error.array if isinstance(error, Volume) else np.array(error)
+        if not 0 <= values.min() <= values.max() <= _MOST_ERROR_MM:
+            cause = f"{dose.name}: its expected error must be from 0 to {_MOST_ERROR_MM} mm"
+            raise InputError(cause, Option("expected_error"), ".")
 
 
 def _several_groups(dose: Dose) -> str:
@@ -311,7 +386,7 @@ def _require_no_more_than_planned(contributions: Sequence[Contribution]) -> None
             )
 
 
-def courses_of(found: Sequence[Delivery]) -> list[list[Delivery]]:
+def courses_of(found: Sequence[Delivery]) -> list[Course]:
     """Group deliveries into courses: by their names, or else by a plan or a dose that they share."""
     courses: list[tuple[set[Hashable], list[Delivery]]] = []
     for delivery in found:
@@ -322,14 +397,51 @@ def courses_of(found: Sequence[Delivery]) -> list[list[Delivery]]:
         joined = [course for course in courses if course[0] & marks]
         courses = [course for course in courses if not course[0] & marks]
         courses.append((marks.union(*(old for old, _ in joined)), [*(d for _, old in joined for d in old), delivery]))
-    return [members for _, members in courses]
+    groups = sorted((members for _, members in courses), key=lambda members: min(map(found.index, members)))
+    names = _course_names([members[0][0] for members in groups])
+    return [_with_recovery(Course(name, members)) for name, members in zip(names, groups, strict=True)]
 
 
-def choose_quantity(found: Sequence[Delivery], asked: str, has_alpha_beta: bool) -> tuple[str, list[str]]:
+def _course_names(firsts: Sequence[Contribution]) -> list[str]:
+    """A course without a name is called after its file, with the folder if that tells them apart, or by number."""
+    for depth in (1, 2):
+        names = [each.course or "/".join(re.split(r"[/\\]", each.dose.name)[-depth:]) for each in firsts]
+        if len(set(names)) == len(names):
+            return names
+    return [each.course or f"course {number}" for number, each in enumerate(firsts, 1)]
+
+
+def _with_recovery(course: Course) -> Course:
+    """What is given with one of its doses holds for the whole course."""
+    stated = sorted({each.recovery for each in course.contributions if each.recovery is not None}) or [0.0]
+    if len(stated) > 1:
+        cause = f"{course.name}: its doses are one course, and have a recovery of {stated[0]:g} and of {stated[1]:g}. "
+        raise InputError(cause, "Give one value", Option("recovery"), ", or name two courses", Option("course"), ".")
+    for each in course.contributions:
+        if stated[0] and each.dose.recovery_notes:
+            cause = f"{each.dose.name}: it is a sum that allows for recovery already, and would be reduced twice. "
+            raise InputError(cause, "Sum the doses that it was made from, each with its own", Option("recovery"), ".")
+    return replace(course, recovery=float(stated[0]))
+
+
+def choose_quantity(
+    found: Sequence[Delivery], asked: str, has_alpha_beta: bool, has_constraints: bool = False
+) -> tuple[str, list[str]]:
     """Choose PHYSICAL for a plain sum, or EQD2 or BED to convert; and say what must be said of that."""
     asked = next((each for each in QUANTITIES if each.casefold() == asked.casefold()), asked)
     if asked not in QUANTITIES:
         raise InputError(f"Unknown kind of sum {asked!r}: use {', '.join(QUANTITIES)}.")
+    if found[0][0].dose.quantity not in CONVERTED:
+        has_recovery = any(each.recovery for delivery in found for each in delivery)
+        if has_recovery and asked == PHYSICAL:
+            cause = "Recovery reduces EQD2 or BED, and has no part in a plain sum. Leave it out"
+            raise InputError(cause, Option("recovery"), ", or ask for EQD2 or BED", Option("quantity"), ".")
+        if (has_recovery or has_constraints) and asked == AUTO:
+            asked = EQD2
+    return _quantity(found, asked, has_alpha_beta)
+
+
+def _quantity(found: Sequence[Delivery], asked: str, has_alpha_beta: bool) -> tuple[str, list[str]]:
     first = found[0][0].dose
     if first.quantity in CONVERTED and asked in (AUTO, PHYSICAL, first.quantity) and not has_alpha_beta:
         unknown = [delivery[0].dose.name for delivery in found if not delivery[0].dose.alpha_beta and len(found) > 1]

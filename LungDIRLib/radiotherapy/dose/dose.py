@@ -24,6 +24,8 @@ RBE_WEIGHTED, EQD2_OR_BED = "RBE-weighted", "EQD2 or BED"
 CONVERTED = (EQD2, BED, EQD2_OR_BED)
 """The quantities in which fractionation is already allowed for."""
 DESCRIBED_AS_EQD2 = "the Dose Type is PHYSICAL, and the description says EQD2"
+WITH_RECOVERY = "with recovery"
+"""Labels a sum in which a course counts less than in full, and begins the note that says by how much."""
 _MOST_GY = 1000
 _ALPHA_BETA = re.compile(
     r"(?<![a-z])(?:alpha[ /_-]?beta|a/?b|\N{GREEK SMALL LETTER ALPHA}/\N{GREEK SMALL LETTER BETA})"
@@ -93,9 +95,15 @@ class Dose:
 
     @property
     def unit_label(self) -> str:
-        """Such as "Gy" or "Gy (EQD2)"."""
+        """Such as "Gy", "Gy (EQD2)" or "Gy (EQD2, with recovery)"."""
         unit = "Gy" if self.units == "GY" else self.units.lower()
-        return unit if self.quantity == PHYSICAL else f"{unit} ({self.quantity})"
+        kinds = [self.quantity] * (self.quantity != PHYSICAL) + [WITH_RECOVERY] * bool(self.recovery_notes)
+        return f"{unit} ({', '.join(kinds)})" if kinds else unit
+
+    @property
+    def recovery_notes(self) -> tuple[str, ...]:
+        """The notes that say which of its courses count less than in full."""
+        return tuple(note for note in self.notes if note.startswith(f"{WITH_RECOVERY}:"))
 
     @property
     def quantity_label(self) -> str:
@@ -194,6 +202,10 @@ class DoseEntry:
         dose_type: "physical", "RBE-weighted", "EQD2" or "BED", where its file leaves that open.
         summation_type: "PLAN" or "BEAM" for all fractions, and "FRACTION_SESSION" or "BEAM_SESSION" for one, where its
             file leaves that open.
+        recovery: From 0 to 1. Its course counts as (1 - recovery) of its EQD2 or BED.
+        date: When its course was given, in any words. It is only shown in the report.
+        expected_error: In mm, for the range of each constraint: a number, or an image on the result's fixed scan. By
+            default it is the result's error map, which is made if there is none.
 
     Example:
         >>> DoseEntry("old/RD.dcm", "earlier", fractions=30, delivered=25).delivered
@@ -212,3 +224,6 @@ class DoseEntry:
     weight: float | None = None
     dose_type: str = ""
     summation_type: str = ""
+    recovery: float | None = None
+    date: str = ""
+    expected_error: Any = None

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from ...core.provenance import FAILED_FLAG
 from ..contours.structures import Row
 from .dose import PARTIAL, UNKNOWN, UNREGISTERED
 
+LEAST_PERCENT = 0.01
+"""Less of a structure than this may lack a dose without a flag."""
 DEFAULT_METRICS = ("D0.03cc", "D2%", "D50%", "D95%", "D98%", "V5Gy", "V20Gy")
 _METRIC = re.compile(
     r"D(?P<part>\d*\.?\d+)(?P<of>%|cc|ml)?|V(?P<gy>\d*\.?\d+)(?:Gy)?(?::(?P<as>%|cc|ml))?", re.IGNORECASE
@@ -71,6 +73,8 @@ class Histogram:
     """Whether the structure has come through a failed registration."""
     mixes_alpha_beta: bool = False
     """Whether it is a sum of structures that were given different values."""
+    missed_ml: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    """In a sum of several courses, by name: the volume at each level of that course's coverage below COVERED."""
 
     @property
     def volume_ml(self) -> float:
@@ -97,6 +101,26 @@ class Histogram:
         steps = int(np.count_nonzero(self.at_least_ml >= wanted_ml * (1 - 1e-12)))
         return (steps - 1) * self.step_gy if steps else None
 
+    def dose_above(self, volume: float, in_ml: bool) -> float | None:
+        """Find the least dose that no more than a volume reaches, in mL or in percent; None if there is no dose."""
+        if self.mean_gy is None:
+            return None
+        ml = volume if in_ml else volume * float(self.at_least_ml[0]) / 100
+        return self.step_gy * int(np.count_nonzero(self.at_least_ml > ml))
+
+    def missed_by(self) -> list[str]:
+        """Say which course's dose grid misses how much of the structure, and whose scans did not see it."""
+        said = []
+        for name, ml in self.missed_ml.items():
+            said += [f"the dose grid of {name} misses {share}" for share in self._share(ml[UNKNOWN] + ml[PARTIAL])]
+            said += [f"{share} is not registered for {name}" for share in self._share(ml[UNREGISTERED])]
+        return said
+
+    def _share(self, ml: float) -> list[str]:
+        """A volume as a percentage of the structure, unless it is too small to mention."""
+        percent = 100 * ml / (self.volume_ml or 1)
+        return [f"{percent:.2g} %".replace("1e+02", "100")] * (percent >= LEAST_PERCENT)
+
     def flags(self) -> list[str]:
         """Say what makes its figures doubtful."""
         meanings = {
@@ -104,12 +128,8 @@ class Histogram:
             PARTIAL: "lacks some of the doses, so the figures are lower bounds",
             UNREGISTERED: "lies outside a scan or the registered region",
         }
-        percents = {level: 100 * self.coverage_ml[level] / (self.volume_ml or 1) for level in meanings}
-        found = [
-            f"{percent:.2g} % {meanings[level]}".replace("1e+02", "100")
-            for level, percent in percents.items()
-            if percent >= 0.01
-        ]
+        found = [f"{share} {meanings[level]}" for level in meanings for share in self._share(self.coverage_ml[level])]
+        found += self.missed_by()
         found += [f"contours from a {FAILED_FLAG}"] * self.contours_failed
         found += ["its parts differ in alpha/beta, so the default is used"] * self.mixes_alpha_beta
         return [*found, *self.finding_flags] if self.volume_ml else ["empty"]

@@ -136,16 +136,39 @@ def _on_grid(grid: Grid, base: Grid) -> bool:
     return covering(base, grid.corners).same_as(grid)
 
 
+class CoverageSampler:
+    """The coverage is that of the nearest voxel, and UNKNOWN beyond the grid."""
+
+    def __init__(self, coverage: Array, grid: Grid) -> None:
+        levels = torch.from_numpy(np.ascontiguousarray(coverage.T, np.uint8))
+        self.grid, self._levels = grid.transposed(), F.pad(levels, (1,) * 6, value=UNKNOWN)
+
+    def __call__(self, points: Tensor) -> Tensor:
+        """At points (3, ...)."""
+        indices = apply_affine(np.linalg.inv(self.grid.affine), points)
+        return self._levels[tuple(map(_nearest, indices, self.grid.shape))]
+
+    def on(self, grid: Grid, chosen: Tensor) -> Tensor:
+        """At some voxels of a transposed grid, given by their flat indices."""
+        if not grid.runs_along(self.grid.direction):
+            return self(grid_points(grid, _CPU).flatten(1)[:, chosen])
+        levels, starts, steps = self._levels, self.grid.to_index(grid.origin), grid.spacing / self.grid.spacing
+        for axis, count in enumerate(grid.shape):
+            indices = float(starts[axis]) + float(steps[axis]) * torch.arange(count)
+            levels = levels.index_select(axis, _nearest(indices, self.grid.shape[axis]))
+        return levels.flatten()[chosen]
+
+
 class DoseSampler:
-    """The dose is linear between voxels, and the coverage is that of the nearest."""
+    """The dose is linear between voxels."""
 
     def __init__(self, dose: Dose) -> None:
         self.grid, self.values = dose.grid.transposed(), as_tensor(dose.volume.array.T, _CPU)
-        levels = torch.from_numpy(np.ascontiguousarray(dose.coverage_mask().array.T, np.uint8))
-        self._levels = F.pad(levels, (1,) * 6, value=UNKNOWN)
+        levels = dose.coverage_mask().array
+        self.coverage = CoverageSampler(levels, dose.grid)
         if not levels.all():
             # Unknown voxels take the mean of their known neighbours, so that their 0 thins out no dose near them.
-            known = (levels > UNKNOWN).float()
+            known = as_tensor(levels.T > UNKNOWN, _CPU)
             total, count = (_neighbourhood_sum(each) for each in (self.values * known, known))
             self.values = torch.where(known > 0, self.values, total / count.clamp_(min=1))
 
@@ -153,21 +176,11 @@ class DoseSampler:
         """At points (3, ...)."""
         return sample(self.values, self.grid, points)
 
-    def coverage(self, points: Tensor) -> Tensor:
-        """The coverage at points (3, ...)."""
-        indices = apply_affine(np.linalg.inv(self.grid.affine), points)
-        return self._levels[tuple(map(_nearest, indices, self.grid.shape))]
-
-    def on(self, grid: Grid, chosen: Tensor) -> tuple[Tensor, Tensor]:
-        """The dose and the coverage at some voxels of a transposed grid, given by their flat indices."""
+    def on(self, grid: Grid, chosen: Tensor) -> Tensor:
+        """At some voxels of a transposed grid, given by their flat indices."""
         if not grid.runs_along(self.grid.direction):
-            points = grid_points(grid, _CPU).flatten(1)[:, chosen]
-            return self(points), self.coverage(points)
-        levels, starts, steps = self._levels, self.grid.to_index(grid.origin), grid.spacing / self.grid.spacing
-        for axis, count in enumerate(grid.shape):
-            indices = float(starts[axis]) + float(steps[axis]) * torch.arange(count)
-            levels = levels.index_select(axis, _nearest(indices, self.grid.shape[axis]))
-        return interpolate(self.values, self.grid, grid).flatten()[chosen], levels.flatten()[chosen]
+            return self(grid_points(grid, _CPU).flatten(1)[:, chosen])
+        return interpolate(self.values, self.grid, grid).flatten()[chosen]
 
 
 def _nearest(indices: Tensor, count: int) -> Tensor:
