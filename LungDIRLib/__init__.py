@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api.approve import approve
+    from .api.correct import correct
     from .api.derived import adapt, adaptive_ct, export_dicom, ventilation
     from .api.dose import accumulate, dose_volume_histograms, dvh, sum_doses
     from .api.four_d import rebuild_itv, register_4d
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 _NAMES = {
     "api.approve": "approve",
+    "api.correct": "correct",
     "api.derived": "adapt adaptive_ct export_dicom ventilation",
     "api.dose": "accumulate dose_volume_histograms dvh sum_doses",
     "api.four_d": "rebuild_itv register_4d",

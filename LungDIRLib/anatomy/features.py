@@ -67,7 +67,7 @@ def _remembered(make: _Maker) -> _Maker:
 def cavity_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features]:
     """Make the cavity's features at each voxel size, coarse to fine: lung and soft texture, and the lung outline."""
     box = thorax.grid.box_around(shapes.bounding_box(thorax.cavity, thorax.grid, _CAVITY_MARGIN_MM))
-    hu, field_of_view, lungs, cavity = thorax.hu[box], thorax.field_of_view[box], thorax.lungs[box], thorax.cavity[box]
+    hu, field_of_view, lungs, cavity = thorax.hu[box], thorax.compared[box], thorax.lungs[box], thorax.cavity[box]
     aerated, solid = as_float(lungs & field_of_view), _core(cavity & ~lungs, field_of_view)
     weighted = [hu.clamp(max=0).mul_(aerated), aerated, hu.clamp(_FAT_HU, _SOFT_TOP_HU).mul_(solid), solid]
     channels = [*weighted, thorax.masses[box] & field_of_view, field_of_view, cavity]
@@ -104,9 +104,9 @@ def muscle_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features
 def _wall_features(
     thorax: Thorax, voxels_mm: Sequence[float], top_hu: float | None, floor_hu: float, *, with_skin: bool
 ) -> list[Features]:
-    wall = _core(thorax.body & ~thorax.lungs, thorax.field_of_view).mul_(as_float(~thorax.cavity))
-    tissue = thorax.body & thorax.field_of_view
-    compared = thorax.field_of_view if with_skin else tissue
+    wall = _core(thorax.body & ~thorax.lungs, thorax.compared).mul_(as_float(~thorax.cavity))
+    tissue = thorax.body & thorax.compared
+    compared = thorax.compared if with_skin else tissue
     channels = [thorax.hu.clamp(_FAT_HU, top_hu).mul_(wall), wall, tissue, compared]
     levels = []
     for voxel, grid, (wall_hu, wall, body, field_of_view) in _pyramid(channels, thorax.grid, voxels_mm):
@@ -125,9 +125,9 @@ def solid_features(thorax: Thorax, voxel_mm: float) -> Features:
 @_remembered
 def _solid_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features]:
     [voxel_mm] = voxels_mm
-    solid = _core(thorax.body & ~thorax.lungs, thorax.field_of_view)
+    solid = _core(thorax.body & ~thorax.lungs, thorax.compared)
     weighted_hu = thorax.hu.clamp(_FAT_HU, _SOLID_TOP_HU).mul_(solid)
-    channels = [weighted_hu, solid, thorax.lungs, thorax.field_of_view, thorax.cavity]
+    channels = [weighted_hu, solid, thorax.lungs, thorax.compared, thorax.cavity]
     [(_, grid, (solid_hu, solid, lungs, field_of_view, cavity))] = _pyramid(channels, thorax.grid, [voxel_mm])
     values = _texture(solid_hu, solid, grid, _WINDOW_VOXELS * voxel_mm, _SOFT_FLOOR_HU)
     values.sub_(lungs, alpha=_LUNG_OUTLINE_WEIGHT)
@@ -137,8 +137,8 @@ def _solid_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features
 def plain_texture(thorax: Thorax, mask: Tensor, voxel_mm: float) -> Features:
     """Make features of the texture well inside a mask, without outlines, which can match between any two patients."""
     box = thorax.grid.box_around(shapes.bounding_box(mask, thorax.grid))
-    core = _core(mask[box], thorax.field_of_view[box])
-    channels = [thorax.hu[box] * core, core, thorax.field_of_view[box]]
+    core = _core(mask[box], thorax.compared[box])
+    channels = [thorax.hu[box] * core, core, thorax.compared[box]]
     [(_, grid, (hu, core, field_of_view))] = _pyramid(channels, thorax.grid.cropped(box), [voxel_mm])
     return Features(
         grid,

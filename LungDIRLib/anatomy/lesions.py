@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..core import Grid
+from ..core import Array, Grid
 from ..fields.jacobian import dot, gradient, triple_product
 from ..fields.sampling import as_tensor, sample
 from ..fields.separable import as_float, blur, gaussian, interpolate
@@ -20,6 +20,7 @@ _SOLID_HU, _BONE_HU = 60.0, 220.0
 _LEAST_CONTRAST_HU = 120
 _BLOB_RADII_MM, _BLOBS_PER_RADIUS = (3.6, 6.0), 100
 _MASS_RADII_MM, _MASSES_PER_RADIUS = (7.5, 11, 16, 23, 33), 20
+_SEED_RADII_MM, _SEED_OFFSET_IN_RADII = (*_BLOB_RADII_MM, *_MASS_RADII_MM), 0.5
 _EDGE_HU_PER_MM = 20
 _NEAR_LUNG_MM, _MARGIN_MM = 6.0, 16
 _SMALLEST_RADIUS_MM = 2.7
@@ -79,6 +80,14 @@ class Lesions:
         heart = (radius > _HEART_RADIUS_MM) & ((surfaces.centres[:, 0] - self.midline_mm).abs() < radius)
         return (surfaces.roundness - self._needed_roundness(surfaces)).where(distinct & ~heart, -1)
 
+    def around(self, point: Array) -> Surfaces:
+        """Measure the rounded mass that a point lies in, whether the search found it or not. There may be none."""
+        radii, here = (as_tensor(each, self.lookalikes.device) for each in (np.array(_SEED_RADII_MM), point))
+        sideways = as_tensor(np.vstack([np.zeros(3), np.eye(3), -np.eye(3)]), here.device)
+        seeds = (here + _SEED_OFFSET_IN_RADII * radii[:, None, None] * sideways).flatten(0, 1)
+        found = _grown(self.density, self.lookalikes, self.midline_mm, seeds, radii.repeat_interleave(7)).surfaces
+        return found[(found.centres - here).norm(dim=1) < found.radius_mm][:1]
+
     def _needed_roundness(self, surfaces: Surfaces) -> Tensor:
         """The roundness above which each surface is a lesion: higher where normal anatomy resembles it."""
         radius, exposure = surfaces.radius_mm, surfaces.exposure
@@ -122,17 +131,19 @@ def find_lesions(hu: Tensor, lungs: Tensor, cavity: Tensor, patient: Tensor, gri
     lookalikes = as_float(cavity[box] & ~lungs).mul_(0.5).masked_fill_(hu > _BONE_HU, 1)
     soft = hu.clamp(max=_SOLID_HU).masked_fill_(~patient[box], _SOLID_HU)
     density = Density(soft, grid, max(voxel_mm, float(grid.spacing.mean())))
-    centres, radii = _seeds(density, lungs)
+    found = _grown(density, lookalikes, float(bounds[0][0] + bounds[1][0]) / 2, *_seeds(density, lungs))
+    return replace(found, surfaces=_without_clutter(found))
+
+
+def _grown(density: Density, lookalikes: Tensor, midline_mm: float, centres: Tensor, radii: Tensor) -> Lesions:
+    """The distinct masses that some seeds, with their likely radii, lie in."""
     for directions, slack in _ROUNDS:
-        rays = as_tensor(directions, hu.device).expand(len(centres), -1, -1)
-        found = Lesions(
-            density, lookalikes, float(bounds[0][0] + bounds[1][0]) / 2, density.cast_rays(centres, rays, radii)
-        )
+        rays = as_tensor(directions, centres.device).expand(len(centres), -1, -1)
+        found = Lesions(density, lookalikes, midline_mm, density.cast_rays(centres, rays, radii))
         likely = (found.confidence(found.surfaces) > -slack) & (found.surfaces.radius_mm < _MOST_GROWTH * radii)
         found = replace(found, surfaces=found.surfaces[likely])
         centres, radii = found.surfaces.best_centres(), found.surfaces.radius_mm
-    found = replace(found, surfaces=_distinct(found))
-    return replace(found, surfaces=_without_clutter(found))
+    return replace(found, surfaces=_distinct(found))
 
 
 def _distinct(lesions: Lesions) -> Surfaces:

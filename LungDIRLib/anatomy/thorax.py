@@ -1,7 +1,7 @@
 """One scan, made ready to register: an axis-aligned working copy of its chest, with masks."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -53,6 +53,24 @@ class Thorax:
     """False for scans that were cropped or blanked to the lungs."""
     features: dict[Hashable, Any] = field(default_factory=dict, repr=False)
     """Those that were made ahead of their use, or are kept for the other phases of a 4D CT."""
+    ignored: Tensor | None = None
+    """What the user has left out of the match."""
+
+    @cached_property
+    def compared(self) -> Tensor:
+        """Where the images are compared: the field of view, without what is ignored."""
+        return self.field_of_view if self.ignored is None else self.field_of_view & ~self.ignored
+
+    def cropped(self, box: tuple[slice, ...]) -> "Thorax":
+        """View a part of it."""
+        images = {each.name: getattr(self, each.name) for each in fields(self)}
+        parts = {name: image[box] for name, image in images.items() if isinstance(image, Tensor)}
+        return replace(self, grid=self.grid.cropped(box), features={}, **parts)  # type: ignore[arg-type]
+
+    def holds(self, mask: Tensor, points: Array) -> Array:
+        """Test which points (n, 3) lie in one of its masks."""
+        indices = self.grid.to_index(points).round().astype(int).clip(0, np.array(self.grid.shape) - 1)
+        return np.asarray(mask[tuple(torch.from_numpy(indices.T))].cpu().numpy() & self.grid.contains(points))
 
     @property
     def coarseness(self) -> float:
@@ -67,9 +85,13 @@ class Thorax:
     @cached_property
     def lesions(self) -> Lesions:
         """The rounded masses in and at the lungs, found on first use."""
-        return find_lesions(
+        found = find_lesions(
             self.hu, self.lungs, self.cavity, self.body & self.field_of_view, self.grid, self.scan_voxel_mm
         )
+        if self.ignored is None:
+            return found
+        heeded = ~self.holds(self.ignored, found.surfaces.centres.cpu().numpy())
+        return replace(found, surfaces=found.surfaces[np.flatnonzero(heeded).tolist()])
 
     @property
     def parenchyma(self) -> Tensor:

@@ -1,6 +1,5 @@
 """A registration's result: new, or opened from its folder."""
 
-import os
 import shutil
 from collections.abc import Iterable
 from functools import cached_property
@@ -36,7 +35,7 @@ from ..registration.result import Registration
 from ..report.options import Report
 from ..workflows.propagate import warp_image
 from ..workflows.register import RegistrationRun
-from .values import ImageLike, as_landmarks, as_volume
+from .values import ImageLike, as_landmarks, as_volume, paths_among
 
 
 class Result:
@@ -47,13 +46,14 @@ class Result:
         summary: The content of summary.json.
         error_map: The error map with its alarms, if this run made one.
         report: The QA report, if this run made one.
+        inputs: The files and folders that it was made from, which saving it never overwrites.
     """
 
     def __init__(
         self, origin: RegistrationRun | Path, inputs: Iterable[object] = (), **images: PathLike | None
     ) -> None:
         self._origin = origin
-        self._inputs = [Path(each).absolute() for each in inputs if isinstance(each, str | os.PathLike)]
+        self.inputs = paths_among(inputs)
         self.error_map: ErrorMap | None = None
         self.report: Report | None = None
         if isinstance(origin, Path):
@@ -76,9 +76,14 @@ class Result:
         return SpatialRegistration.of(self._origin.registration, PatientCheck.parse(self._origin.settings["patient"]))
 
     @property
+    def run(self) -> RegistrationRun | None:
+        """What the workflow gave. A result that was loaded has none."""
+        return None if isinstance(self._origin, Path) else self._origin
+
+    @property
     def registration(self) -> Registration | None:
         """The solver's own result, with its working images. A result that was loaded has none."""
-        return None if isinstance(self._origin, Path) else self._origin.registration
+        return self.run.registration if self.run else None
 
     @property
     def folder(self) -> Path | None:
@@ -143,7 +148,7 @@ class Result:
             >>> result.map_points([[-70, 20, -15]])  # doctest: +SKIP
         """
         array, registration = np.asarray(points, float), self.spatial_registration
-        checked = as_landmarks(array[None] if array.ndim == 1 else array, "the points").points
+        checked = as_landmarks(array, "the points").points
         return (registration.backward if inverse else registration.forward).map_points(checked).reshape(array.shape)
 
     def warp(self, image: ImageLike, *, inverse: bool = False, labels: bool | None = None) -> sitk.Image:
@@ -168,6 +173,19 @@ class Result:
         interpolator = sitk.sitkNearestNeighbor if labels else sitk.sitkLinear
         return sitk.Resample(image, like, self.inverse if inverse else self.transform, interpolator)
 
+    def correct(self, **options: Any) -> "Result":
+        """Make a new result that follows some guides, and differs from this one only near them.
+
+        Args:
+            options: Those of `LungDIRLib.correct`.
+
+        Example:
+            >>> better = result.correct(guide_points=([[-70, 20, -15]], [[-68, 22, -27]]))  # doctest: +SKIP
+        """
+        from .correct import correct  # which builds on this class
+
+        return correct(self, **options)
+
     def save(self, folder: PathLike) -> None:
         """Write what `lungdir register` writes.
 
@@ -178,7 +196,7 @@ class Result:
             >>> result.save("result")  # doctest: +SKIP
         """
         summary = upgraded(self.summary, self.spatial_registration) if isinstance(self._origin, Path) else self.summary
-        with result_output(Path(folder), self._inputs).writing(summary) as unfinished:
+        with result_output(Path(folder), self.inputs).writing(summary) as unfinished:
             self.write_into(unfinished)
 
     def write_into(self, folder: Path) -> None:

@@ -1,6 +1,7 @@
 """Taking paths, SimpleITK objects and arrays as the library's values, and giving images back."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
 
@@ -81,7 +82,7 @@ def as_landmarks(points: ArrayLike | PathLike, name: str) -> Landmarks:
     """Take a file of points, or an array of them."""
     if isinstance(points, str | os.PathLike):
         return read_landmarks(Path(points))
-    array = np.asarray(points, float)
+    array = np.atleast_2d(np.asarray(points, float))
     if array.shape[1:] != (3,) or not np.isfinite(array).all():
         raise InputError(f"{name}: finite points of shape (n, 3) are needed, and these have shape {array.shape}.")
     return Landmarks(array, ("",) * len(array), name)
@@ -92,3 +93,9 @@ def describe_input(given: object) -> str | None:
     if given is None:
         return None
     return os.fspath(given) if isinstance(given, str | os.PathLike) else "given in memory"
+
+
+def paths_among(inputs: Iterable[object]) -> list[Path]:
+    """Pick the files and folders out of some arguments, those in pairs included."""
+    flat = (part for each in inputs for part in (each if isinstance(each, tuple | list) and len(each) == 2 else [each]))
+    return [Path(each).absolute() for each in flat if isinstance(each, str | os.PathLike)]

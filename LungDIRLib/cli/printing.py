@@ -10,6 +10,7 @@ from typing import Any
 from ..core import Progress
 from ..quality.findings import findings_text
 from ..quality.verdict import verdict_text
+from ..registration.guidance.guides import guides_text
 
 DONE, BAD_INPUT, FAILED_CHECKS = 0, 2, 3
 
@@ -45,11 +46,15 @@ def print_summary(summary: Mapping[str, Any], folder: Path) -> int:
     print(f"Transform from {summary['fixed']['name']} (fixed) to {summary['moving']['name']} (moving)")
     if "seconds" in summary:
         print(f"Method {summary['settings']['method']} on {summary['settings']['device']}, {summary['seconds']:.1f} s")
+    if guides := summary.get("guides"):
+        print(guides_text(guides, summary.get("corrected_from")))
     if tre := summary.get("tre"):
         print(
             f"Mean TRE of {tre['count']} landmarks, paired by {tre['paired_by']}: {tre['before']['mean_mm']:.2f} mm "
             f"before, {tre['after_rigid']['mean_mm']:.2f} mm after rigid alignment, {tre['mean_mm']:.2f} mm after"
         )
+    if guides and guides["landmarks_used"]:
+        print(f"Landmarks that lie at guide points are left out of the TRE: {guides['landmarks_used']}")
     if "spread" in summary:
         print(f"{summary['spread']['file']} is {summary['spread']['meaning']}")
     verdict = summary["verdict"]
@@ -98,7 +103,7 @@ def print_dose(record: Mapping[str, Any]) -> None:
 def print_outcome(record: Mapping[str, Any], output: Path) -> int:
     """Print the findings, any override and where the output is, and give the exit status."""
     print_findings(record.get("findings", []))
-    if "override" in record:
-        print(record["override"])
+    for key in filter(record.__contains__, ("corrected", "approval", "override")):
+        print(record[key])
     print(f"Written to {output}")
     return DONE if record.get("passed", True) else FAILED_CHECKS

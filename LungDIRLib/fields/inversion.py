@@ -7,7 +7,7 @@ from torch import Tensor
 from ..core import Grid, Transform, rigid_matrix
 from .fading import fade_out
 from .jacobian import cross, dot
-from .sampling import apply_linear, grid_points, sample
+from .sampling import apply_linear, as_tensor, grid_points, sample
 from .separable import interpolate
 from .unfolding import unfold
 
@@ -31,6 +31,26 @@ def invert(transform: Transform, device: torch.device) -> Transform:
     for axis in (1, 2, 3):
         inverse.movedim(axis, 0)[[0, -1]] = 0
     return Transform(np.linalg.inv(rigid), apply_linear(rigid, inverse).cpu().numpy(), grid.moved(rigid))
+
+
+def invert_near(transform: Transform, inverse: Transform, box: tuple[slice, ...], device: torch.device) -> Transform:
+    """Invert a transform that has changed only within a box of its nodes, given its `inverse` from before."""
+    rigid, grid = transform.rigid, transform.grid
+    if not inverse.grid.same_as(grid.moved(rigid)):
+        return invert(transform, device)
+    field = torch.from_numpy(transform.displacement).to(device)
+    landed = grid_points(grid.cropped(box), device).add_(field[:, *box]).flatten(1)
+    box = grid.box_around(torch.stack(landed.aminmax(dim=1)).cpu().numpy())
+    box = tuple(
+        slice(max(1, part.start), min(count - 1, part.stop)) for part, count in zip(box, grid.shape, strict=True)
+    )
+    guess = apply_linear(rigid.T, as_tensor(inverse.displacement[:, *box], device))
+    solved, displacement = (
+        _solve(field, grid, grid_points(grid.cropped(box), device), guess),
+        inverse.displacement.copy(),
+    )
+    displacement[:, *box] = apply_linear(rigid, solved).cpu().numpy()
+    return Transform(inverse.rigid, displacement, inverse.grid)
 
 
 def invert_foreign(transform: Transform) -> Transform:

@@ -15,11 +15,11 @@ _GENTLE_ROUNDS = 10
 _CORNERS = list(product((0, 1), repeat=3))
 
 
-def unfold(field: Tensor, grid: Grid, rounds: int = 100) -> Tensor:
+def unfold(field: Tensor, grid: Grid, rounds: int = 100, movable: Tensor | None = None) -> Tensor:
     """Change `field` (on an axis-aligned grid) until the Jacobian at every corner of every cell is positive.
 
     Nodes move along the determinant's gradient, which is across a sliding surface, so the slip itself is kept.
-    The outermost nodes stay where they are.
+    The outermost nodes stay where they are, and so do any that are not `movable`.
     """
     spacing = as_tensor(grid.spacing, field.device)[:, None]
     nodes = field.flatten(1) / spacing
@@ -27,7 +27,7 @@ def unfold(field: Tensor, grid: Grid, rounds: int = 100) -> Tensor:
     corner_steps = (torch.tensor(_CORNERS, device=field.device) * strides).sum(1)
     free = torch.zeros(grid.shape, dtype=torch.bool, device=field.device)
     free[1:-1, 1:-1, 1:-1] = True
-    free = free.flatten()
+    free = (free if movable is None else free & movable).flatten()
     cells = _strained_cells(nodes.view(field.shape))
     slots = torch.empty_like(free, dtype=torch.long)
     for number in range(rounds):

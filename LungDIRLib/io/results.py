@@ -1,5 +1,6 @@
 """Writing and opening result folders and 4D folders. docs/command-line.md and docs/4d.md describe them."""
 
+import csv
 import json
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -14,15 +15,16 @@ from ..core.approval import current_approval
 from ..core.privacy import shareable
 from ..fields.parallel import side_by_side
 from ..quality.error_map import ErrorMap
-from ..quality.landmarks import LandmarkErrors
+from ..quality.landmarks import LandmarkErrors, LandmarkPairs
 from ..quality.verdict import Check, Verdict
-from ..radiotherapy import SpatialRegistration
+from ..radiotherapy import SIDES, SpatialRegistration
 from ..radiotherapy.field_of_view import restrict_to_field_of_view
 from ..registration.error_map import on_scan
 from ..registration.result import Registration
 from ..report.summary import RESULT_FORMAT, RESULT_VERSION, SPREAD_MEANING
 from . import PathLike
 from .approvals import read_approvals
+from .guides import GUIDES_FILE, read_guides, write_guides
 from .images import read_transform, read_volume, write_volume
 from .itk import own_transform_from_itk, volume_to_itk, write_image, write_transform
 from .outputs import APPROVAL_FILE, CHECKSUMS_FILE, Output
@@ -30,11 +32,11 @@ from .paths import with_paths_withheld
 from .records import FINDINGS_FILE, read_findings, write_findings
 from .scans import read_scan
 from .staging import settled
-from .tables import as_text, write_cells, write_json
+from .tables import as_text, read_text, write_cells, write_json
 
 RESULT_FILES = (
     *("transform.h5", "inverse.h5", "warped.nrrd", "jacobian.nrrd", "regions.nrrd"),
-    *("spread.nrrd", "error.nrrd", "report.html", "tre.csv", FINDINGS_FILE, APPROVAL_FILE, "summary.json"),
+    *("spread.nrrd", "error.nrrd", "report.html", "tre.csv", FINDINGS_FILE, GUIDES_FILE, APPROVAL_FILE, "summary.json"),
 )
 CYCLE_FORMAT = "lungdir-4d"
 _COMMANDS = {RESULT_FORMAT: "register", CYCLE_FORMAT: "4d"}
@@ -67,6 +69,7 @@ def write_result(
     if tre is not None:
         write_tre(folder / "tre.csv", tre)
     write_findings(folder, registration.verdict.findings)
+    write_guides(folder, registration.guides)
     write_json(folder / "summary.json", summary)
 
 
@@ -80,11 +83,27 @@ def write_review(folder: Path, fixed: Volume, error_map: ErrorMap | None, html: 
 
 
 def write_tre(path: Path, tre: LandmarkErrors) -> None:
-    """Write each landmark pair's error as a table."""
-    columns = tre.columns()
-    rows = zip(tre.pairs.labels, *columns.values(), strict=True)
-    lines = ([as_text(label), *(f"{value:.3f}" for value in values)] for label, *values in rows)
-    write_cells(path, [["label", *columns], *lines])
+    """Write each landmark pair's error as a table, and whether it was used as a guide if any was."""
+    columns = {name: [f"{value:.3f}" for value in values] for name, values in tre.columns().items()}
+    if tre.used is not None:
+        columns["used_as_guide"] = ["yes" if each else "no" for each in tre.used]
+    write_cells(path, [["label", *columns], *zip(map(as_text, tre.pairs.labels), *columns.values(), strict=True)])
+
+
+def read_tre_pairs(folder: Path, summary: Mapping[str, Any]) -> LandmarkPairs | None:
+    """Read the landmarks that a result was measured with, if it was."""
+    if not (path := folder / "tre.csv").exists():
+        return None
+    try:
+        rows = list(csv.DictReader(read_text(path).splitlines()))
+        here, there = (
+            np.array([[float(row[f"{side}_{axis}_mm"]) for axis in "xyz"] for row in rows]) for side in SIDES
+        )
+        return LandmarkPairs(
+            tuple(row["label"] for row in rows), here, there, summary.get("tre", {}).get("paired_by", "order")
+        )
+    except (KeyError, ValueError, TypeError) as error:
+        raise InputError(f"{path}: it has been changed, so give the landmarks again. {error}") from error
 
 
 def read_summary(folder: Path, formats: Collection[str] = (RESULT_FORMAT,)) -> dict[str, Any]:
@@ -141,7 +160,11 @@ def open_result(
     registration = SpatialRegistration(
         scans[0], scans[1], forward, backward, method, failures, regions, findings, patient, read_scan
     )
-    registration = replace(registration, approval=current_approval(read_approvals(folder), forward, backward))
+    registration = replace(
+        registration,
+        guides=read_guides(folder, summary),
+        approval=current_approval(read_approvals(folder), forward, backward),
+    )
     return registration if summary.get("rigid_outside_field_of_view") else restrict_to_field_of_view(registration)
 
 

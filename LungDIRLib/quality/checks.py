@@ -6,14 +6,16 @@ from torch import Tensor
 
 from ..anatomy import shapes
 from ..anatomy.changes import Overlay
+from ..anatomy.regions import EDGE_MARGIN_MM, region_of
 from ..anatomy.thorax import Thorax
-from ..core import Transform, apply_matrix
+from ..core import Structure, Transform, apply_matrix
 from ..core.methods import LUNG_ONLY_METHODS
 from ..fields.jacobian import determinant
 from ..fields.parallel import side_by_side
 from ..fields.sampling import mapped_points
 from ..fields.separable import as_float, interpolate, shrink
 from .findings import Finding
+from .guides import structure_match
 from .lesions import lesion_findings
 from .lungs import lung_findings
 from .match import Match, TextureMatcher
@@ -29,10 +31,12 @@ _FOLDED_ML, _IMPLAUSIBLE_ML = 0.2, 8
 _Judged = tuple[list[Check], list[Finding]]
 
 
-def check_transform(pair: Pair, transform: Transform, inverse: Transform, method: str = "auto") -> Verdict:
-    """Judge a transform by what its method claims: the spine if it is rigid, a network's lungs, or the whole thorax."""
+def check_transform(
+    pair: Pair, transform: Transform, inverse: Transform, method: str = "auto", focus: Structure | None = None
+) -> Verdict:
+    """Judge a transform by what its method claims: the whole thorax, a network's lungs, or one rigid structure."""
     if transform.is_rigid and method != "auto":
-        return _check_rigid(pair, transform)
+        return _check_rigid(pair, transform, focus)
     overlay, with_wall = _overlay(pair, transform), pair.has_walls and method not in LUNG_ONLY_METHODS
     (lungs, in_lungs), ((deformation, distorted), (wall, in_wall)) = side_by_side(
         lambda: _check_lungs(pair, overlay, transform, inverse),
@@ -71,9 +75,13 @@ def _scope(pair: Pair) -> str:
     return "the whole thorax"
 
 
-def _check_rigid(pair: Pair, transform: Transform) -> Verdict:
-    """A rigid result claims to align the spine, and not to follow the breath."""
+def _check_rigid(pair: Pair, transform: Transform, focus: Structure | None) -> Verdict:
+    """A rigid result claims to align the spine or the `focus`, and not to follow the breath."""
     checks = _overlap(pair, _overlay(pair, transform), least_dice=0.6)
+    if focus:
+        match = structure_match(pair, transform, region_of(focus, EDGE_MARGIN_MM))
+        checks.append(Check("structure_match", match, "The structure to match does not line up", at_least=0.6))
+        return Verdict(tuple(checks), "rigid alignment of one structure only; breathing is not followed")
     if pair.has_walls:
         spine = _match(
             pair, TextureMatcher(pair.fixed, pair.moving, (pair.fixed.spine, pair.moving.spine), 3), transform

@@ -46,7 +46,7 @@ class Finding:
 
     def touches(self, points: Array) -> Array:
         """Test which points (n, 3) lie in the region."""
-        return _nearest(self.region, points) > 0
+        return in_region(self.region, points)
 
     def overlap_ml(self, structure: Structure) -> float:
         """How much of a structure lies in the region. It is over 0 however small either of them is."""
@@ -127,6 +127,11 @@ def findings_text(findings: Sequence[Mapping[str, Any]]) -> list[str]:
     """Word one line for the user from each finding's `summary`."""
     places = (", ".join(f"{mm:z.0f}" for mm in each["centre_mm"]) for each in findings)
     return [f"Finding: {each['message']}, at LPS ({place}) mm" for each, place in zip(findings, places, strict=True)]
+
+
+def in_region(mask: Volume, points: Array) -> Array:
+    """Test which points (n, 3) lie in a mask."""
+    return _nearest(mask, points) > 0
 
 
 def _nearest(volume: Volume, points: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -33,6 +34,20 @@ class LandmarkErrors:
     before: Array
     after_rigid: Array
     after: Array
+    used: Array | None = None
+    """Marks the pairs that lie at guide points, and so are no evidence. None if there are none."""
+
+    def independent(self) -> "LandmarkErrors | None":
+        """Leave out the pairs that were `used`. None if that is all of them."""
+        if self.used is None:
+            return self
+        kept, pairs = ~self.used, self.pairs
+        pairs = LandmarkPairs(
+            tuple(compress(pairs.labels, kept)), pairs.fixed[kept], pairs.moving[kept], pairs.paired_by
+        )
+        return (
+            LandmarkErrors(pairs, self.before[kept], self.after_rigid[kept], self.after[kept]) if kept.any() else None
+        )
 
     def columns(self) -> dict[str, Array]:
         """The table's numeric columns, one row for each pair."""
@@ -85,10 +100,11 @@ def pair_landmarks(fixed: Landmarks | None, moving: Landmarks | None, scans: Seq
         raise InputError("Landmarks come in pairs: give them for both the fixed and the moving image.")
     require_within(fixed, scans[0])
     require_within(moving, scans[1])
-    return _require_matching(_paired(fixed, moving), (fixed.name, moving.name), scans)
+    return _require_matching(paired(fixed, moving), (fixed.name, moving.name), scans)
 
 
-def _paired(fixed: Landmarks, moving: Landmarks) -> LandmarkPairs:
+def paired(fixed: Landmarks, moving: Landmarks) -> LandmarkPairs:
+    """Pair two lists, without checking them against the scans."""
     count = len(fixed.labels)
     if count != len(moving.labels):
         raise InputError(

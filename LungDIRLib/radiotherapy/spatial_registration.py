@@ -16,6 +16,7 @@ from ..core.identity import ImageReference, require_one_patient, resolve_image
 from ..core.provenance import FAILED_FLAG
 from ..core.volume import ImageInfo, ReadImage, Volume, reader_of
 from ..quality.findings import Finding
+from ..registration.guidance.guides import NO_GUIDES, Guides
 
 if TYPE_CHECKING:
     from ..registration.result import Registration
@@ -49,6 +50,8 @@ class SpatialRegistration:
     """The latest review of this very transform."""
     corrected: str = ""
     """How the user steered or changed the transform, as a sentence; empty for an automatic one."""
+    guides: Guides = NO_GUIDES
+    """What steered it, and so is no evidence for it."""
 
     @classmethod
     def of(cls, registration: Registration, patient: PatientCheck | None = None) -> SpatialRegistration:
@@ -64,6 +67,7 @@ class SpatialRegistration:
             registration.verdict.findings,
             patient,
             reader_of(registration.fixed, registration.moving),
+            guides=registration.guides,
         )
 
     def __str__(self) -> str:

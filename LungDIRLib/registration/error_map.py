@@ -4,22 +4,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core import Grid, Progress, Transform, Volume, silent
+from ..core import Array, Grid, Progress, Transform, Volume, silent
 from ..fields.inversion import invert
 from ..fields.parallel import side_by_side
-from ..fields.sampling import warp
+from ..fields.sampling import apply_affine, apply_linear, grid_points, mapped_points, warp
 from ..quality.error_map import UNMATCHED_MM, ErrorMap
 from ..quality.estimation import estimate
 from ..quality.evidence import image_evidence, rerun_evidence, round_trip
 from ..quality.pair import Pair
+from .guidance.following import second_opinion
+from .guidance.guides import NO_GUIDES, Guides
 from .reruns import loosened, register_in_reverse
+from .solver import Solver
 
 _MAP_VOXEL_MM = 3.0
+_GUIDED_MM = 0.1
 
 
 @torch.no_grad()
-def map_errors(pair: Pair, transform: Transform, progress: Progress = silent) -> ErrorMap:
-    """Estimate the error of a transform at each place, from second opinions and from how well the images match."""
+def map_errors(pair: Pair, transform: Transform, progress: Progress = silent, guides: Guides = NO_GUIDES) -> ErrorMap:
+    """Estimate the error of a transform at each place, from second opinions and from how well the images match.
+
+    The second opinions follow the `guides` too, or they would take every correction for an error.
+    """
     grid = pair.fixed.grid.resized(_MAP_VOXEL_MM)
     progress("Registering in reverse", 0)
 
@@ -31,8 +38,24 @@ def map_errors(pair: Pair, transform: Transform, progress: Progress = silent) ->
         in_reverse, lambda: (loosened(pair, transform, grid), image_evidence(pair, transform, grid))
     )
     progress("Mapping the error", 0.8)
-    evidence = rerun_evidence(pair, transform, rival, pull, grid) | signs
-    return estimate(pair, transform, evidence, round_trip(transform, reverse, grid, pair.device), grid)
+    inconsistency = round_trip(transform, reverse, grid, pair.device)
+    if guides.points or guides.contours or guides.rigid:
+        here, there = (mapped_points(each, grid, pair.device) for each in (transform, rival))
+        rival, loose = (
+            _guided(pair, transform.rigid, landed, grid, reverse, guides)
+            for landed in (there, here + apply_linear(transform.rigid, pull))
+        )
+        pull = apply_linear(transform.rigid.T, mapped_points(loose, grid, pair.device) - here)
+        inconsistency = inconsistency.minimum((mapped_points(rival, grid, pair.device) - here).norm(dim=0)).where(
+            (mapped_points(rival, grid, pair.device) - there).norm(dim=0) > _GUIDED_MM, inconsistency
+        )
+    return estimate(pair, transform, rerun_evidence(pair, transform, rival, pull, grid) | signs, inconsistency, grid)
+
+
+def _guided(pair: Pair, rigid: Array, landed: Tensor, grid: Grid, inverse: Transform, guides: Guides) -> Transform:
+    """A second opinion, given by where it takes the voxels of `grid`, once it follows the guides."""
+    field = apply_affine(np.linalg.inv(rigid), landed).sub_(grid_points(grid, pair.device))
+    return second_opinion(Solver(pair, rigid), Transform(rigid, field.cpu().numpy(), grid), inverse, guides)
 
 
 def evidence_for(pair: Pair, transform: Transform, rival: Transform) -> tuple[dict[str, Tensor], Grid]:

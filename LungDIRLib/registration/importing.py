@@ -12,8 +12,11 @@ from ..fields.devices import choose_device
 from ..fields.fading import fade_out
 from ..fields.inversion import invert, invert_foreign
 from ..fields.sampling import apply_affine, apply_linear, grid_points, map_points
-from ..quality.checks import check_transform, overlap_at_all
-from .pipeline import find_pair
+from ..quality.checks import overlap_at_all
+from ..quality.verdict import Verdict
+from .guidance.following import ignoring
+from .guidance.guides import NO_GUIDES, Guides
+from .pipeline import find_pair, judged
 from .result import Registration
 from .rigid import spine_motion
 
@@ -28,6 +31,7 @@ def import_transform(
     transform: Transform,
     *,
     method: str = EXTERNAL,
+    guides: Guides = NO_GUIDES,
     fixed_mask: Volume | None = None,
     moving_mask: Volume | None = None,
     device: str = "auto",
@@ -41,7 +45,7 @@ def import_transform(
     if not (np.isfinite(transform.displacement).all() and np.isfinite(transform.rigid).all()):
         raise InputError("The transform holds NaN or infinite values.")
     progress("Finding the lungs", 0)
-    pair = find_pair((fixed, moving), (fixed_mask, moving_mask), chosen)
+    pair = ignoring(find_pair((fixed, moving), (fixed_mask, moving_mask), chosen), guides)
     is_ours = transform.is_rigid or (method in (*METHODS, IMPORTED) and _fades_out(transform))
     transform = transform if is_ours else _in_our_form(transform, pair.fixed, fixed.grid)
     if not overlap_at_all(pair, transform):
@@ -51,8 +55,29 @@ def import_transform(
         )
     progress("Checking the transform", 0.5)
     inverse = invert(transform, chosen) if is_ours else invert_foreign(transform)
-    verdict = check_transform(pair, transform, inverse, method)
-    return Registration(fixed, moving, transform, inverse, verdict, method, chosen, time.perf_counter() - began, pair)
+    verdict, seconds = judged(pair, transform, inverse, method, guides), time.perf_counter() - began
+    return Registration(fixed, moving, transform, inverse, verdict, method, chosen, seconds, pair, guides=guides)
+
+
+@torch.no_grad()
+def restore_registration(
+    fixed: Volume,
+    moving: Volume,
+    transform: Transform,
+    inverse: Transform,
+    method: str,
+    guides: Guides,
+    *,
+    fixed_mask: Volume | None = None,
+    moving_mask: Volume | None = None,
+    device: str = "auto",
+) -> Registration:
+    """Give a stored result its working images again. It is not checked, so its verdict is empty."""
+    chosen = choose_device(device)
+    pair = ignoring(find_pair((fixed, moving), (fixed_mask, moving_mask), chosen), guides)
+    if not (transform.is_rigid or _fades_out(transform)):
+        inverse = invert(transform := _in_our_form(transform, pair.fixed, fixed.grid), chosen)
+    return Registration(fixed, moving, transform, inverse, Verdict(()), method, chosen, 0, pair, guides=guides)
 
 
 def _fades_out(transform: Transform) -> bool:

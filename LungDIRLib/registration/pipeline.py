@@ -1,6 +1,8 @@
 """The steps of one registration, in order."""
 
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import numpy as np
 import torch
 
 from ..anatomy.thorax import Thorax, find_thorax
-from ..core import Array, InputError, Progress, Transform, Volume, part_of, silent
+from ..core import Array, InputError, Option, Progress, Transform, Volume, part_of, silent
 from ..core.inputs import require_ct
 from ..core.methods import IMPORTED, LUNG_ONLY_METHODS, METHODS
 from ..fields.devices import choose_device
@@ -20,11 +22,15 @@ from ..networks.prediction import predict
 from ..networks.slab_prediction import predict_slabs
 from ..networks.weights import Model, SlabModel, load_model, load_slab_model
 from ..quality.checks import check_transform, overlap_at_all
+from ..quality.findings import Finding
 from ..quality.pair import Pair
+from ..quality.verdict import Verdict
+from .guidance.following import follow_guides, ignored_findings, ignoring
+from .guidance.guides import NO_GUIDES, Guides
 from .refinement import joined, prepare, refine, wall_fields
 from .result import Registration
-from .rigid import align_rigidly, spine_motion
-from .settings import DEFAULT_SETTINGS, SolverSettings
+from .rigid import align_rigidly, align_structure, spine_motion
+from .settings import DEFAULT_SETTINGS, SolverSettings, adjusted
 from .solver import Solver
 
 _START_SPACING_MM = 3
@@ -40,6 +46,9 @@ def register_volumes(
     moving_mask: Volume | None = None,
     initial: Transform | None = None,
     weights: Path | None = None,
+    guides: Guides = NO_GUIDES,
+    stiffness: float = 1.0,
+    lesion_search: bool = True,
     device: str = "auto",
     progress: Progress = silent,
 ) -> Registration:
@@ -50,9 +59,23 @@ def register_volumes(
     began = time.perf_counter()
     chosen = choose_device(device)
     model = model_for(method, weights, chosen)
+    settings = adjusted(DEFAULT_SETTINGS, stiffness, lesion_search)
+    _require_steerable(method, initial, guides, settings)
     progress("Finding the lungs", 0)
-    pair = find_pair((fixed, moving), (fixed_mask, moving_mask), chosen)
-    return register_pair(fixed, moving, pair, method, model, initial, progress, began)
+    pair = ignoring(find_pair((fixed, moving), (fixed_mask, moving_mask), chosen), guides)
+    return register_pair(fixed, moving, pair, method, model, initial, progress, began, settings, guides)
+
+
+def _require_steerable(method: str, initial: Transform | None, guides: Guides, settings: SolverSettings) -> None:
+    if guides.focus and (method != "rigid" or not (initial is None or initial.is_rigid)):
+        raise InputError("A match on one structure is rigid, from a rigid start", Option("method", "rigid"), ".")
+    deforms = guides.points or guides.contours or guides.rigid or settings != DEFAULT_SETTINGS
+    if method == "rigid" and deforms:
+        message = "Guides, rigid structures and stiffness steer a deformable registration"
+        raise InputError(message, Option("method", "auto"), ".")
+    if method != "auto" and (settings != DEFAULT_SETTINGS or (method != "rigid" and guides.ignored_only())):
+        message = "A network alone has no stiffness or lesion search, and cannot ignore a structure. Refinement has"
+        raise InputError(message, Option("method", "auto"), ".")
 
 
 def find_pair(scans: tuple[Volume, Volume], masks: tuple[Volume | None, Volume | None], device: torch.device) -> Pair:
@@ -84,6 +107,7 @@ def register_pair(
     progress: Progress,
     began: float,
     settings: SolverSettings = DEFAULT_SETTINGS,
+    guides: Guides = NO_GUIDES,
 ) -> Registration:
     """Register and check two scans whose masks are found. Without a model, `auto` runs its own coarse search."""
     spread = searched = None
@@ -115,7 +139,9 @@ def register_pair(
     elif model is None:
         solver, start = align()
         transform = Transform.from_matrix(solver.rigid) if start is None else joined(solver, [start])
-        if initial is not None and not (initial.is_rigid and np.array_equal(initial.rigid, np.eye(4))):
+        if guides.focus:
+            transform = Transform.from_matrix(align_structure(pair.fixed, pair.moving, guides.focus, solver.rigid))
+        elif initial is not None and not (initial.is_rigid and np.array_equal(initial.rigid, np.eye(4))):
             method = IMPORTED
     else:
         solver, _ = align()
@@ -124,14 +150,23 @@ def register_pair(
         transform = joined(solver, [field, *walls])
 
     progress("Inverting", 0.85)
-    inverse = invert(transform, pair.device)
+    guided = follow_guides(solver, transform, invert(transform, pair.device), guides, guides.ignored_only())
+    transform, inverse = guided.transform, guided.inverse
     progress("Checking the result", 0.95)
-    verdict = check_transform(pair, transform, inverse, method)
+    verdict = judged(pair, transform, inverse, method, guides, guided.contradicted)
     progress("Registered", 1)
     seconds, used = time.perf_counter() - began, None if transform.is_rigid else settings
     return Registration(
-        fixed, moving, transform, inverse, verdict, method, pair.device, seconds, pair, spread, searched, used
+        fixed, moving, transform, inverse, verdict, method, pair.device, seconds, pair, spread, searched, used, guides
     )
+
+
+def judged(
+    pair: Pair, transform: Transform, inverse: Transform, method: str, guides: Guides, more: Sequence[Finding] = ()
+) -> Verdict:
+    """Check a transform, and add the findings about its guides."""
+    verdict = check_transform(pair, transform, inverse, method, guides.focus)
+    return replace(verdict, findings=(*more, *verdict.findings, *ignored_findings(pair, inverse, guides)))
 
 
 def _predicted(model: Model | SlabModel, solver: Solver, progress: Progress) -> tuple[Spline, Volume | None]:

@@ -65,7 +65,7 @@ def _match(
     for scan in (pair.moving,) if solver.settings.one_session else (pair.fixed, pair.moving):
         scan.features.clear()  # they take more memory than the scans
     progress("Following lesions", 0.35)
-    lesions = follow_lesions(pair, rigid, [cavity, *walls])
+    lesions = follow_lesions(pair, rigid, [cavity, *walls]) if solver.settings.lesion_search else []
     cavity = matcher.fine(cavity, lesion_mask(lesions, rigid, cavity, pair.outlines.grid))
     return [cavity, *walls], lesions, searched
 

@@ -1,7 +1,9 @@
 """What a registration gives."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 
@@ -11,6 +13,7 @@ from ..fields.sampling import mapped_points, warp
 from ..fields.separable import shrink
 from ..quality.pair import Pair
 from ..quality.verdict import Verdict
+from .guidance.guides import NO_GUIDES, Guides
 from .settings import SolverSettings
 
 _LUNG_FRACTION = 0.3
@@ -37,6 +40,9 @@ class Registration:
     """Of "auto": whether the solver's own coarse search ran, as it does where the cascade's field matches poorly."""
     settings: SolverSettings | None = None
     """None if the solver made no part of the transform."""
+    guides: Guides = NO_GUIDES
+    corrected_from: Mapping[str, Any] | None = None
+    """Of a correction: the result that it started from, and the guides that were new."""
 
     @property
     def fixed_lungs(self) -> Volume:

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy import ndimage
 from scipy.fft import next_fast_len
 from torch import Tensor
 
+from ..anatomy.regions import EDGE_MARGIN_MM, mask_on, region_of
 from ..anatomy.thorax import Thorax
-from ..core import Array, Grid, apply_matrix, best_rigid_fit, rigid_matrix
+from ..core import Array, Grid, InputError, Structure, Volume, apply_matrix, best_rigid_fit, rigid_matrix
 from ..fields.jacobian import cross, dot, gradient
-from ..fields.sampling import apply_affine, grid_points, sample
+from ..fields.sampling import apply_affine, as_tensor, grid_points, sample
 from ..fields.separable import as_float, blur, shrink
 
 _SEARCH_VOXEL_MM = 10.0
@@ -33,6 +35,8 @@ _WELL_IN_VIEW_FRACTION = 0.9
 _FIT_ONE_VOXEL_IN = 3  # at most
 _MISMATCH_FLOOR = 0.01  # of the fixed view's energy, so that a small overlap counts as no match
 _DAMPING = 1e-4
+_STRUCTURE_VOXELS_MM, _SEARCHED_MM, _REFITTED_MM = (3.5, 2.0), 35, 10
+_SEARCH_POINTS, _RIVAL_SHIFTS, _CLEARLY_BETTER = 300, 3, 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +68,42 @@ def align_rigidly(fixed: Thorax, moving: Thorax) -> Array:
     return np.eye(4) if np.linalg.norm(apply_matrix(matrix, probes) - probes, axis=1).mean() < _STILL_MM else matrix
 
 
+def align_structure(fixed: Thorax, moving: Thorax, structure: Structure, start: Array) -> Array:
+    """Find the rigid matrix that matches one structure of the fixed scan, searching shifts around `start`."""
+    region = region_of(structure, EDGE_MARGIN_MM)
+    if not fixed.holds(fixed.compared, structure.samples(1000)[0]).any():
+        raise InputError(
+            f"The structure {structure.name!r} lies outside the part of the fixed scan that is registered."
+        )
+    coarse, fine = (
+        _structure_fitter(fixed, moving, region, start, voxel, _SEARCHED_MM) for voxel in _STRUCTURE_VOXELS_MM
+    )
+    return min((fine.fit(each) for each in (start, *coarse.best_shifts(start))), key=fine.mismatch)
+
+
+def refit_structure(fixed: Thorax, moving: Thorax, region: Volume, start: Array) -> Array:
+    """Improve the rigid matrix of one region of the fixed scan, if the images clearly prefer another one near it."""
+    fitter = _structure_fitter(fixed, moving, region, start, _STRUCTURE_VOXELS_MM[-1], _REFITTED_MM)
+    fitted = fitter.fit(start)
+    return fitted if fitter.mismatch(fitted) < _CLEARLY_BETTER * fitter.mismatch(start) else start
+
+
+def _structure_fitter(
+    fixed: Thorax, moving: Thorax, region: Volume, start: Array, voxel_mm: float, room_mm: float
+) -> "_Fitter":
+    views = []
+    for scan, corners in ((fixed, region.grid.corners), (moving, apply_matrix(start, region.grid.corners))):
+        room = _SHADING_VOXELS * 2 * voxel_mm + room_mm * (scan is moving)
+        part = scan.cropped(scan.grid.box_around([corners.min(0) - room, corners.max(0) + room]))
+        grid = part.grid.resized(np.maximum(voxel_mm, part.grid.spacing))
+        values, compared = (
+            shrink(each, part.grid, grid) for each in (part.hu.clamp(_LUNG_HU, _BONE_HU), part.compared)
+        )
+        weight = as_float(mask_on([region], grid, values.device))
+        views.append(_View(grid, values / -_LUNG_HU, compared, weight, weight))
+    return _Fitter(*views)
+
+
 def spine_motion(fixed: Thorax, grid: Grid, landed: Tensor) -> tuple[Array, Tensor]:
     """Split a map, given by where the voxels of `grid` land, into the spine's rigid motion and a field before it."""
     points = grid_points(grid, landed.device)
@@ -75,14 +115,12 @@ def spine_motion(fixed: Thorax, grid: Grid, landed: Tensor) -> tuple[Array, Tens
 def _views(thorax: Thorax) -> list[_View]:
     grid, views = thorax.grid, []
     wall = (
-        as_float(thorax.spine).add_(as_float(~thorax.cavity), alpha=_RIB_WEIGHT)
-        if thorax.has_wall
-        else thorax.field_of_view
+        as_float(thorax.spine).add_(as_float(~thorax.cavity), alpha=_RIB_WEIGHT) if thorax.has_wall else thorax.compared
     )
     channels = [
         thorax.hu.clamp(_LUNG_HU, _BONE_HU).mul_(as_float(thorax.body)),
         thorax.body,
-        thorax.field_of_view,
+        thorax.compared,
         wall,
         thorax.lungs,
     ]
@@ -162,6 +200,24 @@ class _Fitter:
         return float(
             (shared @ (warped - self._target).square() + floor) / (shared @ (warped**2 + self._target**2) + floor)
         )
+
+    def best_shifts(self, matrix: Array) -> list[Array]:
+        """Try every shift of a matrix on a lattice of voxels, and give the few that match best in their own place."""
+        step = float(self._grid.spacing.min())
+        count = round(_SEARCHED_MM / step)
+        shifts = step * (np.indices([2 * count + 1] * 3).reshape(3, -1) - count)
+        few = self._weight.nonzero()[:, 0]
+        few = few[:: max(1, len(few) // _SEARCH_POINTS)]
+        points, target = apply_affine(matrix, self._points[:, few]), self._target[few]
+        warped = sample(
+            self._source[0], self._grid, points[:, None] + as_tensor(shifts, few.device)[..., None], "zeros"
+        )
+        costs = (
+            ((warped - target).square().sum(1) / (warped.square() + target.square()).sum(1).add_(1e-9)).cpu().numpy()
+        )
+        least = ndimage.minimum_filter(costs.reshape([2 * count + 1] * 3), 3).ravel()
+        best = np.where(costs == least, costs, np.inf).argsort()[:_RIVAL_SHIFTS]
+        return [rigid_matrix((0, 0, 0), shifts[:, index]) @ matrix for index in best]
 
     def fit(self, matrix: Array) -> Array:
         """Gauss-Newton with Cauchy weights, so that what breathed is ignored."""

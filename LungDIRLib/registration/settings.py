@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from ..core import InputError
+
+_LEAST_STIFFNESS, _MOST_STIFFNESS = 0.1, 10
+
 
 @dataclass(frozen=True)
 class Level:
@@ -25,6 +29,11 @@ class SolverSettings:
     shoulder_levels: tuple[Level, ...] = (Level(10, 20, 12, 0.08), Level(6, 12, 12, 0.04), Level(4, 10, 7, 0.05))
     far_shoulder_levels: tuple[Level, ...] = (Level(20, 32, 14, 0.1), Level(14, 24, 20, 0.05))
     shear_level: Level = Level(3, 7.5, 7, 0.05)
+    correction_levels: tuple[Level, ...] = (Level(4, 8, 4, 0.25), Level(2.4, 6, 4, 0.2))
+    """Match the images again around a guide."""
+    stiffness: float = 1.0
+    """A factor on every level's."""
+    lesion_search: bool = True
     one_session: bool = False
     """Both scans are phases of one 4D CT, so neither the arms nor the skin are looked for."""
     step_factor: float = 1.0
@@ -49,3 +58,13 @@ class SolverSettings:
 DEFAULT_SETTINGS = SolverSettings()
 PHASE_SETTINGS = replace(DEFAULT_SETTINGS, one_session=True, step_factor=0.58, node_spacing_mm=2.95)
 """A quiet breath needs fewer steps and slips less, and a 4D CT has ten fields."""
+
+
+def adjusted(
+    settings: SolverSettings, stiffness: float | None = None, lesion_search: bool | None = None
+) -> SolverSettings:
+    """Apply the settings that users may choose. None leaves one as it is."""
+    if stiffness is not None and not _LEAST_STIFFNESS <= stiffness <= _MOST_STIFFNESS:
+        raise InputError(f"The stiffness is {stiffness:g}, and must be from {_LEAST_STIFFNESS} to {_MOST_STIFFNESS}.")
+    chosen = {"stiffness": stiffness, "lesion_search": lesion_search}
+    return replace(settings, **{name: value for name, value in chosen.items() if value is not None})  # type: ignore[arg-type]

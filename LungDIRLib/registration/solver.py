@@ -13,12 +13,12 @@ from ..anatomy.thorax import Thorax
 from ..core import Array, Grid
 from ..fields.jacobian import determinant, dot, gradient
 from ..fields.sampling import apply_affine, apply_linear, grid_points, sample_quickly, sample_unit_cube, to_unit_cube
-from ..fields.separable import Filter, b_spline, gaussian, interpolate, interpolation
+from ..fields.separable import Filter, b_spline, gaussian, interpolate, interpolation, shrink
 from ..fields.spline import Spline
 from ..quality.pair import Pair
 from .settings import DEFAULT_SETTINGS, Level, SolverSettings
 
-_DAMPING = 0.01
+_DAMPING, _HOLDING = 0.01, 2.0
 _SQUEEZED_STIFFENING = 10
 _REGION_GAIN = 4  # a control point with a quarter of its support in the region is wholly stiff
 _NEIGHBOURHOOD_SPACINGS = 1.5  # the sigma of the mean strain, in control point spacings
@@ -57,8 +57,11 @@ class Stage:
     fixed: Features
     moving: Features
 
-    def solve(self, start: Spline, ignored: Mask | None = None) -> Spline:
-        """Improve a field by Gauss-Newton steps, without looking at the `ignored` part of the fixed scan."""
+    def solve(self, start: Spline, ignored: Mask | None = None, held: Mask | None = None) -> Spline:
+        """Improve a field by Gauss-Newton steps.
+
+        The `ignored` part of the fixed scan is not looked at, and control points in the `held` part do not move.
+        """
         fixed, moving, level, settings = self.fixed, self.moving, self.level, self.solver.settings
         grid, device, pair = fixed.grid, fixed.values.device, self.solver.pair
         compared = fixed.field_of_view
@@ -69,6 +72,8 @@ class Stage:
         spread = interpolation(controls, grid, device, b_spline)
         pool = spread.pooling()
         stiffness = level.stiffness * max(pair.fixed.coarseness, pair.moving.coarseness)  # interpolation is no evidence
+        stiffness *= settings.stiffness
+        damping = _DAMPING / level.voxel_mm**2 + (0 if held is None else _HOLDING * shrink(*held, controls) ** 2)
         regulariser = _Regulariser(controls, stiffness, pool(fixed.region), pool(fixed.solid), settings)
         to_cube = to_unit_cube(moving.grid) @ self.solver.rigid
         at_rest = apply_affine(to_cube, grid_points(grid, device))
@@ -87,7 +92,7 @@ class Stage:
             cost_gradient = pool(image_gradient.mul_(weighted_error)).mul_(robust_weight)
             del warped, error, weighted_error, image_gradient  # or the next step's would lie beside them
             springs = regulariser.add_gradient(field, cost_gradient)
-            damping, rounds = _DAMPING / level.voxel_mm**2, settings.conjugate_gradient_rounds
+            rounds = settings.conjugate_gradient_rounds
             step = _conjugate_gradients(hessian * robust_weight, springs, cost_gradient.neg_(), damping, rounds)
             field += step.mul_(settings.over_relaxation).clamp_(-level.voxel_mm, level.voxel_mm)
         return Spline(field, controls)
@@ -142,10 +147,10 @@ def _high(values: Tensor, axis: int) -> Tensor:
 
 
 def _conjugate_gradients(
-    hessian: Tensor, springs: list[Tensor], residual: Tensor, damping: float, rounds: int
+    hessian: Tensor, springs: list[Tensor], residual: Tensor, damping: Tensor | float, rounds: int
 ) -> Tensor:
     """Solve (hessian + the springs' Laplacian + damping) step = residual, roughly. Overwrites its arguments."""
-    diagonal = torch.full_like(residual[0], damping)
+    diagonal = torch.zeros_like(residual[0]).add_(damping)
     for axis, spring in enumerate(springs):
         _low(diagonal, axis).add_(spring)
         _high(diagonal, axis).add_(spring)

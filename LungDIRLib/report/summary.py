@@ -50,7 +50,12 @@ def summarise(
         summary["coarse_search"] = registration.coarse_search
     if registration.settings is not None:
         summary["solver"] = json.loads(json.dumps(asdict(registration.settings)))  # with lists, as it is read back
-    if tre is not None:
+    if registration.guides:
+        used = 0 if tre is None or tre.used is None else int(tre.used.sum())
+        summary["guides"] = registration.guides.summary() | {"landmarks_used": used}
+    if registration.corrected_from is not None:
+        summary["corrected_from"] = dict(registration.corrected_from)
+    if tre := tre and tre.independent():
         summary["tre"] = statistics(tre.after) | {
             "count": len(tre.after),
             "paired_by": tre.pairs.paired_by,
@@ -93,4 +98,5 @@ def without_identifiers(summary: dict[str, Any]) -> dict[str, Any]:
         name: "given" if isinstance(value, str) and name not in _HARMLESS_SETTINGS else value
         for name, value in summary["settings"].items()
     }
-    return summary | scans | {"settings": settings}
+    origin = {"corrected_from": summary["corrected_from"] | {"path": None}} if "corrected_from" in summary else {}
+    return summary | scans | {"settings": settings} | origin
