@@ -13,9 +13,11 @@ from statistics import median
 import slicer
 from standins import application
 from standins.nodes import read_by_slicer
+from standins.views import Layout
 
 import LungDIRLib
 from LungDIRLib.slicer.mrml.results import ResultNodes
+from LungDIRLib.slicer.mrml.review import MODES
 
 from .cases import Case
 from .peers import timed
@@ -25,6 +27,7 @@ def opened(folder):
     case = Case(Path(os.environ["LUNGDIR_TEST_DATA"]) / "cases" / "breathing-large")
     application.install()
     scene = application.new_scene(folder)
+    Layout(scene)
     window = application.Window(application.load_module())
     ui = window.ui
     for selector, path in zip((ui.fixedSelector, ui.movingSelector), case.paths(), strict=True):
@@ -44,14 +47,14 @@ def main(folder, rounds):
     assert [len(result.nodes) for result in ResultNodes.all_in(scene)] == [4] * (2 + rounds), ui.statusLabel.text
     library, panel = median(library[1:]), median(panel[1:])
     print(f"LungDIRLib.register, on images in memory: {library:.2f} s (median of {rounds})")
-    print(f"Click to nodes, with all outputs: {panel:.2f} s, or {panel / library:.2f} times as long")
+    print(f"Click to overlay, with all outputs: {panel:.2f} s, or {panel / library:.2f} times as long")
     print(f"Longest hold of the event loop while registering: {window.longest_hold_s:.3f} s")
 
     window.longest_hold_s = 0
-    window.click(ui.beforeButton)
-    for mode in ("overlay", "checkerboard", "difference", "flicker", "jacobian", "arrows"):
-        window.click(getattr(ui, f"{mode}Button"))
-        window.settle()
+    for mode in ("checkerboard", "before", *reversed(MODES)):  # which ends on the overlay
+        if (button := getattr(ui, f"{mode}Button")).enabled and mode != "error":
+            window.click(button)
+            window.settle()
     print(f"Longest hold while reviewing, without drawing: {window.longest_hold_s:.3f} s")
 
     window.click(ui.registerButton)

@@ -31,7 +31,7 @@ window = application.Window(module)
 assert "scipy" not in sys.modules, "the panel would be slow to draw"
 module.LungDIRTest().runTest()
 window.settle()
-assert window.ui.resultSection.visible
+assert window.ui.resultBox.visible
 assert not {"torch", "matplotlib", "contourpy", "jinja2"} & set(sys.modules)
 window.widget.cleanup()
 """

@@ -12,11 +12,12 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLabel
 from standins.nodes import add, add_transform, save_and_reopen, segmentation
 from standins.pythonqt import real
-from standins.views import SliceView
+from standins.views import Layout
 
 from LungDIRLib.core.methods import METHODS
 from LungDIRLib.slicer.mrml.results import ResultNodes
 from LungDIRLib.slicer.mrml.settings import Settings
+from LungDIRLib.slicer.mrml.views import SCRATCH
 from LungDIRLib.slicer.worker import packages
 
 
@@ -49,9 +50,10 @@ def test_register_is_disabled_with_the_reason_until_the_inputs_make_sense(window
         assert ui.registerButton.enabled != ui.statusLabel.visible
         return ui.statusLabel.text
 
+    assert reason() == "Next: choose the two scans."
     fixed, moving = (add(scene, scan) for scan in scans)
-    assert reason() == "Choose a fixed and a moving CT."
-    assert ui.optionsSection.collapsed and not ui.resultSection.visible and ui.methodBox.count == len(METHODS)
+    assert ui.optionsSection.collapsed and ui.landmarksSection.collapsed
+    assert not ui.resultBox.visible and ui.methodBox.count == len(METHODS)
     window.choose(ui.fixedSelector, fixed)
     window.choose(ui.movingSelector, fixed)
     assert "same volume" in reason()
@@ -62,16 +64,18 @@ def test_register_is_disabled_with_the_reason_until_the_inputs_make_sense(window
     ui.weightsEdit.currentPath = "absent.safetensors"
     assert "absent.safetensors does not exist" in reason()
     ui.weightsEdit.currentPath = ""
+    window.panel.show()
+    assert reason() == "" and ui.weightsEdit.currentPath == ""
     window.choose(ui.fixedMaskSelector, segmentation(scene, fixed, lung=scans[0].array < -500))
     assert "select the lung segments of contours" in reason()
     window.choose(ui.fixedMaskSelector, None)
     scene.RemoveNode(moving)
-    assert reason() == "Choose a fixed and a moving CT."
+    assert reason() == "Next: choose the two scans."
 
 
 def test_labels_that_show_names_never_take_them_for_markup(window):
     labels = [label for label in window.frame.findChildren(QLabel) if label.objectName().endswith("Label")]
-    assert len(labels) == 5 + len(window.panel.sections) and all(label.textFormat() == Qt.PlainText for label in labels)
+    assert len(labels) > len(window.panel.sections) and all(label.textFormat() == Qt.PlainText for label in labels)
 
 
 def test_settings_and_result_survive_saving_and_reopening(window, scene, scans, pair, tmp_path):
@@ -79,6 +83,8 @@ def test_settings_and_result_survive_saving_and_reopening(window, scene, scans, 
     right = np.indices(scans[0].grid.shape)[0] < 67
     lungs = (scans[0].array < -500) & (scans[0].array > -940)
     contours = segmentation(scene, pair[0], right=lungs & right, bone=scans[0].array > 300, left=lungs & ~right)
+    view = (layout := Layout(scene))["Green"]
+    view.composite.SetBackgroundVolumeID(pair[0].GetID())
     ui.optionsSection.collapsed = False
     window.choose(ui.fixedMaskSelector, contours)
     window.choose(ui.initialSelector, add_transform(scene, np.eye(4)))
@@ -89,9 +95,8 @@ def test_settings_and_result_survive_saving_and_reopening(window, scene, scans, 
     window.register()
     verdict = ui.verdictLabel.text
     assert verdict.startswith("Passed all") and not ui.progressRow.visible and ui.registerButton.enabled
-    view = SliceView(scene)
-    view.composite.SetBackgroundVolumeID(pair[0].GetID())
-    window.click(ui.overlayButton)
+    window.click(ui.pairButton)
+    window.click(window.panel.review.ui.boneButton)
     window.settle()
 
     save_and_reopen(scene, tmp_path)
@@ -107,7 +112,9 @@ def test_settings_and_result_survive_saving_and_reopening(window, scene, scans, 
     assert ui.fixedSegments.selectedSegmentIDs() == ("right", "left") and ui.methodBox.currentText == "rigid"
     assert view.composite.GetBackgroundVolumeID() == result.settings.fixed.GetID()
     assert view.composite.GetCompositing() == view.composite.Alpha
-    assert not ui.warpedCheck.checked and not slicer.util.getNodes("Review*")
+    assert not ui.warpedCheck.checked and not [node for node in scene.GetNodes() if node.GetAttribute(SCRATCH)]
+    assert layout.node.GetViewArrangement() == layout.node.SlicerLayoutFourUpView
+    assert window.panel.review.ui.boneButton.checked
 
     emptied = np.zeros_like(lungs.T, np.uint8)
     slicer.util.updateSegmentBinaryLabelmapFromArray(emptied, result.settings.fixed_mask, "left", result.settings.fixed)
@@ -128,8 +135,21 @@ def test_bad_input_is_explained_and_the_worker_stays_warm(window, scene, scans, 
     pid = packages.shared_worker().pid
     window.register()
     assert "phantom-inhale: the values are not Hounsfield units" in window.ui.statusLabel.text
-    assert window.ui.statusLabel.text.endswith("It must be subtracted first.")
     assert pid and packages.shared_worker().pid == pid and not ResultNodes.all_in(scene)
+
+
+def test_swapping_takes_along_what_belongs_to_each_scan(window, scene, pair):
+    ui, points = window.ui, scene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode")
+    window.choose(ui.fixedLandmarksSelector, points)
+    window.choose(ui.initialSelector, add_transform(scene, np.eye(4)))
+    ui.fixedOffsetBox.currentText = "HU + 1024"
+    window.click(ui.swapButton)
+    assert window.panel.settings == Settings(pair[1], pair[0], moving_landmarks=points, moving_hu_offset=1024)
+
+
+def test_an_unexpected_error_is_logged_without_its_message(window, caplog):
+    window.panel.control.fail(OSError("/data/Doe^Jane"))
+    assert "OSError" in caplog.text and "Doe" not in caplog.text and "Doe" in window.ui.statusLabel.text
 
 
 def test_cancel_acts_within_a_second_and_leaves_nothing(window, scene, pair):

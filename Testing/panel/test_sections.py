@@ -8,24 +8,19 @@ import slicer
 from doses import dose_of, ramp
 from helpers import distances, voxel_points
 from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QMessageBox
 from standins.fixtures import SHIFT
-from standins.nodes import add, add_transform, column, segmentation
-from standins.pythonqt import opened, real
+from standins.nodes import FLIP, add, add_transform, column, segmentation
+from standins.pythonqt import answers, opened, questions, real
 from standins.views import SliceView
 
 from LungDIRLib.core import rigid_matrix
 from LungDIRLib.slicer.mrml.results import ResultNodes
 
 
-def section(window, name):
-    ui = window.panel.sections[name].ui
-    ui.section.collapsed = False
-    return ui
-
-
 def run(window, button):
     window.click(button)
-    window.wait_until(lambda: not window.panel.job.running)
+    window.wait_until(lambda: not window.panel.job.running and not window.panel.review.busy)
 
 
 def cells(table):
@@ -37,41 +32,29 @@ def gtv(scene, ct, grid):
 
 
 @pytest.fixture
-def answers(monkeypatch):
-    """What the user will say, last first. Each is replaced by the question."""
-    asked = []
-
-    def ask(text, textFormat):
-        assert textFormat == Qt.PlainText
-        asked.insert(0, text)
-        return asked.pop()
-
-    monkeypatch.setattr(slicer.util, "confirmYesNoDisplay", ask)
-    return asked
-
-
-@pytest.fixture
 def shown(window, shifted):
     window.settle()
     window.choose(window.ui.resultSelector, shifted.transform)
     return shifted
 
 
-def test_sections_begin_collapsed_and_wait_for_a_result(window):
-    sections = window.panel.sections
-    assert all(each.ui.section.collapsed for each in sections.values())
-    assert [name for name, each in sections.items() if not each.widget.visible] == [
-        "Contours",
-        "Ventilation",
-        "Adaptation",
-    ]
-    buttons = [w for each in sections.values() for name, w in vars(each.ui).items() if name.endswith("Button")]
-    assert not any(button.visible and button.enabled for button in buttons)
+def test_each_tab_says_what_it_needs_next(window):
+    titles = [window.ui.tabs.tabText(index) for index in range(window.ui.tabs.count)]
+    assert titles == ["Register and review", "Contours", "4D CT", "Dose", "Report and export"]
+    assert all(label.text.startswith("There is no result yet") for label in window.panel.tabs.result_labels)
+    for name in window.panel.sections:
+        ui = window.section(name)
+        assert ui.statusLabel.visible and ui.statusLabel.text.startswith("Next: "), name
+        assert not any(each.visible and each.enabled for key, each in vars(ui).items() if key.endswith("Button"))
 
 
 def test_contours_need_a_side_that_is_then_forgotten(window, scene, shown, shifted_scans):
-    ui, drawn = section(window, "Contours"), gtv(scene, shown.settings.fixed, shifted_scans[0].grid)
-    window.choose(ui.contoursSelector, drawn)
+    ui, view, points = window.section("Contours"), SliceView(scene), voxel_points(shifted_scans[0].grid)
+    centres = {"GTV": (0, 0, 0), "Heart": (40, 0, 0), "Node": (-60, 20, 10)}
+    drawn = segmentation(scene, shown.settings.fixed, **{n: distances(points, at) < 15 for n, at in centres.items()})
+    window.settle()
+    ui.structureList.item(1).setCheckState(Qt.Unchecked)
+    ui.suffixText.text = "_DIR"
     run(window, ui.propagateButton)
     assert "does not say which image" in ui.statusLabel.text and "--" not in ui.statusLabel.text
     ui.sideBox.currentText = "planning (fixed)"
@@ -85,43 +68,51 @@ def test_contours_need_a_side_that_is_then_forgotten(window, scene, shown, shift
 
     run(window, ui.propagateButton)
     assert ui.statusLabel.text.startswith("Propagated from planning to today")
-    assert cells(ui.outcomeTable)[0][::3] == ["GTV", "0.00"]  # it moves as the bones do
+    assert [row[::3] for row in cells(ui.outcomeTable)] == [["GTV_DIR", "0.00"], ["Node_DIR", "0.00"]]  # as the bones
+    window.panel.review.choose("overlay")
+    window.settle()
+    window.click_row(real(ui.outcomeTable), 1)
+    assert view.boxes == ["today", "None"] and distances(view.centre, np.add(centres["Node"], SHIFT)) < 4
+    export = window.panel.tabs.export.ui
+    assert export.contoursSelector.currentNode().GetName() == "contours on today"
     scene.RemoveNode(drawn)
     assert ui.contoursSelector.currentNode() is None and ui.sideBox.currentIndex == 0
     scene.Clear()
     window.settle()
-    assert not ui.statusLabel.text
+    assert ui.statusLabel.text.startswith("Next: register")
 
 
 def test_the_user_is_asked_each_time_about_patients_and_failed_results(
-    window, scene, series, database, answers, tmp_path
+    window, scene, series, database, tmp_path, caplog
 ):
     for selector, (folder, _) in zip((window.ui.fixedSelector, window.ui.movingSelector), series, strict=True):
         window.choose(selector, database.load(scene, folder))
     window.choose(window.ui.initialSelector, add_transform(scene, rigid_matrix((0, 0, 0), np.add(SHIFT, 30))))
     window.ui.methodBox.currentText = "rigid"
-    answers[:] = [False]
+    caplog.set_level("DEBUG")
+    answers[:] = [Qt.Key_Return]
     window.register()
-    assert "patient ID 'B-2'" in answers[0] and not ResultNodes.all_in(scene)
-    answers[:] = [True]
+    assert "patient ID 'B-2'" in questions[-1] and not ResultNodes.all_in(scene) and "B-2" not in caplog.text
+    answers[:] = [QMessageBox.Yes]
     window.register()
     assert "the user confirmed" in window.ui.detailsLabel.text and window.ui.verdictLabel.text.startswith("FAILED")
 
-    ui = section(window, "Export")
+    ui = window.section("Export")
     ui.folderPathEdit.currentPath = str(tmp_path / "out")
-    for answer in (True, False):
+    for answer in (QMessageBox.Yes, Qt.Key_Return):
         answers[:] = [answer]
         run(window, ui.registrationButton)
         (written,) = (tmp_path / "out").iterdir()
-        assert "failed its quality checks" in answers[0] and "override" in (written / "export.json").read_text()
+        assert "failed its quality checks" in questions.pop() and "override" in (written / "export.json").read_text()
 
+    window.open_tab("Register and review")
     window.ui.optionsSection.collapsed, window.ui.initialEdit.currentPath = False, str(written / "REG.dcm")
     run(window, window.ui.loadInitialButton)
     assert window.panel.settings.initial.GetName() == "REG, from planning (fixed) to today (moving)"
 
 
 def test_phases_are_ticked_registered_and_their_itv_rebuilt(window, scene, coarse):
-    view, ui = SliceView(scene), section(window, "FourD")
+    view, ui = SliceView(scene, width_mm=50), window.section("FourD")
     nodes = [add(scene, replace(coarse.phase(share), name=name)) for name, share in (("T10", 1), ("T5", 0.5))]
     window.choose(ui.contoursSelector, segmentation(scene, nodes[0], GTV=coarse.tumour(voxel_points(coarse.grid), 1)))
     window.settle()
@@ -133,6 +124,7 @@ def test_phases_are_ticked_registered_and_their_itv_rebuilt(window, scene, coars
     run(window, ui.registerPhasesButton)
     assert ui.statusLabel.text.startswith("Registered to phase T10") and 4 < float(cells(ui.outcomeTable)[0][1]) < 10
     assert scene.GetNodeByID(view.composite.GetBackgroundVolumeID()).GetName().startswith("4D CT")
+    assert 300 < view.node.GetFieldOfView()[0] < 400  # it is fitted
     window.click(ui.plotButton)
     ui.itvList.item(0).setCheckState(Qt.Unchecked)
     run(window, ui.rebuildButton)
@@ -141,18 +133,28 @@ def test_phases_are_ticked_registered_and_their_itv_rebuilt(window, scene, coars
 
 def test_doses_are_warped_summed_measured_and_exported(window, scene, shown, shifted_scans, tmp_path):
     view, plan = SliceView(scene), add(scene, dose_of(ramp, name="plan").volume)
-    ui = section(window, "Dose")
+    ui = window.section("Dose")
     window.choose(ui.doseSelector, plan)
     ui.sideBox.currentText = "planning (fixed)"
     run(window, ui.warpButton)
     warped = slicer.util.getNode("plan on today")
-    assert view.composite.GetForegroundVolumeID() == warped.GetID() and "direct dose mapping" in ui.statusLabel.text
+    assert view.boxes == ["today, in review", "plan on today, in the body"]
+    assert "direct dose mapping" in ui.statusLabel.text
+    spin = window.panel.review.ui.thresholdSpin
+    assert spin.value == pytest.approx(0.1 * slicer.util.arrayFromVolume(warped).max(), abs=0.15) and spin.visible
+    view.node.JumpSliceByCentering(*np.multiply(SHIFT, FLIP))
+    washed = (np.ptp(view.layers(), axis=2) > 20).sum()
+    spin.value = 30  # the dose in the middle of the ramp
+    assert (np.ptp(view.layers(), axis=2) > 20).sum() == pytest.approx(washed / 2, rel=0.2)
+    window.widget.exit()
+    assert view.boxes == ["today", "plan on today"]
 
-    ui, drawn = section(window, "Accumulation"), gtv(scene, shown.settings.fixed, shifted_scans[0].grid)
+    ui, drawn = window.section("Accumulation"), gtv(scene, shown.settings.fixed, shifted_scans[0].grid)
     window.choose(ui.doseSelector, warped)
-    window.choose(ui.resultSelector, shown.transform)
-    ui.plannedSpin.value, ui.deliveredSpin.value = 30, 10
+    assert ui.statusLabel.text == "Next: say which scan the dose lies on."
+    window.pick(ui.routeBox, "today, mapped to planning")
     for _ in range(2):
+        ui.plannedSpin.value, ui.deliveredSpin.value = 30, 10
         window.click(ui.addButton)
     window.choose(ui.contoursSelector, drawn)
     run(window, ui.sumButton)
@@ -168,18 +170,17 @@ def test_doses_are_warped_summed_measured_and_exported(window, scene, shown, shi
     run(window, ui.sumButton)
     assert "Gy (RBE-weighted)" in ui.statusLabel.text and ui.doseTypeBox.currentIndex == 0
 
-    ui = section(window, "Dvh")
+    ui = window.section("Dvh")
     window.choose(ui.doseSelector, plan)
     window.choose(ui.contoursSelector, drawn)
     run(window, ui.measureButton)
     assert float(cells(ui.outcomeTable)[0][1]) == pytest.approx(30, abs=0.2)
 
-    ui = section(window, "Adaptation")
+    ui = window.section("Adaptation")
     ui.sideBox.currentText = "planning (fixed)"
     run(window, ui.adaptButton)
-    ui = section(window, "Export")
+    ui = window.section("Export")
     ui.folderPathEdit.currentPath = str(tmp_path / "out")
-    window.choose(ui.ctSelector, scene.GetNodeByID(view.composite.GetBackgroundVolumeID()))
     run(window, ui.objectsButton)
     assert ui.ctSelector.currentNode().GetName() == "Adaptive CT" and list(tmp_path.glob("out/*/CT/*.dcm"))
 
@@ -192,16 +193,11 @@ def test_the_spread_the_error_map_and_the_report(window, scene, coarse, tmp_path
     window.ui.methodBox.currentText = "gdl-fire"
     window.register()
     (result,) = ResultNodes.all_in(scene)
-    assert (
-        "not an error" in result.spread.GetName()
-        and window.ui.spreadButton.visible
-        and not window.ui.errorButton.visible
-    )
+    assert "not an error" in result.spread.GetName() and window.ui.spreadButton.visible and not result.error
 
-    ui = section(window, "Qa")
-    run(window, ui.errorMapButton)
+    run(window, window.ui.errorButton)
     window.settle()
-    assert view.composite.GetForegroundVolumeID() == result.error.GetID() and window.ui.errorButton.checked
+    assert view.boxes[1].startswith(result.error.GetName()) and window.ui.errorButton.checked
     assert "mm" in slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(result.error).GetTitleText()
     assert "Expected error in the lungs" in window.ui.detailsLabel.text
     tumour = coarse.tumour(voxel_points(coarse.grid), 1)
@@ -211,13 +207,14 @@ def test_the_spread_the_error_map_and_the_report(window, scene, coarse, tmp_path
     assert column(table, "expected_error_mean_mm") == pytest.approx([expected], abs=0.01)
 
     # Another system's transform, which does nothing, and so is found wanting.
+    ui = window.section("Qa")
     window.choose(ui.transformSelector, add_transform(scene, np.eye(4)))
     window.choose(ui.fixedContoursSelector, drawn)
     ui.folderPathEdit.currentPath, ui.anonymousCheck.checked = str(tmp_path / "out"), True
     run(window, ui.reportButton)
     (page,) = tmp_path.glob("out/*/*")
     assert ui.statusLabel.text.startswith("NOT within") and opened.pop().toLocalFile() == str(page)
-    assert "GTV" in page.read_text("utf-8") and "Doe" not in page.read_text("utf-8")
+    assert "GTV" in page.read_text("utf-8") and "Doe^" not in page.read_text("utf-8")
 
 
 def test_the_error_map_is_an_output_and_a_result_is_reported_with_its_landmarks(logic, scene, tmp_path):

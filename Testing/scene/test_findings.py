@@ -123,7 +123,8 @@ def test_the_error_map_adds_findings_which_the_panel_and_the_report_list(window,
     logic.mapErrors(result)
     assert [each.summary()["centre_mm"] for each in result.findings] == [PLACE.tolist(), *alarms]
     window.choose(window.ui.resultSelector, result.transform)
-    assert all(f"Finding: {each.message}." in window.ui.verdictLabel.text for each in result.findings)
+    listed = [window.ui.placesList.item(row).text() for row in range(len(result.findings))]
+    assert listed == [f"Finding: {each.message}." for each in result.findings]
     assert logic.report(result, tmp_path).summary["findings"] == [each.summary() for each in result.findings]
 
 

@@ -8,6 +8,7 @@ import unittest
 from pathlib import Path
 
 import slicer
+import vtk
 from PySide6.QtCore import QCoreApplication, QObject, Qt, Signal
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QVBoxLayout, QWidget
@@ -79,6 +80,8 @@ def install():
         connect=Proxy(signals).connect,
         start=signals.startupCompleted.emit,
         layoutManager=lambda: None,
+        topLevelWidgets=list,
+        applicationLogic=lambda: slicer.mrmlScene.application,
     )
 
 
@@ -106,6 +109,8 @@ def new_scene(cache_folder):
         hub.SetModuleLogic(name, logic)
         setattr(slicer.modules, name.lower(), types.SimpleNamespace(logic=lambda logic=logic: logic))
     slicer.vtkMRMLSliceNode.AddDefaultSliceOrientationPresets(scene)
+    scene.AddNewNodeByClass("vtkMRMLCrosshairNode").SetCrosshairName("default")
+    hub.SetSliceLogics(vtk.vtkCollection())
     return scene
 
 
@@ -128,20 +133,45 @@ class Window:
         self.frame.resize(440, 900)
         self.frame.show()
         self.widget.enter()
-        self.longest_hold_s = 0
+        self.longest_hold_s = self.clicks = 0
 
     def click(self, button):
         assert button.visible and button.enabled, f"{button.name} cannot be clicked"
         application.processEvents()
+        self.clicks += 1
         spot = real(button).rect().center()
         spot.setX(10)
         self._timed(lambda: QTest.mouseClick(real(button), Qt.LeftButton, pos=spot))
 
+    def open_tab(self, title):
+        bar = real(self.ui.tabs).tabBar()
+        self.clicks += 1
+        index = [bar.tabText(each) for each in range(bar.count())].index(title)
+        QTest.mouseClick(bar, Qt.LeftButton, pos=bar.tabRect(index).center())
+        application.processEvents()
+
+    def section(self, name):
+        """Bring a section into view, and give its widgets."""
+        section, tabs = self.panel.sections[name], real(self.ui.tabs)
+        index = next(each for each in range(tabs.count()) if tabs.widget(each).isAncestorOf(real(section.widget)))
+        if index != tabs.currentIndex():
+            self.open_tab(tabs.tabText(index))
+        self.clicks += section.ui.section.collapsed
+        section.ui.section.collapsed = False
+        return section.ui
+
+    def pick(self, box, text):
+        assert box.visible and box.enabled and box.findText(text) >= 0, f"{box.name} does not offer {text!r}"
+        self.clicks += 2
+        box.currentText = text
+
     def choose(self, selector, node):
+        self.clicks += 2
         real(selector).box.activated.emit(real(selector).nodes.index(node))
 
     def click_row(self, view, row, keys=Qt.NoModifier):
         application.processEvents()
+        self.clicks += 1
         index = view.model().index(row, 0)
         view.scrollTo(index)
         QTest.mouseClick(view.viewport(), Qt.LeftButton, keys, view.visualRect(index).center())
@@ -161,7 +191,7 @@ class Window:
 
     def register(self):
         self.click(self.ui.registerButton)
-        self.wait_until(lambda: not self.panel.job.running)
+        self.wait_until(lambda: not self.panel.job.running and not self.panel.review.busy)
 
     def _timed(self, action):
         began = time.perf_counter()

@@ -10,7 +10,7 @@ import types
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
 
-from PySide6 import QtCore, QtGui, QtWidgets
+from PySide6 import QtCore, QtGui, QtTest, QtWidgets
 
 from . import widgets
 
@@ -84,6 +84,27 @@ def _file(path):
 
 _file.ReadOnly = QtCore.QIODevice.OpenModeFlag.ReadOnly
 
+answers, questions = [], []
+"""The buttons or the Return key that the user will press in message boxes, last first, and the boxes' texts."""
+
+
+class _MessageBox(QtWidgets.QMessageBox):
+    def exec_(self):
+        assert self.textFormat() == QtCore.Qt.PlainText, "a name could be taken for markup"
+        questions.append(self.text())
+        answer = answers.pop()
+        press = (lambda: QtTest.QTest.keyClick(self, answer)) if answer == QtCore.Qt.Key_Return else None
+        QtCore.QTimer.singleShot(0, press or self.button(answer).click)
+        return self.exec()
+
+
+def _message_box(parent):
+    return Proxy(_MessageBox(real(parent)))
+
+
+for _name in ("Yes", "No", "Warning"):
+    setattr(_message_box, _name, getattr(QtWidgets.QMessageBox, _name))
+
 opened = []
 """What a browser would have been asked to show."""
 qt = types.ModuleType("qt")
@@ -93,6 +114,7 @@ vars(qt).update(
     QFile=_file,
     QHeaderView=QtWidgets.QHeaderView.ResizeMode,
     QIcon=QtGui.QIcon,
+    QMessageBox=_message_box,
     QPixmap=QtGui.QPixmap,
     QTableWidgetItem=QtWidgets.QTableWidgetItem,
     QTimer=lambda: Proxy(QtCore.QTimer()),

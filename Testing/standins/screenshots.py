@@ -1,133 +1,152 @@
-"""Make the pictures of the Slicer pages from the phantom. From Testing/: python -m standins.screenshots"""
+"""Make the pictures of the Slicer guide from the phantom. From Testing/: python -m standins.screenshots
 
+With the arguments FIXED MOVING FOLDER it makes them from two scans of your own, in that folder.
+"""
+
+import sys
 import tempfile
+from pathlib import Path
 
-import numpy as np
-import slicer
 from doses import dose_of
 from helpers import distances, voxel_points
 from PIL import Image, ImageDraw, ImageFont
-from PySide6.QtCore import Qt
-from scipy import ndimage
 
-from LungDIRLib.slicer.mrml.review import show_over
+from LungDIRLib.slicer.mrml.convert import local_volume
 from LungDIRLib.tools.simulation.phantom import Phantom
 
 from . import application
-from .nodes import add, segmentation
-from .pythonqt import real
-from .views import RenderedView
+from .nodes import add, read_by_slicer, segmentation
+from .views import Layout, RenderedView
 
-IMAGES = application.CHECKOUT / "docs" / "images"
+WIDTH, VIEW = 500, (420, 340)
+PLANES = ("Red", "Green", "Yellow")
 TILES = {
-    "Overlay, before": ("overlay", True),
-    "Overlay, after": ("overlay", False),
-    "Checkerboard, after": ("checkerboard", False),
-    "Difference, after": ("difference", False),
-    "Jacobian": ("jacobian", False),
-    "Arrows": ("arrows", False),
+    "Overlay, before": "before",
+    "Checkerboard": "checkerboard",
+    "Deformed grid": "grid",
+    "Displacement": "displacement",
+    "Volume change": "jacobian",
+    "Expected error": "error",
 }
 
 
-def picture(window, height):
-    window.frame.resize(440, height)
-    window.settle()
-    return Image.fromqpixmap(window.frame.grab()).convert("RGB")
+class Camera:
+    def __init__(self, window, layout, folder):
+        self.window, self.layout, self.folder = window, layout, folder
+
+    def panel(self, height=2 * VIEW[1]):
+        self.window.settle()
+        self.window.frame.resize(WIDTH, height)
+        self.window.settle()
+        return Image.fromqpixmap(self.window.frame.grab()).convert("RGB")
+
+    def view(self, name, title=""):
+        self.window.settle()
+        image, font = Image.fromarray(self.layout[name].render()), ImageFont.load_default(15)
+        ImageDraw.Draw(image).text((8, 5), title, "white", font, stroke_width=2, stroke_fill="black")
+        return image
+
+    def screen(self, names=PLANES[:2]):
+        """The panel, and beside it some views in two rows."""
+        return beside(self.panel(), sheet([self.view(name) for name in names], len(names) // 2))
+
+    def save(self, image, name):
+        image.save(self.folder / name, optimize=True, quality=85, subsampling=0)
+
+    def press(self, button):
+        self.window.click(button)
+        self.window.settle()
 
 
-def tile(view, title):
-    image = Image.fromarray(view.render())
-    ImageDraw.Draw(image).text((8, 5), title, "white", ImageFont.load_default(15), stroke_width=2, stroke_fill="black")
-    return image
-
-
-def sheet(pictures, columns, gap=0):
-    width, height = (max(each.size[axis] for each in pictures) + gap for axis in (0, 1))
-    whole = Image.new("RGB", (columns * width - gap, len(pictures) // columns * height - gap), "white")
+def sheet(pictures, columns):
+    width, height = pictures[0].size
+    whole = Image.new("RGB", (columns * width, len(pictures) // columns * height))
     for number, each in enumerate(pictures):
         whole.paste(each, (number % columns * width, number // columns * height))
     return whole
 
 
-def jobs(window, view):
-    """After the phantom has been registered."""
-    scene, phantom, panel = slicer.mrmlScene, Phantom(), window.panel
-    points, (exhale, inhale) = voxel_points(phantom.grid), panel.shown_result.scans.values()
-    lungs = (np.abs(slicer.util.arrayFromVolume(exhale).T + 800) < 120) & (np.abs(points[..., :2]) < (125, 85)).all(-1)
-    drawn = segmentation(scene, exhale, GTV=phantom.tumour(points, 1), Lungs=ndimage.binary_closing(lungs))
-    dose = dose_of(lambda at: 60 / (1 + (distances(at, (-70, 20, -12)) / 40) ** 4), phantom.grid.resized(3), "plan")
-    plan, tiles, panels = add(scene, dose.volume), [], []
-
-    def run(name, button, side=0, **nodes):
-        ui = panel.sections[name].ui
-        ui.section.collapsed = False
-        for selector, node in nodes.items():
-            window.choose(getattr(ui, f"{selector}Selector"), node)
-        if side:
-            ui.sideBox.currentIndex = side
-        window.click(getattr(ui, f"{button}Button"))
-        window.settle()
-
-    def take():
-        panels.append(picture(window, 700).crop((0, top(), 440, window.frame.height())))
-        for section in panel.sections.values():
-            section.ui.section.collapsed = True
-
-    def top():
-        return real(window.ui.jobsBox).y()
-
-    window.ui.resultSection.collapsed = window.ui.landmarksSection.collapsed = True
-    view.node.JumpSliceByCentering(-45, -20, -5)
-    run("Qa", "errorMap")
-    tiles.append(tile(view, "Expected error"))
-    panel.sections["Qa"].ui.section.collapsed = True
-    run("Contours", "propagate", 1, contours=drawn)
-    run("Ventilation", "estimate")
-    tiles.append(tile(view, "Ventilation, by Jacobian"))
-    take()
-    run("Dose", "warp", 1, dose=plan)
-    tiles.append(tile(view, "A made-up dose, warped to inhale"))
-    run("Dvh", "measure", dose=plan, contours=drawn)
-    take()
-    for row in range(2):
-        panel.sections["FourD"].ui.volumeList.item(row).setCheckState(Qt.Checked)
-    window.choose(panel.sections["FourD"].ui.contoursSelector, drawn)
-    panel.sections["FourD"].ui.referenceBox.currentText = exhale.GetName()
-    run("FourD", "registerPhases")
-    show_over(slicer.util.getNode("MIP"))
-    tiles.append(tile(view, f"MIP of {exhale.GetName()} and {inhale.GetName()}"))
-    take()
-    sheet(tiles, 2).save(IMAGES / "maps.jpg", quality=85, subsampling=0)
-    sheet(panels, 3, 20).save(IMAGES / "jobs.png", optimize=True)
+def beside(*pictures):
+    whole = Image.new("RGB", (sum(each.width for each in pictures), max(each.height for each in pictures)), "white")
+    for number, each in enumerate(pictures):
+        whole.paste(each, (sum(before.width for before in pictures[:number]), 0))
+    return whole
 
 
-def main(folder):
-    application.install()
-    view = RenderedView(application.new_scene(folder))
-    window = application.Window(application.load_module())
-    ui = window.ui
-    window.widget.logic.loadPhantom()
-    ui.optionsSection.collapsed = False
-    panels = [picture(window, 760)]
-    ui.optionsSection.collapsed = True
-    window.register()
-
-    view.node.JumpSliceByCentering(-45, -20, -5)
+def review(camera):
+    ui = camera.window.ui
+    camera.press(ui.registerButton)
+    camera.save(camera.screen(), "panel.png")
+    camera.press(ui.pairButton)
+    camera.save(camera.screen(("Red", "Green", "Red+", "Green+")), "correcting.jpg")
+    camera.press(ui.overlayButton)
+    camera.layout["Green"].node.JumpSliceByCentering(*middle_of(camera, camera.layout["Green"].centre))
     tiles = []
-    for title, (mode, before) in TILES.items():
-        (ui.beforeButton if before else ui.afterButton).checked = True
-        window.panel.review.choose(mode)
-        window.settle()
-        tiles.append(tile(view, title))
-    sheet(tiles, 2).save(IMAGES / "review.jpg", quality=85, subsampling=0)
+    for title, mode in TILES.items():
+        camera.press(getattr(ui, f"{mode}Button"))
+        tiles.append(camera.view("Green", title))
+    camera.save(sheet(tiles, 3), "review.jpg")
 
-    window.click(ui.overlayButton)
-    panels.append(picture(window, 760))
-    sheet(panels, 2, 20).save(IMAGES / "panel.png", optimize=True)
-    jobs(window, view)
+
+def middle_of(camera, point):
+    """In RAS: the middle of the fixed scan, in the coronal plane of a point."""
+    x, _, z = local_volume(camera.window.panel.settings.fixed).grid.corners.mean(0)
+    return -x, -point[1], z
+
+
+def radiotherapy(camera, scene):
+    """A made-up target at the place where the review began, and a made-up course on each scan."""
+    window, result = camera.window, camera.window.panel.shown_result
+    fixed, moving = result.scans.values()
+    here = result.focus if result.focus is not None else local_volume(fixed).grid.corners.mean(0)
+    there, grid = result.fixed_to_moving(here[None])[0], local_volume(moving).grid
+    points = voxel_points(grid)
+    drawn = segmentation(scene, moving, GTV=distances(points, there) < 13, PTV=distances(points, there) < 22)
+    drawn.SetName("Planning contours")
+    drawn.CreateDefaultDisplayNodes()
+    for name, colour in (("GTV", (1, 0.2, 0.2)), ("PTV", (0.2, 0.6, 1))):
+        drawn.GetSegmentation().GetSegment(name).SetColor(colour)
+    window.settle()
+    ui = window.section("Contours")
+    window.pick(ui.sideBox, f"{moving.GetName()} (moving)")
+    camera.press(ui.propagateButton)
+    camera.save(camera.screen(), "contours.jpg")
+
+    ui = window.section("Accumulation")
+    for name, scan, centre, gy, route in (("First", moving, there, 60, 2), ("Second", fixed, here + 25, 40, 1)):
+        wash = dose_of(
+            lambda at, centre=centre, gy=gy: gy / (1 + (distances(at, centre) / 35) ** 3),
+            local_volume(scan).grid.resized(3),
+            f"{name} course",
+        )
+        window.choose(ui.doseSelector, add(scene, wash.volume))
+        ui.routeBox.currentIndex, ui.plannedSpin.value = route, gy // 2 if route == 2 else 8
+        camera.press(ui.addButton)
+    window.choose(ui.contoursSelector, window.panel.tabs.export.ui.contoursSelector.currentNode())
+    ui.alphaBetaText.text = "3"
+    camera.press(ui.sumButton)
+    camera.save(camera.screen(), "dose.jpg")
+
+
+def main(scratch, arguments):
+    application.install()
+    scene = application.new_scene(scratch)
+    layout = Layout(scene, RenderedView, size=VIEW)
+    window = application.Window(application.load_module())
+    if arguments:
+        for path in arguments[1::-1]:
+            read_by_slicer(scene, "vtkMRMLScalarVolumeNode", Path(path))
+    else:
+        for scan in (Phantom().inhale(), Phantom().exhale()):
+            add(scene, scan)
+    camera = Camera(window, layout, Path(arguments[2]) if arguments else application.CHECKOUT / "docs" / "images")
+    window.settle()
+    review(camera)
+    radiotherapy(camera, scene)
     window.widget.cleanup()
+    layout.close()
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(scratch)
+    with tempfile.TemporaryDirectory() as folder:
+        main(folder, sys.argv[1:])

@@ -1,6 +1,8 @@
 """Slicer's and CTK's widgets, as far as the panel uses them, fed by real MRML events."""
 
-from PySide6.QtCore import Property, Qt, Signal
+from fnmatch import fnmatch
+
+from PySide6.QtCore import Property, QObject, Qt, Signal
 from PySide6.QtUiTools import QUiLoader
 from PySide6.QtWidgets import QComboBox, QHBoxLayout, QLineEdit, QListWidget, QToolButton, QWidget
 
@@ -22,8 +24,22 @@ class qMRMLWidget(QWidget):
     PUBLIC = ()
 
 
+class qMRMLSortFilterProxyModel(QObject):
+    PUBLIC = ()
+
+    def __init__(self, changed):
+        super().__init__()
+        self.hidden, self.changed = [], changed
+
+    def hide(self, ids):
+        self.hidden = list(ids)
+        self.changed()
+
+    hiddenNodeIDs = Property("QStringList", lambda self: self.hidden, hide)
+
+
 class qMRMLNodeComboBox(QWidget):
-    PUBLIC = ("currentNode", "setCurrentNode", "setMRMLScene", "addAttribute")
+    PUBLIC = ("currentNode", "setCurrentNode", "setMRMLScene", "addAttribute", "sortFilterProxyModel")
     SIGNALS = ("currentNodeChanged(vtkMRMLNode*)",)
     currentNodeChanged = Signal(object)
     nodeTypes = stored("QStringList", "nodeTypes", [])
@@ -40,7 +56,11 @@ class qMRMLNodeComboBox(QWidget):
         self.box, self.nodes, self.current, self.attributes, self.watched = QComboBox(), [None], None, {}, set()
         self.box.setSizeAdjustPolicy(QComboBox.AdjustToMinimumContentsLengthWithIcon)
         self.box.activated.connect(lambda index: self.setCurrentNode(self.nodes[index]))
+        self.model = qMRMLSortFilterProxyModel(self.relist)
         fill(self, self.box)
+
+    def sortFilterProxyModel(self):
+        return self.model
 
     def addAttribute(self, kind, name, value):
         self.attributes[kind, name] = value
@@ -53,10 +73,11 @@ class qMRMLNodeComboBox(QWidget):
         self.relist()
 
     def relist(self, *_):
+        kinds, children = self.nodeTypes, self.showChildNodeTypes
         typed = [
             node
             for node in self.scene.GetNodes()
-            if any(node.IsA(k) if self.showChildNodeTypes else node.GetClassName() == k for k in self.nodeTypes)
+            if any(node.IsA(k) if children else node.GetClassName() == k for k in kinds)
         ]
         for node in set(typed) - self.watched:
             self.watched.add(node)
@@ -66,6 +87,7 @@ class qMRMLNodeComboBox(QWidget):
             node
             for node in typed
             if not node.GetHideFromEditors()
+            and node.GetID() not in self.model.hidden
             and all(node.GetAttribute(name) == value for (kind, name), value in wanted if node.IsA(kind))
         ]
         row, self.nodes = self.nodes.index(self.current), [None, *listed]
@@ -147,15 +169,23 @@ class ctkCollapsibleButton(QWidget):
 
 class ctkPathLineEdit(QWidget):
     PUBLIC = ("setCurrentPath",)
-    currentPathChanged = Signal(str)
+    currentPathChanged, validInputChanged = Signal(str), Signal(bool)
     nameFilters = stored("QStringList", "nameFilters", [])
     showHistoryButton = stored(bool, "showHistoryButton", True)
 
     def __init__(self, parent):
         super().__init__(parent)
-        self.edit = QLineEdit()
-        self.edit.textChanged.connect(self.currentPathChanged)
+        self.edit, self.valid = QLineEdit(), False
+        self.edit.textChanged.connect(self.validate)
         fill(self, self.edit, QToolButton(text="..."))
+
+    def validate(self, text):
+        """With name filters it tells only of a path that matches them, and so never of an emptied box."""
+        was, self.valid = self.valid, not self.nameFilters or any(fnmatch(text, each) for each in self.nameFilters)
+        if self.valid:
+            self.currentPathChanged.emit(text)
+        if self.valid != was:
+            self.validInputChanged.emit(self.valid)
 
     def setCurrentPath(self, path):
         self.edit.setText(path)

@@ -8,6 +8,7 @@ import numpy as np
 import slicer
 
 LUNG_WINDOW_HU = (-1000, 400)
+WINDOWS_HU = {"lung": LUNG_WINDOW_HU, "soft": (-160, 240), "bone": (-500, 1300)}
 GREY = "vtkMRMLColorTableNodeGrey"
 
 Colour = tuple[float, float, float]
@@ -25,6 +26,11 @@ class Scale:
     not_positive: Colour | None = None
     clear_at_zero: bool = False
     """For a map that holds 0 wherever it says nothing."""
+    unit: str = ""
+    neutral: float = 0
+    """A threshold hides the values that are nearer to this."""
+    threshold_fraction: float = 0
+    """Of the window's top, until the user chooses a threshold."""
 
 
 JACOBIAN = Scale(
@@ -40,6 +46,7 @@ JACOBIAN = Scale(
     labels=11,
     digits=2,
     not_positive=(0.0, 1.0, 0.0),
+    neutral=1,
 )
 VENTILATION = Scale(
     "Ventilation",
@@ -61,10 +68,13 @@ ERROR = Scale(
     "Error",
     (0, 5),
     {0: (0.1, 0.2, 0.55), 1: (0.15, 0.55, 0.75), 2: (0.95, 0.95, 0.4), 3: (0.95, 0.5, 0.1), 5: (0.8, 0.0, 0.1)},
-    labels=11,
-    digits=2,
+    labels=6,
+    digits=0,
+    unit="mm",
 )
-SPREAD = Scale("Spread", (0, 2), {0: (0.1, 0.1, 0.1), 1: (0.6, 0.3, 0.75), 2: (1, 0.85, 1)}, labels=11, digits=2)
+SPREAD = Scale(
+    "Spread", (0, 2), {0: (0.1, 0.1, 0.1), 1: (0.6, 0.3, 0.75), 2: (1, 0.85, 1)}, labels=5, digits=1, unit="mm"
+)
 """Unlike the error's colours, so that one is not taken for the other."""
 DOSE = Scale(
     "Dose",
@@ -73,7 +83,18 @@ DOSE = Scale(
     labels=6,
     digits=1,
     clear_at_zero=True,
+    unit="Gy",
+    threshold_fraction=0.1,
 )
+DISPLACEMENT = Scale(
+    "Displacement",
+    (0, 1),
+    {0: (0.05, 0.03, 0.53), 0.35: (0.6, 0.1, 0.62), 0.7: (0.95, 0.5, 0.28), 1: (0.94, 0.97, 0.13)},
+    labels=6,
+    digits=0,
+    unit="mm",
+)
+_SCALES = {scale.name.lower(): scale for scale in (JACOBIAN, VENTILATION, ERROR, SPREAD, DOSE, DISPLACEMENT)}
 
 
 def show_as(node: slicer.vtkMRMLScalarVolumeNode, window: tuple[float, float], colours: str = GREY) -> None:
@@ -97,7 +118,19 @@ def show_as_jacobian(node: slicer.vtkMRMLScalarVolumeNode, fixed_name: str, movi
 def show_on_scale(node: slicer.vtkMRMLScalarVolumeNode, scale: Scale, title: str, times: float = 1) -> None:
     """Show a volume in colour, with a legend. `times` stretches the scale."""
     show_as(node, (times * scale.window[0], times * scale.window[1]), _colours(node.GetScene(), scale).GetID())
+    add_legend(node, scale, title)
+
+
+def scale_of(node: slicer.vtkMRMLScalarVolumeNode) -> Scale | None:
+    """The scale that a map is shown on, unless the user has given it other colours."""
+    colours = node.GetDisplayNode() and node.GetDisplayNode().GetColorNode()
+    return _SCALES.get(colours and colours.GetAttribute("LungDIR.Colours"))
+
+
+def add_legend(node: slicer.vtkMRMLScalarVolumeNode, scale: Scale, title: str) -> None:
+    """Give a map its legend."""
     legend = slicer.vtkMRMLColorLegendDisplayNode()
+    legend.SetSaveWithScene(node.GetSaveWithScene())
     legend.SetTitleText(title)
     legend.SetNumberOfLabels(scale.labels)
     legend.SetLabelFormat(f"%.{scale.digits}f")
@@ -118,15 +151,21 @@ def _colours(scene: slicer.vtkMRMLScene, scale: Scale) -> slicer.vtkMRMLColorTab
     node = slicer.vtkMRMLColorTableNode()
     node.SetName(f"LungDIR {scale.name}")
     node.SetAttribute("LungDIR.Colours", scale.name.lower())
-    node.SetTypeToUser()
-    node.SetNumberOfColors(256)
-    node.GetLookupTable().SetTableRange(0, 255)
+    fill_colours(node, scale)
+    return scene.AddNode(node)
+
+
+def fill_colours(node: slicer.vtkMRMLColorTableNode, scale: Scale, threshold: float = 0) -> None:
+    """Fill a table with a scale's colours. Those within `threshold` of its neutral value are transparent."""
     values, channels = np.linspace(*scale.window, 256), np.transpose(list(scale.stops.values()))
     clear = int(np.interp(0, scale.window, (0, 255))) if scale.clear_at_zero else None
     with slicer.util.NodeModify(node):
+        node.SetTypeToUser()
+        node.SetNumberOfColors(256)
+        node.GetLookupTable().SetTableRange(0, 255)
         for index, value in enumerate(values):
             colour = (value <= 0 and scale.not_positive) or [
                 np.interp(value, [*scale.stops], part) for part in channels
             ]
-            node.SetColor(index, f"{value:.2f}", *colour, float(index != clear))
-    return scene.AddNode(node)
+            shown = index != clear and abs(value - scale.neutral) >= threshold
+            node.SetColor(index, f"{value:.2f}", *colour, float(shown))

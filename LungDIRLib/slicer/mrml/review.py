@@ -1,170 +1,196 @@
-"""Ways to look at a result in the slice views. They use scratch nodes, so the inputs keep their own look."""
+"""What the slice views show of a result, a map or a dose."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
 import slicer
 
-from ...core import AIR_HU, Array, Volume, apply_matrix
+from ...core import AIR_HU, Array, Volume
+from ...core.inputs import without_offset
 from ..steps import Steps
-from . import RAS_TO_LPS
-from .convert import local_volume, placed_scan, resampled, transform_parts, volume_node
-from .display import GREY, LUNG_WINDOW_HU, show_as
-from .placement import Placement
-from .results import ResultNodes
-from .settings import read_json, write_json
+from .convert import local_volume, own_transform, placed_mask, resampled, transform_parts
+from .display import DISPLACEMENT, GREY, scale_of, show_as
+from .placement import Placement, applied_with
+from .results import ResultNodes, scan_extent
+from .side_by_side import SideBySide
+from .views import Views, composites, jump_views, slice_views
+from .washes import Wash, clipped
 
-MODES = ("overlay", "checkerboard", "difference", "flicker", "jacobian", "arrows", "error", "spread")
+COMPARISONS = ("overlay", "checkerboard", "difference", "flicker")
+"""The modes that can also show the scans as they lay before registration."""
 MAPS = ("jacobian", "error", "spread")
 """The modes that show the result's node of that name."""
+MODES = (*COMPARISONS, "pair", "grid", "arrows", "displacement", *MAPS)
 _SQUARE_MM = 40
 _SQUARE_LIFT_HU = 70  # or a good result would show no squares at all
 _DIFFERENCE_HU = 500
-_MAP_OPACITY = 0.6
+_DISPLACEMENT_STEP_MM = 5
 
 
 class Review:
-    """Takes over the slice views until `close`."""
+    """Borrows the slice views until `close`. What takes steps changes the scene only in the last."""
 
-    def __init__(self, result: ResultNodes) -> None:
-        self.result = result
-        self._scene = result.transform.GetScene()
-        self._volumes: dict[str, Volume] = {}
-        self._scratch: list[slicer.vtkMRMLNode] = []
+    def __init__(self, scene: slicer.vtkMRMLScene) -> None:
+        self.views = Views(scene)
+        self.wash: Wash | None = None
+        self.pair: SideBySide | None = None
+        self.lies_on: dict[slicer.vtkMRMLNode, slicer.vtkMRMLScalarVolumeNode] = {}
+        """Contours whose scan is known. They are shown with that scan alone, as they would mislead on another."""
+        self._left_on: slicer.vtkMRMLScalarVolumeNode | None = None
 
-    def show(self, mode: str, *, before: bool = False) -> Steps[None]:
+    def show(self, result: ResultNodes, mode: str, *, before: bool = False) -> Steps[None]:
         """Show a mode. `before` compares the fixed scan with the moving scan as it lay, and otherwise as registered."""
-        fixed = yield from self._fixed()
-        other = fixed if mode in (*MAPS, "arrows") else (yield from self._moving(fixed, before))
-        if mode in ("checkerboard", "difference"):
-            fixed = yield from _mixed(fixed, other, mode)
-        self._remove_scratch()
-        window = (-_DIFFERENCE_HU, _DIFFERENCE_HU) if mode == "difference" else LUNG_WINDOW_HU
-        back = self._add(fixed, window, "vtkMRMLColorTableNodeGreen" if mode == "overlay" else GREY)
-        front, opacity, compositing = None, 0.0, slicer.vtkMRMLSliceCompositeNode.Alpha
-        if mode == "overlay":
-            front = self._add(other, window, "vtkMRMLColorTableNodeMagenta")
-            opacity, compositing = 1, slicer.vtkMRMLSliceCompositeNode.Add
-        elif mode == "flicker":
-            front = self._add(other, window, GREY)
-        elif mode in MAPS:
-            front, opacity = getattr(self.result, mode), _MAP_OPACITY
-        elif mode == "arrows":
-            self._add_arrows()
-        for view in _composites(self._scene):
-            _remember(view)
-            _set_view(view, back, front, opacity, compositing)
+        fixed, views = result.settings.fixed, self.views
+        if mode in MAPS:
+            yield from self.show_map(fixed, getattr(result, mode), [])
+        elif mode == "displacement":
+            lengths = yield from _displacement(result)
+            node = yield from clipped(lengths, fixed, Placement.of(fixed, fixed))
+            longest = yield from _highest(local_volume(node))
+            top = _DISPLACEMENT_STEP_MM * max(1, float(np.ceil(longest / _DISPLACEMENT_STEP_MM)))
+            with self._replacing(fixed):
+                self.wash = Wash(views, node, DISPLACEMENT, top, "Displacement,\nmm")
+                views.show(self._add_scan(fixed), node)
+        elif mode in ("checkerboard", "difference"):
+            mixed = yield from _mixed(result, mode, before)
+            with self._replacing(fixed):
+                node = views.add_volume(mixed, is_ct=mode == "checkerboard")
+                if mode == "difference":
+                    show_as(node, (-_DIFFERENCE_HU, _DIFFERENCE_HU))
+                views.show(node)
+        else:
+            with self._replacing(None if mode == "pair" else fixed):
+                if mode == "pair":
+                    self.pair = SideBySide(views, result)
+                elif mode in COMPARISONS:
+                    self._show_both(result, mode, before)
+                else:
+                    self._add_glyphs(result, mode)
+                    views.show(self._add_scan(fixed))
+
+    def show_map(
+        self, scan: slicer.vtkMRMLNode, node: slicer.vtkMRMLNode, results: list[slicer.vtkMRMLTransformNode]
+    ) -> Steps[None]:
+        """Show a map or a dose within the body, and both through any `results` that are applied to the scan.
+
+        A map that the user has given other colours is left as it is.
+        """
+        shown, scale = node, scale_of(node)
+        if scale:
+            values = yield from placed_mask(local_volume(node), Placement.of(node, scan))
+            shown = yield from clipped(values, scan, Placement.of(scan, scan))
+        with self._replacing(scan):
+            if scale:
+                legend = slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(node)
+                top = node.GetDisplayNode().GetWindowLevelMax()
+                self.wash = Wash(self.views, shown, scale, top, legend.GetTitleText() if legend else node.GetName())
+                self.views.place(shown, Placement(results))
+            self.views.show(self._add_scan(scan, through=results), shown)
+
+    def leave_on(self, scan: slicer.vtkMRMLScalarVolumeNode, front: slicer.vtkMRMLNode | None = None) -> None:
+        """Show one of the user's scans, to stay."""
+        self._left_on = scan
+        self.close()
+        self.views.leave_on(scan, front)
 
     def flick(self) -> None:
         """Show the other scan."""
-        for view in _composites(self._scene):
+        for view in composites(self.views.scene):
             view.SetForegroundOpacity(1 - round(view.GetForegroundOpacity()))
+
+    def go_to(self, point: Array) -> None:
+        """Centre the views on a point in LPS."""
+        if self.pair:
+            self.pair.go_to(point)
+        else:
+            jump_views(slice_views(self.views.scene), point)
 
     def close(self) -> None:
         """Give the views back."""
-        self._remove_scratch()
-        restore_views(self._scene)
+        with self._replacing(self._left_on):
+            self.views.close()
 
-    def _fixed(self) -> Steps[Volume]:
-        if "fixed" not in self._volumes:
-            self._volumes["fixed"] = yield from placed_scan(self.result.settings.fixed)
-        return self._volumes["fixed"]
+    def _replacing(self, scan: slicer.vtkMRMLScalarVolumeNode | None) -> AbstractContextManager[None]:
+        for contours, own in self.lies_on.items():
+            contours.SetDisplayVisibility(own is scan or bool(scan and applied_with(own)))
+        if self.pair:
+            self.pair.close()
+        self.wash = self.pair = None
+        return self.views.replacing()
 
-    def _moving(self, fixed: Volume, before: bool) -> Steps[Volume]:
-        key, moving, warped = "before" if before else "after", self.result.settings.moving, self.result.warped
-        if not before and warped and (stored := local_volume(warped)).grid.shape == fixed.grid.shape:
-            return stored
-        if key not in self._volumes:
-            chain = Placement.of(moving, moving).chain + ([] if before else [self.result.transform])
-            self._volumes[key] = yield from resampled(local_volume(moving), Placement(chain), fixed.grid, AIR_HU)
-        return self._volumes[key]
+    def _add_scan(
+        self, scan: slicer.vtkMRMLNode, colours: str = GREY, through: Sequence[slicer.vtkMRMLTransformNode] = ()
+    ) -> slicer.vtkMRMLScalarVolumeNode:
+        placement = Placement([*Placement.of(scan, scan).chain, *through])
+        return self.views.add_scan(scan, placement, f"{scan.GetName()}, in review", colours)
 
-    def _add(self, volume: Volume, window: tuple[float, float], colours: str) -> slicer.vtkMRMLScalarVolumeNode:
-        node = self._keep(volume_node(volume), f"Review of {volume.name}")
-        show_as(node, window, colours)
-        self._scratch.append(node.GetDisplayNode())
-        return node
+    def _show_both(self, result: ResultNodes, mode: str, before: bool) -> None:
+        fixed, moving = result.scans.values()
+        name, placement = f"{moving.GetName()}, {'as it lay' if before else 'deformed'}", _moving_place(result, before)
+        if mode == "overlay":
+            front = self.views.add_scan(moving, placement, name, "vtkMRMLColorTableNodeMagenta")
+            back = self._add_scan(fixed, "vtkMRMLColorTableNodeGreen")
+            self.views.show(back, front, 1, slicer.vtkMRMLSliceCompositeNode.Add)
+        else:
+            self.views.show(self._add_scan(fixed), self.views.add_scan(moving, placement, name), 0)
 
-    def _add_arrows(self) -> None:
-        """Without the rigid part, which can be so long that it hides the breath."""
+    def _add_glyphs(self, result: ResultNodes, mode: str) -> None:
+        """Arrows or a grid, without the rigid part, which can be so long that it hides the breath."""
         node = slicer.vtkMRMLTransformNode()
-        for field in transform_parts(self.result.transform)[:-1]:  # none in a rigid result
+        for field in transform_parts(result.transform)[:-1]:  # none in a rigid result
             node.SetAndObserveTransformToParent(field)
-        display = self._keep(slicer.vtkMRMLTransformDisplayNode(), "Review arrows display")
+        display = self.views.keep(slicer.vtkMRMLTransformDisplayNode(), "Deformation, display")
+        display.SetVisualizationMode(display.VIS_MODE_GRID if mode == "grid" else display.VIS_MODE_GLYPH)
+        display.SetGridSpacingMm(10)
+        display.SetGridResolutionMm(2.5)
         display.SetGlyphSpacingMm(15)
         display.SetGlyphDisplayRangeMinMm(0.5)
         colours = display.GetColorMap()
-        self._scratch.append(display.GetColorNode())
+        self.views.adopt(display.GetColorNode())
         colours.RemoveAllPoints()
         colours.AddRGBPoint(0, 1, 1, 0)
         colours.AddRGBPoint(20, 1, 0.25, 0)
         display.SetVisibility(True)
         display.SetVisibility2D(True)
         display.SetVisibility3D(False)
-        self._keep(node, "Review arrows").SetAndObserveDisplayNodeID(display.GetID())
-
-    def _keep(self, node: slicer.vtkMRMLNode, name: str) -> slicer.vtkMRMLNode:
-        node.SetName(name)
-        node.SetHideFromEditors(True)
-        node.SetSaveWithScene(False)
-        self._scratch.append(self._scene.AddNode(node))
-        return node
-
-    def _remove_scratch(self) -> None:
-        while self._scratch:
-            if self._scene.IsNodePresent(node := self._scratch.pop(0)):  # volumes first, or views replace their display
-                self._scene.RemoveNode(node)
+        self.views.keep(node, "Deformation").SetAndObserveDisplayNodeID(display.GetID())
 
 
-def show_over(back: slicer.vtkMRMLVolumeNode | None, front: slicer.vtkMRMLVolumeNode | None = None) -> None:
-    """Put a map on its scan in every slice view, to stay. Without `back`, the views keep theirs."""
-    for view in _composites(slicer.mrmlScene):
-        behind = back or slicer.mrmlScene.GetNodeByID(view.GetBackgroundVolumeID())
-        _set_view(view, behind, front, _MAP_OPACITY, slicer.vtkMRMLSliceCompositeNode.Alpha)
+def _moving_place(result: ResultNodes, before: bool) -> Placement:
+    moving = result.settings.moving
+    return Placement(Placement.of(moving, moving).chain + ([] if before else [result.transform]))
 
 
-def jump_views(scene: slicer.vtkMRMLScene, point: Array) -> None:
-    """Centre every slice view on a point in LPS."""
-    for view in slicer.util.getNodesByClass("vtkMRMLSliceNode", scene):
-        view.JumpSliceByCentering(*apply_matrix(RAS_TO_LPS, point))
+def _displacement(result: ResultNodes) -> Steps[Volume]:
+    """The length of each vector, without the rigid part."""
+    yield
+    transform = own_transform(result.transform)
+    if transform.is_rigid:
+        grid = scan_extent(result.settings.fixed).grid.resized(4)
+        return Volume(np.zeros(grid.shape, np.float32), grid, "Displacement")
+    lengths = np.empty(transform.grid.shape, np.float32)
+    for x in range(len(lengths)):
+        yield
+        lengths[x] = np.linalg.norm(transform.displacement[:, x], axis=0)
+    return Volume(lengths, transform.grid, "Displacement")
 
 
-def restore_views(scene: slicer.vtkMRMLScene) -> None:
-    """Put the views back as they were before a review, also in a scene that was saved during one."""
-    for view in _composites(scene):
-        if blend := read_json(view, "Blend"):
-            _set_view(view, view.GetNodeReference("LungDIR.back"), view.GetNodeReference("LungDIR.front"), **blend)
-            view.RemoveAttribute("LungDIR.Blend")
+def _highest(volume: Volume) -> Steps[float]:
+    highest = 0.0
+    for z in range(volume.grid.shape[2]):
+        yield
+        highest = float(np.fmax.reduce(volume.array[:, :, z], None, initial=highest))
+    return highest
 
 
-def _remember(view: slicer.vtkMRMLSliceCompositeNode) -> None:
-    if not read_json(view, "Blend"):
-        view.SetNodeReferenceID("LungDIR.back", view.GetBackgroundVolumeID())
-        view.SetNodeReferenceID("LungDIR.front", view.GetForegroundVolumeID())
-        write_json(view, "Blend", {"opacity": view.GetForegroundOpacity(), "compositing": view.GetCompositing()})
-
-
-def _composites(scene: slicer.vtkMRMLScene) -> list[slicer.vtkMRMLSliceCompositeNode]:
-    return list(slicer.util.getNodesByClass("vtkMRMLSliceCompositeNode", scene))
-
-
-def _set_view(
-    view: slicer.vtkMRMLSliceCompositeNode,
-    back: slicer.vtkMRMLVolumeNode | None,
-    front: slicer.vtkMRMLVolumeNode | None,
-    opacity: float,
-    compositing: int,
-) -> None:
-    with slicer.util.NodeModify(view):
-        view.SetBackgroundVolumeID(back and back.GetID())
-        view.SetForegroundVolumeID(front and front.GetID())
-        view.SetForegroundOpacity(opacity)
-        view.SetCompositing(compositing)
-    for legend in slicer.util.getNodesByClass("vtkMRMLColorLegendDisplayNode", view.GetScene()):
-        legend.Modified()  # by themselves, legends follow only the layers that a user picks in a view's controller
-
-
-def _mixed(fixed: Volume, other: Volume, mode: str) -> Steps[Volume]:
+def _mixed(result: ResultNodes, mode: str, before: bool) -> Steps[Volume]:
+    fixed = yield from result.read_scan("fixed")
+    other = local_volume(result.warped) if result.warped and not before else None
+    if other is None or other.grid.shape != fixed.grid.shape:
+        moving = without_offset(local_volume(result.settings.moving), result.settings.hu_offset("moving"))
+        other = yield from resampled(moving, _moving_place(result, before), fixed.grid, AIR_HU)
     x, y, z = (np.arange(n) * mm // _SQUARE_MM for n, mm in zip(fixed.grid.shape, fixed.grid.spacing, strict=True))
     squares = (x[:, None] + y) % 2
     array = np.empty(fixed.grid.shape, np.int16, order="F")
@@ -175,4 +201,4 @@ def _mixed(fixed: Volume, other: Volume, mode: str) -> Steps[Volume]:
             array[:, :, index] = there - here
         else:
             array[:, :, index] = np.where(squares == layer, here, there + _SQUARE_LIFT_HU)
-    return replace(fixed, array=array, name=mode)
+    return replace(fixed, array=array, name=mode.capitalize())

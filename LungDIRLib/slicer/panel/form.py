@@ -1,16 +1,21 @@
 """The panel's inputs, as `Settings`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import qt
+import slicer
 from slicer.i18n import tr as _
 
 from ...core import InputError
+from ...core.inputs import HU_OFFSETS
 from ...core.methods import METHODS
 from ..mrml.convert import local_volume
+from ..mrml.provenance import ROLE
 from ..mrml.settings import ALL_OUTPUTS, Settings
+from ..mrml.views import SCRATCH
 
 _DEVICES = ("auto", "cpu", "cuda")
 
@@ -35,12 +40,16 @@ class Form:
             ui.methodBox.addItem(name)
             ui.methodBox.setItemData(index, meaning, qt.Qt.ToolTipRole)
         ui.deviceBox.addItems(list(_DEVICES))
+        self._offsets = {"fixed_hu_offset": ui.fixedOffsetBox, "moving_hu_offset": ui.movingOffsetBox}
+        for box in self._offsets.values():
+            box.addItems(offset_titles())
         for widgets, signal in (
             (self.selectors.values(), "currentNodeChanged(vtkMRMLNode*)"),
             (self.segment_lists.values(), "selectionChanged(QItemSelection,QItemSelection)"),
-            (self._outputs.values(), "toggled(bool)"),
-            ((ui.methodBox, ui.deviceBox), "currentIndexChanged(int)"),
+            ((*self._outputs.values(), ui.replaceCheck), "toggled(bool)"),
+            ((ui.methodBox, ui.deviceBox, *self._offsets.values()), "currentIndexChanged(int)"),
             ((ui.weightsEdit,), "currentPathChanged(QString)"),
+            ((ui.weightsEdit,), "validInputChanged(bool)"),  # all that it sends when it is emptied
         ):
             for widget in widgets:
                 widget.connect(signal, self._on_edit)
@@ -51,7 +60,9 @@ class Form:
         for side, segments in self.segment_lists.items():
             listed = segments.segmentationNode() is values[f"{side}_mask"]
             values[f"{side}_segments"] = tuple(segments.selectedSegmentIDs()) if listed else ()
+        values |= {name: HU_OFFSETS[box.currentIndex] for name, box in self._offsets.items()}
         return Settings(
+            replace=self._ui.replaceCheck.checked,
             method=self._ui.methodBox.currentText,
             device=self._ui.deviceBox.currentText,
             weights=self._ui.weightsEdit.currentPath,
@@ -75,6 +86,9 @@ class Form:
                 self._ui.weightsEdit.currentPath = settings.weights
             for name, box in self._outputs.items():
                 box.checked = name in settings.outputs
+            for name, box in self._offsets.items():
+                box.currentIndex = HU_OFFSETS.index(getattr(settings, name))
+            self._ui.replaceCheck.checked = settings.replace
         finally:
             self._showing = False
 
@@ -92,12 +106,38 @@ def _show_segments(segments: Any, mask: Any, chosen: tuple[str, ...]) -> None:
         segments.setSelectedSegmentIDs(list(chosen))
 
 
+def offset_titles() -> list[str]:
+    """Name what a scan's values may be, in the order of `HU_OFFSETS`."""
+    return [_("HU + {}").format(offset) if offset else _("Hounsfield units") for offset in HU_OFFSETS]
+
+
+def swapped(settings: Settings) -> Settings:
+    """Exchange the scans, with all that belongs to each. An initial transform would point the wrong way."""
+    pairs = [(name, name.replace("fixed", "moving", 1)) for name in vars(settings) if name.startswith("fixed")]
+    values = {one: getattr(settings, other) for pair in pairs for one, other in (pair, pair[::-1])}
+    return replace(settings, initial=None, **values)
+
+
+def users_nodes(kind: str) -> list[slicer.vtkMRMLNode]:
+    """The nodes of exactly this class, without those that are hidden or that LungDIR has made."""
+    made = (ROLE, SCRATCH, "LungDIR.Provenance")
+    nodes = (node for node in slicer.util.getNodesByClass(kind) if node.GetClassName() == kind)
+    return [node for node in nodes if not (node.GetHideFromEditors() or any(map(node.GetAttribute, made)))]
+
+
+def users_scans() -> list[slicer.vtkMRMLScalarVolumeNode]:
+    """The user's volumes, without SlicerRT's doses."""
+    return [
+        each for each in users_nodes("vtkMRMLScalarVolumeNode") if not each.GetAttribute("DicomRtImport.DoseVolume")
+    ]
+
+
 def obstacle(settings: Settings) -> str:
     """Why Register cannot be pressed; empty if it can."""
     if settings.fixed is None or settings.moving is None:
-        return _("Choose a fixed and a moving CT.")
+        return _("Next: choose the two scans.")
     if settings.fixed is settings.moving:
-        return _("The fixed and the moving CT are the same volume.")
+        return _("The fixed and the moving scan are the same volume.")
     for _side, scan, mask, segments in settings.sides():
         try:
             local_volume(scan)

@@ -24,8 +24,8 @@ _TURN_S = 0.015
 class Jobs:
     """What the panel's controls share. There is one worker, and so one job at a time."""
 
-    def __init__(self, install: Callable[[], None], starting: Callable[[], None], changed: Callable[[], None]) -> None:
-        self.runner, self.install, self.starting, self.changed = Runner(), install, starting, changed
+    def __init__(self, install: Callable[[], None], changed: Callable[[], None]) -> None:
+        self.runner, self.install, self.changed = Runner(), install, changed
         self.owner: JobControl | None = None
         self.installing = False
 
@@ -59,7 +59,6 @@ class JobControl:
             else:
                 self.fail(error)
 
-        self._jobs.starting()
         self._jobs.owner = self
         self._progress(_("Starting"), 0)
         self._jobs.runner.start(
@@ -77,7 +76,8 @@ class JobControl:
     def fail(self, error: Exception) -> None:
         """Show why a job stopped."""
         if not isinstance(error, InputError):
-            logging.error("".join(traceback.format_exception(error)))  # as text, which holds on to no scans
+            # As text, which holds on to no scans, and without the message, which may name a patient's files.
+            logging.error("%s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
         self.message = _("Stopped: {reason}").format(reason=_plain(error))
         self._jobs.changed()
 
@@ -130,9 +130,20 @@ def _overridden(error: Exception, overrides: Overrides) -> Overrides | None:
         [each.name for each in error.options if each.name in vars(overrides)] if isinstance(error, InputError) else []
     )
     question = _("{cause}\n\nGo on? It will be recorded.").format(cause=_plain(error))
-    if names and slicer.util.confirmYesNoDisplay(question, textFormat=qt.Qt.PlainText):
+    if names and _ask(question):
         return replace(overrides, **{names[0]: True})
     return None
+
+
+def _ask(question: str) -> bool:
+    """Slicer's own confirmations take Enter for Yes, and write the question, with any patient IDs, to the log."""
+    box = qt.QMessageBox(slicer.util.mainWindow())
+    box.windowTitle, box.textFormat, box.text, box.icon = "LungDIR", qt.Qt.PlainText, question, qt.QMessageBox.Warning
+    box.standardButtons = qt.QMessageBox.Yes | qt.QMessageBox.No
+    box.setDefaultButton(qt.QMessageBox.No)
+    answer = box.exec_()
+    box.deleteLater()
+    return bool(answer == qt.QMessageBox.Yes)
 
 
 def _plain(error: Exception) -> str:

@@ -10,8 +10,8 @@ import vtk
 
 from ...core import InputError
 from ..mrml.results import ResultNodes
-from ..mrml.review import restore_views
 from ..mrml.settings import NODE_FIELDS
+from ..mrml.views import restore_views
 
 _SETTLE_MS = 100
 

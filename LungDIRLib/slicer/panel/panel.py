@@ -1,24 +1,30 @@
 """The panel: ties the form, the job and the result to the parameter node."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import slicer
 import vtk
+from slicer.i18n import tr as _
 
 from ...core import InputError
+from ..jobs.apply import apply
 from ..jobs.export import load_transform
-from ..jobs.register import register
+from ..jobs.register import map_error, register
+from ..mrml.applying import applied_nodes, take_off
 from ..mrml.provenance import ROLE
 from ..mrml.results import ResultNodes
 from ..mrml.settings import Settings, refer
+from ..mrml.views import SCRATCH
 from ..worker import packages
-from .form import Form, obstacle
+from .form import Form, obstacle, swapped, users_scans
 from .jobs import JobControl, Jobs
 from .monitor import monitor_of
-from .result import LandmarkTables, ReviewButtons, show_verdict
-from .sections import SECTIONS
+from .result import LandmarkTables, PlaceList, show_verdict
+from .tabs import Tabs
+from .viewer import Viewer
 
 
 class Panel(slicer.util.VTKObservationMixin):
@@ -33,19 +39,24 @@ class Panel(slicer.util.VTKObservationMixin):
         self.shown_result: ResultNodes | None = None
         self.widget = slicer.util.loadUI(str(resources / "UI" / "LungDIR.ui"))
         self.ui = ui = slicer.util.childWidgetVariables(self.widget)
-        self._form, self._tables = Form(ui, self._on_form_edited), LandmarkTables(ui)
-        self.jobs = Jobs(logic.installPackages, starting=self.end_review, changed=self._show_controls)
+        self._form = Form(ui, self._on_form_edited)
+        self._suggested: list[slicer.vtkMRMLNode] = []
+        self._hidden: list[str] = []
+        self.jobs = Jobs(logic.installPackages, changed=self._show_controls)
         self.job, self.control = self.jobs.runner, JobControl(ui, self.jobs)
-        self.review = ReviewButtons(ui, self.control.fail)
-        self.sections = {kind.NAME: kind(self) for kind in SECTIONS}
-        for section in self.sections.values():
-            ui.jobsBox.layout().addWidget(section.widget)
+        self.review = Viewer(self, make_error_map=self._map_errors)
+        self._places = PlaceList(ui.placesList, self.review.go_to_fixed)
+        self._tables = LandmarkTables(ui, self.review.go_to_fixed)
+        self.tabs = Tabs(self)
+        self.sections = self.tabs.sections
 
         ui.resultSelector.addAttribute("vtkMRMLTransformNode", ROLE, "transform")
         for widget in (*self._form.selectors.values(), *self._form.segment_lists.values(), ui.resultSelector):
             widget.setMRMLScene(scene)
         ui.resultSelector.connect("currentNodeChanged(vtkMRMLNode*)", self._on_result_chosen)
         ui.registerButton.connect("clicked()", self._on_register)
+        ui.swapButton.connect("clicked()", lambda: self.store(swapped(self.settings)))
+        ui.applyButton.connect("clicked()", self._on_apply)
         ui.loadInitialButton.connect("clicked()", self._on_load_initial)
         ui.initialEdit.connect("currentPathChanged(QString)", lambda _path: self._show_controls())
 
@@ -64,9 +75,35 @@ class Panel(slicer.util.VTKObservationMixin):
         """As the form has them now."""
         return self._form.read()
 
+    @property
+    def parameters(self) -> slicer.vtkMRMLScriptedModuleNode:
+        """The node that keeps the panel's state with the scene."""
+        return self._logic.getParameterNode()
+
+    @property
+    def _selectors(self) -> list[Any]:
+        others = [selector for section in self.sections.values() for selector in section.selectors]
+        return [*self._form.selectors.values(), self.ui.resultSelector, *others]
+
+    def parameter(self, name: str) -> str:
+        """Read a text that is kept with the scene; empty while a scene is opened or closed."""
+        return str(self._parameters.GetParameter(name)) if self._parameters else ""
+
+    def store(self, settings: Settings) -> None:
+        """Change the settings, as if the user had."""
+        settings.store(self.parameters)
+        self._share_landmarks()
+
+    def adopt(self, result: ResultNodes) -> None:
+        """Make a result the current one."""
+        refer(self.parameters, "result", result.transform)
+        self._share_landmarks()
+        self._monitor.refresh()
+
     def enter(self) -> None:
         """Get ready, as the user opens the module."""
         self.control.warm_up()
+        self.show()
 
     def exit(self) -> None:
         """Give the views back, as the user leaves the module."""
@@ -93,22 +130,22 @@ class Panel(slicer.util.VTKObservationMixin):
 
     def _on_scene_closing(self, *_event: object) -> None:
         self.job.cancel()
-        self.review.offer(None)
-        self.control.message, self.shown_result = "", None
+        self.review.clear()
+        self.control.message, self.shown_result, self._suggested = "", None, []
         for section in self.sections.values():
             section.clear()
 
     @vtk.calldata_type(vtk.VTK_OBJECT)
     def _on_node_leaving(self, _scene: object, _event: object, node: slicer.vtkMRMLNode) -> None:
         """A selector would move on to its next node, which may be another patient's."""
-        others = [selector for section in self.sections.values() for selector in section.selectors]
-        for selector in (*self._form.selectors.values(), self.ui.resultSelector, *others):
+        self.review.forget(node)
+        for selector in self._selectors:
             if selector.currentNode() is node:
                 selector.setCurrentNode(None)
 
     def end_review(self, *_event: object) -> None:
         """Give the views back."""
-        self.review.choose("")
+        self.review.give_back()
 
     @property
     def _is_listening(self) -> bool:
@@ -123,8 +160,7 @@ class Panel(slicer.util.VTKObservationMixin):
     def _on_form_edited(self) -> None:
         if self._is_listening:
             self.control.message = self.control.message if self.job.running else ""
-            self._form.read().store(self._parameters)
-            self._share_landmarks()
+            self.store(self.settings)
 
     def _on_result_chosen(self, transform: slicer.vtkMRMLTransformNode | None) -> None:
         if self._is_listening:
@@ -160,9 +196,38 @@ class Panel(slicer.util.VTKObservationMixin):
         control.start(partial(load_transform, path, form.fixed, form.moving), loaded, None)
 
     def _on_registered(self, result: ResultNodes) -> None:
-        refer(self._logic.getParameterNode(), "result", result.transform)
-        self._share_landmarks()
-        self._monitor.refresh()
+        self.adopt(result)
+        self.review.begin()
+
+    def _map_errors(self, result: ResultNodes) -> None:
+        def mapped(_node: slicer.vtkMRMLNode) -> None:
+            self.show()
+            self.review.choose("error")
+
+        self.control.start(partial(map_error, result), mapped, None)
+
+    def _on_apply(self) -> None:
+        def applied(nodes: list[slicer.vtkMRMLNode]) -> None:
+            self.control.message = _("Now shown deformed: {names}.").format(names=", ".join(n.GetName() for n in nodes))
+            self.review.show_scan(*scans)
+
+        if (result := self.shown_result) is None:
+            return
+        scans = result.settings.fixed, result.settings.moving
+        if applied_nodes(result):
+            take_off(result)
+            self.control.message = ""
+            self.show()
+        else:
+            self.control.start(partial(apply, result), applied)
+
+    def _suggest_scans(self) -> None:
+        """Fill an empty form, once, if the scene leaves no choice. The scan that was loaded first is the moving one."""
+        settings, scans = Settings.load(self._parameters), users_scans()
+        if len(scans) == 2 and scans != self._suggested:
+            self._suggested = scans
+            if not (settings.fixed or settings.moving):
+                replace(settings, moving=scans[0], fixed=scans[1]).store(self._parameters)
 
     def show(self, *_event: object) -> None:
         """Show what the parameter node holds."""
@@ -170,6 +235,7 @@ class Panel(slicer.util.VTKObservationMixin):
             return
         self._showing = True
         try:
+            self._suggest_scans()
             self._form.show(Settings.load(self._parameters))
             self._show_result(self._result)
         except InputError as error:
@@ -183,17 +249,32 @@ class Panel(slicer.util.VTKObservationMixin):
         ui, running, reason = self.ui, self.jobs.busy, obstacle(self._form.read())
         ui.registerButton.enabled = not running and not reason
         ui.loadInitialButton.enabled = ui.registerButton.enabled and bool(ui.initialEdit.currentPath)
+        ui.swapButton.enabled = not running and bool(ui.fixedSelector.currentNode() or ui.movingSelector.currentNode())
+        ui.replaceCheck.visible = self._result_of_chosen_scans() is not None or ui.replaceCheck.checked
+        applied = bool(self.shown_result and applied_nodes(self.shown_result))
+        ui.applyButton.text = _("Put the moving scan back") if applied else _("Apply to the moving scan")
+        ui.applyButton.enabled = not running and (applied or self.review.result is not None)
         self.control.show("" if running else reason)
-        for section in self.sections.values():
-            section.refresh()
+        self.review.show_state()
+        self.tabs.refresh()
+        self.hide_scratch()
+
+    def hide_scratch(self) -> None:
+        """Keep the nodes that are only there to be looked at out of the panel's selectors."""
+        hidden = [node.GetID() for node in slicer.mrmlScene.GetNodes() if node.GetAttribute(SCRATCH)]
+        if hidden != self._hidden:
+            self._hidden = hidden
+            for selector in self._selectors:
+                selector.sortFilterProxyModel().hiddenNodeIDs = hidden
 
     def _show_result(self, result: ResultNodes | None) -> None:
         ui = self.ui
-        ui.resultSection.visible = bool(ResultNodes.all_in(slicer.mrmlScene))
+        ui.resultBox.visible = bool(ResultNodes.all_in(slicer.mrmlScene))
         ui.resultSelector.setCurrentNode(result and result.transform)
         ui.verdictIcon.visible = ui.verdictLabel.visible = ui.detailsLabel.visible = result is not None
         if result:
             show_verdict(ui, result, self._icons)
         self.shown_result = result
         self.review.offer(result if result and not result.stale else None)
+        self._places.show(self.review.result)
         self._tables.show(result and self._result_of_chosen_scans())

@@ -1,4 +1,4 @@
-"""What the panel shows of a result: its verdict, the review buttons and the landmark tables."""
+"""What the panel shows of a result: its verdict, its findings and the landmark tables."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -6,25 +6,22 @@ from typing import Any
 
 import numpy as np
 import qt
-import slicer
 from slicer.i18n import tr as _
 
-from ...core import InputError
+from ...core import Array, InputError
 from ...quality.findings import Finding
 from ...quality.landmarks import LandmarkErrors, statistics
 from ..mrml.results import ResultNodes
-from ..mrml.review import MAPS, MODES, Review, jump_views
-from .jobs import Runner
-from .tables import fill, fit_height, set_columns
+from .tables import fill, fit_height, fit_list, set_columns
 
-_FLICKER_MS = 500
+_MOST_LESIONS = 3
 
 
 def show_verdict(ui: Any, result: ResultNodes, icons: Path) -> None:
-    """Show a result's verdict, findings and cautions."""
+    """Show a result's verdict and cautions."""
     verdict, stale, record = result.verdict, result.stale, result.record
     if stale:
-        icon, lines = "Stale", [_("Stale: register again."), *stale]
+        icon, lines = "Caution", [_("Stale: register again."), *stale]
     elif verdict.passed:
         icon = "Passed"
         lines = [
@@ -34,7 +31,9 @@ def show_verdict(ui: Any, result: ResultNodes, icons: Path) -> None:
     else:
         icon, lines = "Failed", [_("FAILED its quality checks. Do not use this result.")]
         lines += [f"- {check}" for check in verdict.failures]
-    lines += [] if stale else finding_lines(verdict.findings)
+    if verdict.findings and not stale:
+        icon = "Caution" if verdict.passed else icon
+        lines.append(_("Places in doubt: {count}. Click each one below.").format(count=len(verdict.findings)))
     ui.verdictIcon.setPixmap(qt.QPixmap(str(icons / f"{icon}.png")))
     ui.verdictLabel.text = "\n".join(lines)
     ui.verdictLabel.toolTip = "\n".join(f"{name}: {value:.3g}" for name, value in verdict.figures.items())
@@ -43,6 +42,18 @@ def show_verdict(ui: Any, result: ResultNodes, icons: Path) -> None:
         [_("Patient: {record}.").format(record=record["patient"])] if "confirmed" in record.get("patient", "") else []
     )
     ui.detailsLabel.text = "\n".join([run, *confirmed, *_expected_error(result), *record["warnings"], *result.cautions])
+
+
+def result_line(result: ResultNodes | None) -> str:
+    """Say in one line which result a tab works from."""
+    if result is None:
+        return _("There is no result yet. Register two scans in the first tab, for whatever needs one.")
+    verdict, names = result.verdict, result.record["names"]
+    state = _("Passed its checks.") if verdict.passed else _("FAILED its checks.")
+    if verdict.findings:
+        state += " " + _("Places in doubt: {count}.").format(count=len(verdict.findings))
+    state = _("Stale: register again.") if result.stale else state
+    return _("Current result: {moving} deformed to match {fixed}. {state}").format(state=state, **names)
 
 
 def finding_lines(findings: Sequence[Finding]) -> list[str]:
@@ -57,93 +68,41 @@ def _expected_error(result: ResultNodes) -> list[str]:
     return [text.format(**figures["lungs"])]
 
 
-class ReviewButtons:
-    """The buttons that choose how the slice views show a result."""
+class PlaceList:
+    """The findings and then the lesions of a result. A click goes to one."""
 
-    def __init__(self, ui: Any, failed: Callable[[Exception], None]) -> None:
-        self._ui, self._failed, self._runner = ui, failed, Runner()
-        self._buttons = {mode: getattr(ui, f"{mode}Button") for mode in MODES}
-        self._result: ResultNodes | None = None
-        self._review: Review | None = None
-        self._mode = ""
-        self._flicker = qt.QTimer()
-        self._flicker.connect("timeout()", self._flick)
-        for mode, button in self._buttons.items():
-            button.connect("clicked(bool)", self._chooser(mode))
-        ui.beforeButton.connect("toggled(bool)", lambda _before: self.choose(self._mode))
+    def __init__(self, widget: Any, go_to: Callable[[Array], None]) -> None:
+        self._widget, self._go_to = widget, go_to
+        self._places: list[tuple[str, tuple[float, ...]]] = []
+        widget.connect("currentRowChanged(int)", self._on_chosen)
+        widget.connect("itemClicked(QListWidgetItem*)", self._on_chosen)  # the same row again, after scrolling away
 
-    @property
-    def busy(self) -> bool:
-        """Whether the views are being prepared."""
-        return self._runner.running
+    def show(self, result: ResultNodes | None) -> None:
+        """List the places of a result, or none."""
+        findings, lesions = (result.findings, result.lesions) if result else ((), [])
+        places = list(zip(finding_lines(findings), (tuple(each.centre_mm) for each in findings), strict=True))
+        places += [
+            (_("Lesion of {volume_ml:.1f} mL. Check that it matches.").format(**each), tuple(each["centre_mm"]))
+            for each in lesions[:_MOST_LESIONS]
+            if not any(finding.touches(np.array([each["centre_mm"]]))[0] for finding in findings)
+        ]
+        if places != self._places:
+            self._places = []  # it signals while it is filled
+            self._widget.clear()
+            self._widget.addItems([text for text, _place in places])
+            self._places = places
+        fit_list(self._widget)
 
-    def offer(self, result: ResultNodes | None) -> None:
-        """Choose the result to review; None when there is none."""
-        if result != self._result or (self._mode in MAPS and result and not getattr(result, self._mode)):
-            self.choose("")
-        self._result = result
-        self._show_state()
-
-    def choose(self, mode: str) -> None:
-        """The empty mode gives the views back."""
-        self._mode = mode
-        self._runner.cancel()
-        self._flicker.stop()
-        if mode and self._result:
-            self._review = self._review or Review(self._result)
-            steps = self._review.show(mode, before=self._ui.beforeButton.checked)
-            self._runner.start(steps, self._on_shown, self._on_failure)
-        elif self._review:
-            review, self._review = self._review, None
-            review.close()
-        self._show_state()
-
-    def _chooser(self, mode: str) -> Callable[[bool], None]:
-        return lambda pressed: self.choose(mode if pressed else "")
-
-    def _on_shown(self, _nothing: None) -> None:
-        if self._mode == "flicker":
-            self._flicker.start(_FLICKER_MS)
-        self._show_state()
-
-    def _on_failure(self, error: Exception) -> None:
-        self.choose("")
-        self._failed(error)
-
-    def _flick(self) -> None:
-        if self._review:
-            self._review.flick()
-
-    def _show_state(self) -> None:
-        ui, result = self._ui, self._result
-        for mode, button in self._buttons.items():
-            button.checked = mode == self._mode
-            button.enabled = result is not None and (mode not in MAPS or getattr(result, mode) is not None)
-            button.visible = button.enabled or mode not in ("error", "spread")
-        ui.beforeButton.enabled = ui.afterButton.enabled = bool(result) and self._mode not in (*MAPS, "arrows")
-        hint = _hints()[self._mode].format(**result.record["names"]) if result and self._mode else ""
-        ui.reviewLabel.text = _("Preparing the views...") if self.busy else hint
-        ui.reviewLabel.visible = bool(hint)
-
-
-def _hints() -> dict[str, str]:
-    return {
-        "overlay": _("Green is {fixed} and magenta is {moving}. Grey is where they agree."),
-        "checkerboard": _("The lighter squares are {moving}. Vessels and edges should run on across them."),
-        "difference": _("{moving} minus {fixed}, from -500 HU (black) to 500 HU (white)."),
-        "flicker": _("Whatever still jumps is not aligned."),
-        "jacobian": _("Red: tissue is larger in {moving} than in {fixed}. Blue: smaller. Green: folded."),
-        "error": _("The expected error: blue is under 1 mm, yellow 2 mm, and red 5 mm or more."),
-        "spread": _("How far the network's answers scatter under dropout. A spread, and not an error."),
-        "arrows": _("From {fixed} to {moving}, at true length and without the rigid alignment."),
-    }
+    def _on_chosen(self, *_row: object) -> None:
+        if 0 <= (row := self._widget.currentRow) < len(self._places):
+            self._go_to(np.array(self._places[row][1]))
 
 
 class LandmarkTables:
     """The summary of the landmark errors, and the table of each pair."""
 
-    def __init__(self, ui: Any) -> None:
-        self._ui = ui
+    def __init__(self, ui: Any, go_to: Callable[[Array], None]) -> None:
+        self._ui, self._go_to = ui, go_to
         self._tre: LandmarkErrors | None = None
         for table, titles in (
             (ui.summaryTable, [_("mm"), _("Mean"), _("SD"), _("95th pct."), _("Max")]),
@@ -158,7 +117,7 @@ class LandmarkTables:
     def show(self, result: ResultNodes | None) -> None:
         """Fill them for a result, or hide them."""
         ui, self._tre = self._ui, None
-        note = _("Optional: matching points in the two scans chosen above, to measure their registration.")
+        note = _("Place matching points on the two scans. They measure the result, and do not steer it.")
         try:
             tre = result.landmark_errors() if result else None
         except InputError as error:
@@ -176,11 +135,12 @@ class LandmarkTables:
         ]
         lengths = [np.linalg.norm(errors, axis=1) for errors in stages.values()]
         fill(ui.pointsTable, labels, np.column_stack([*lengths, tre.after]).tolist())
+        fit_height(ui.pointsTable)
         self._tre = tre  # last, so that refilling does not move the views
 
     def _jump(self, row: int, *_cell: int) -> None:
         if self._tre and row >= 0:
-            jump_views(slicer.mrmlScene, self._tre.pairs.fixed[row])
+            self._go_to(self._tre.pairs.fixed[row])
 
 
 def _describe(tre: LandmarkErrors) -> str:

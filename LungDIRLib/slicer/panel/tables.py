@@ -32,6 +32,12 @@ def fit_height(table: Any, most: int = 220) -> None:
     table.setFixedHeight(min(most, table.horizontalHeader().sizeHint.height() + table.verticalHeader().length() + 4))
 
 
+def fit_list(widget: Any, most: int = 150) -> None:
+    """Make a list as tall as its rows, up to `most` pixels, and hide it while it is empty."""
+    widget.visible = widget.count > 0
+    widget.setFixedHeight(min(most, 6 + sum(map(widget.sizeHintForRow, range(widget.count)))))
+
+
 def _text(value: float | str | None) -> str:
     return "" if value is None else value if isinstance(value, str) else f"{value:z.2f}"
 
@@ -55,6 +61,7 @@ class CheckList:
             self._keys = list(titles)
         for row, title in enumerate(titles.values()):
             self._widget.item(row).setText(title)
+        fit_list(self._widget, 110)
 
     @property
     def chosen(self) -> list[Any]:

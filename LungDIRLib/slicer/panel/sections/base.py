@@ -9,8 +9,10 @@ import slicer
 from slicer.i18n import tr as _
 
 from ....radiotherapy import SIDES, Row
+from ...mrml.places import row_places, scan_of
 from ...mrml.results import ResultNodes
-from ...mrml.review import show_over
+from ...mrml.washes import hottest
+from ..form import users_nodes
 from ..jobs import JobControl
 from ..tables import fill, fit_height, set_columns
 
@@ -22,12 +24,13 @@ class Section:
     """Loads `NAME`.ui. A widget's name ends in its kind: Selector, PathEdit and Text are the inputs."""
 
     NAME = ""
-    NEEDS_RESULT = True
-    """Whether it is hidden until the panel shows a result."""
 
     def __init__(self, panel: "Panel") -> None:
         self.panel, self._refreshing = panel, False
         self._chart: slicer.vtkMRMLPlotChartNode | None = None
+        self._table: slicer.vtkMRMLTableNode | None = None
+        self._shown: tuple[slicer.vtkMRMLNode | None, ...] = (None, None)
+        self._hint = ""
         self.widget, outcome = (
             slicer.util.loadUI(str(panel.resources / "UI" / f"{name}.ui")) for name in (self.NAME, "Outcome")
         )
@@ -45,6 +48,7 @@ class Section:
         for edit in self._paths:
             edit.connect("currentPathChanged(QString)", self.refresh)
         ui.plotButton.connect("clicked()", self._show_plot)
+        ui.outcomeTable.connect("cellClicked(int,int)", self.go_to_row)
         self.report("")
 
     def set_up(self) -> None:
@@ -59,10 +63,10 @@ class Section:
             return
         self._refreshing = True
         try:
-            self.widget.visible = not self.NEEDS_RESULT or self.panel.shown_result is not None
+            self._hint = ""
             self.ui.plotButton.visible = bool(self._chart and slicer.mrmlScene.IsNodePresent(self._chart))
             self.update()
-            self.control.show()
+            self.control.show("" if self.panel.jobs.busy else self._hint)
         finally:
             self._refreshing = False
 
@@ -84,6 +88,16 @@ class Section:
         """Enable a button if it has all that it needs, and no job is running."""
         button.enabled = all(needs) and not self.panel.jobs.busy
 
+    def lead_to(self, button: Any, needs: Mapping[str, object]) -> None:
+        """Enable the section's main button, or name the first of its needs that is not met."""
+        self.allow(button, *needs.values())
+        self._hint = next((_("Next: {step}.").format(step=step) for step, met in needs.items() if not met), "")
+
+    @property
+    def needs_result(self) -> dict[str, object]:
+        """For `lead_to`."""
+        return {_("register two scans, in the first tab"): self.panel.review.result}
+
     def on_click(self, button: Any, action: Callable[[], None]) -> None:
         """Connect a button, which first clears the last outcome."""
 
@@ -94,10 +108,17 @@ class Section:
         button.connect("clicked()", clicked)
 
     def report(
-        self, text: str, rows: Sequence[Row] = (), columns: Mapping[str, str] | None = None, chart: Any = None
+        self,
+        text: str,
+        rows: Sequence[Row] = (),
+        columns: Mapping[str, str] | None = None,
+        chart: slicer.vtkMRMLPlotChartNode | None = None,
+        node: slicer.vtkMRMLTableNode | None = None,
     ) -> None:
-        """The first of `columns` names a row. Flags and notes follow the text; the scene has the whole table."""
-        self._chart, table = chart, self.ui.outcomeTable
+        """The first of `columns` names a row. Flags follow the text. `node` is the whole table, with its places."""
+        self._chart, self._table, table = chart, node, self.ui.outcomeTable
+        self._shown = self._shown if text else (None, None)
+        table.toolTip = _("Click a row to go to its place.") if node else ""
         table.visible = bool(rows)
         remarks = []
         if rows and columns:
@@ -110,10 +131,25 @@ class Section:
             remarks = [f"{row[first]}: {row['flags']}" for row in rows if row.get("flags")]
         self.control.message = "\n".join(filter(None, [text, *remarks]))
 
-    def show_over(self, back: slicer.vtkMRMLVolumeNode | None, front: slicer.vtkMRMLVolumeNode | None = None) -> None:
-        """End any review, and show a map on a scan."""
-        self.panel.end_review()
-        show_over(back, front)
+    def show_scan(self, scan: slicer.vtkMRMLNode | None, front: slicer.vtkMRMLNode | None = None) -> None:
+        """Show a job's scan with a map on it, or the map alone. A click on a row comes back to these."""
+        self._shown = (scan, front) if scan else (front, None)
+        if self._shown[0]:
+            self.panel.review.show_scan(*self._shown)
+        if front and (place := hottest(front)) is not None:
+            self.panel.review.shown.go_to(place)
+
+    def go_to_row(self, row: int) -> None:
+        """Show the place of a row of the table."""
+        present = slicer.mrmlScene.IsNodePresent
+        if not (self._table and present(self._table)):
+            return
+        scan, front = (node if node and present(node) else None for node in self._shown)
+        places, scan = row_places(self._table), scan or scan_of(self._table)
+        if row < len(places) and (place := places[row]) is not None:
+            if scan:
+                self.panel.review.show_scan(scan, front)
+            self.panel.review.shown.go_to(place)
 
     def _show_plot(self) -> None:
         slicer.modules.plots.logic().ShowChartInLayout(self._chart)
@@ -123,9 +159,17 @@ class ContourChoice:
     """A node or a file. Choosing one gives up the other."""
 
     def __init__(self, selector: Any, edit: Any) -> None:
-        self._selector, self._edit = selector, edit
+        self._selector, self._edit, self._suggested = selector, edit, None
         selector.connect("currentNodeChanged(vtkMRMLNode*)", lambda node: node and edit.setCurrentPath(""))
         edit.connect("currentPathChanged(QString)", lambda path: path and selector.setCurrentNode(None))
+
+    def suggest(self) -> None:
+        """Choose the user's segmentation, once, if the scene has just one."""
+        drawn = users_nodes("vtkMRMLSegmentationNode")
+        if len(drawn) == 1 and drawn[0] is not self._suggested:
+            self._suggested = drawn[0]
+            if not self.chosen:
+                self._selector.setCurrentNode(drawn[0])
 
     @property
     def chosen(self) -> Any:
@@ -138,7 +182,7 @@ class SideChoice:
 
     def __init__(self, box: Any, unsaid: str = "") -> None:
         self._box, self._about = box, None  # type: Any, object
-        box.addItems([unsaid or _("As its DICOM references say"), *SIDES])
+        box.addItems([unsaid or _("As its DICOM says; otherwise choose"), *SIDES])
 
     def offer(self, result: ResultNodes | None, data: object) -> None:
         """Name a result's scans as the choices."""
@@ -155,6 +199,17 @@ class SideChoice:
         return side
 
 
+def open_page(page: Path) -> None:
+    """Open a report in the browser."""
+    qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(page.absolute())))
+
+
+def segment_names(node: object) -> list[str]:
+    """The names of a segmentation's segments; none for anything else."""
+    whole = node.GetSegmentation() if isinstance(node, slicer.vtkMRMLSegmentationNode) else None
+    return [whole.GetNthSegment(n).GetName() for n in range(whole.GetNumberOfSegments())] if whole else []
+
+
 def listed(edit: Any) -> list[str]:
     """What is typed between commas."""
     return [part.strip() for part in edit.text.split(",") if part.strip()]
@@ -164,11 +219,11 @@ def contour_columns() -> dict[str, str]:
     """The columns that the panel shows of propagated contours."""
     return {
         "name": _("Structure"),
-        "volume_after_ml": _("mL"),
-        "volume_change_percent": _("Change, %"),
-        "shift_from_bone_mm": _("From bone, mm"),
+        "volume_after_ml": _("Volume,\nmL"),
+        "volume_change_percent": _("Volume\nchange, %"),
+        "shift_from_bone_mm": _("Shift from\nbone, mm"),
         "dice": _("Dice"),
-        "expected_error_mean_mm": _("Error, mm"),
+        "expected_error_mean_mm": _("Expected\nerror, mm"),
     }
 
 

@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+import slicer
 from slicer.i18n import tr as _
 
 from ...jobs.export import Exported, export_objects, export_phases, export_registration
@@ -14,7 +15,7 @@ from .base import Section
 class ExportSection(Section):
     """Writes DICOM."""
 
-    NAME, NEEDS_RESULT = "Export", False
+    NAME = "Export"
 
     def set_up(self) -> None:
         ui = self.ui
@@ -25,9 +26,19 @@ class ExportSection(Section):
 
     def update(self) -> None:
         ui, folder = self.ui, self.ui.folderPathEdit.currentPath
-        self.allow(ui.objectsButton, folder, ui.ctSelector.currentNode())
-        self.allow(ui.registrationButton, folder, self.panel.shown_result)
+        self.lead_to(ui.objectsButton, {_("choose a folder"): folder, _("choose a CT"): ui.ctSelector.currentNode()})
+        self.allow(ui.registrationButton, folder, self.panel.review.result)
         self.allow(ui.phasesButton, folder, ui.cycleSelector.currentNode())
+        for widget in (ui.cycleSelectorCaption, ui.cycleSelector, ui.phasesButton):
+            widget.visible = bool(CycleNodes.all_in(slicer.mrmlScene))
+
+    def suggest(self, ct: slicer.vtkMRMLNode, **made: slicer.vtkMRMLNode) -> None:
+        """Choose the `contours` or the `dose` that a job has made, and their CT. What lies on another CT is let go."""
+        ui = self.ui
+        for name, selector in {"contours": ui.contoursSelector, "dose": ui.doseSelector}.items():
+            if name in made or ui.ctSelector.currentNode() is not ct:
+                selector.setCurrentNode(made.get(name))
+        ui.ctSelector.setCurrentNode(ct)
 
     @property
     def _folder(self) -> Path:

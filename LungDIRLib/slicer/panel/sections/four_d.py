@@ -9,10 +9,12 @@ import slicer
 from slicer.i18n import tr as _
 
 from ....core import Overrides
+from ....core.inputs import HU_OFFSETS
 from ....radiotherapy.four_d.phases import contour_flag_rows
 from ...jobs.four_d import VentilationNodes, load_phases, rebuild_itv, register_4d, ventilation
 from ...mrml.cycles import CycleNodes, frames_of, proxy_of
 from ...mrml.provenance import ROLE
+from ..form import offset_titles, users_scans
 from ..result import finding_lines
 from ..tables import CheckList
 from .base import ContourChoice, Section, listed
@@ -21,13 +23,14 @@ from .base import ContourChoice, Section, listed
 class FourDSection(Section):
     """Registers a 4D CT, and rebuilds its ITV."""
 
-    NAME, NEEDS_RESULT = "FourD", False
+    NAME = "FourD"
 
     def set_up(self) -> None:
         ui = self.ui
         self._contours = ContourChoice(ui.contoursSelector, ui.contoursPathEdit)
         self._volumes, self._itv = CheckList(ui.volumeList, ticked=False), CheckList(ui.itvList, ticked=True)
         self._offered: object = None
+        ui.offsetBox.addItems(offset_titles())
         ui.cycleSelector.addAttribute("vtkMRMLSequenceNode", ROLE, "cycle")
         ui.cycleSelector.connect("currentNodeChanged(vtkMRMLNode*)", self._on_cycle_chosen)
         ui.volumeList.connect("itemChanged(QListWidgetItem*)", self.refresh)
@@ -38,17 +41,19 @@ class FourDSection(Section):
 
     def update(self) -> None:
         ui, cycle = self.ui, self._cycle
-        self._volumes.offer({node: node.GetName() for node in sorted(_plain_volumes(), key=_by_numbers_in_name)})
-        ui.volumeList.visible = ui.phasesSelector.currentNode() is None
+        self._volumes.offer({node: node.GetName() for node in sorted(users_scans(), key=_by_numbers_in_name)})
+        ui.volumeList.visible = ui.phasesSelector.currentNode() is None and ui.volumeList.count > 0
         names, contours = self._names, self._contours.chosen
         if self._offered != (self._phases, names, contours):  # the reference was said of other phases or contours
             self._offered = self._phases, names, contours
             ui.referenceBox.clear()
             ui.referenceBox.addItems([_("As the contours refer to") if contours else _("The first phase"), *names])
         self._itv.offer({name: name for name in names})
+        ui.itvListCaption.visible = bool(names)
         ui.itvList.enabled = ui.targetsText.enabled = bool(contours or (cycle and cycle.contours))
         self.allow(ui.loadButton, ui.folderPathEdit.currentPath)
-        self.allow(ui.registerPhasesButton, len(names) > 1, self._itv.chosen)
+        needs = {_("choose, tick or load the phases"): len(names) > 1, _("tick an ITV phase"): self._itv.chosen}
+        self.lead_to(ui.registerPhasesButton, needs)
         self.allow(ui.rebuildButton, cycle and cycle.contours and cycle.phases is self._phases, self._itv.chosen)
 
     @property
@@ -75,13 +80,14 @@ class FourDSection(Section):
     def _on_loaded(self, sequence: slicer.vtkMRMLSequenceNode) -> None:
         self.ui.folderPathEdit.currentPath = ""
         self.ui.phasesSelector.setCurrentNode(sequence)
-        self.show_over(proxy_of(sequence))
+        self.show_scan(proxy_of(sequence))
 
     def _register(self) -> None:
         ui, form, contours = self.ui, self.panel.settings, self._contours.chosen
         reference = ui.referenceBox.currentText if ui.referenceBox.currentIndex > 0 else None
         targets, itv = (listed(ui.targetsText), self._itv_phases) if contours else ([], [])
         options: dict[str, Any] = {"targets": targets, "itv_phases": itv, "method": form.method, "device": form.device}
+        options["hu_offset"] = HU_OFFSETS[ui.offsetBox.currentIndex]
         options["weights"] = Path(form.weights) if form.weights else None
         overrides, ui.allowFailedCheck.checked = Overrides(allow_failed=ui.allowFailedCheck.checked), False
         self.control.start(
@@ -91,7 +97,9 @@ class FourDSection(Section):
     def _on_registered(self, cycle: CycleNodes) -> None:
         self.ui.cycleSelector.setCurrentNode(cycle.transforms)
         self.ui.referenceBox.currentIndex = 1 + cycle.names.index(cycle.record["reference"])
-        self.show_over(proxy_of(cycle.phases))
+        self.show_scan(proxy_of(cycle.phases))
+        self.go_to_row(0)
+        self.panel.tabs.export.ui.cycleSelector.setCurrentNode(cycle.transforms)
 
     def _on_cycle_chosen(self, *_node: object) -> None:
         if not (cycle := self._cycle):
@@ -114,7 +122,9 @@ class FourDSection(Section):
         lines += [f"{row['name']}: {row['flags']}" for row in flagged]
         columns = {"target": _("Target"), "amplitude_mm": _("Amplitude, mm")}
         columns |= {"amplitude_x_mm": _("LR"), "amplitude_y_mm": _("AP"), "amplitude_z_mm": _("SI")}
-        self.report("\n".join([*lines, *record["warnings"]]), record["amplitudes"], columns, cycle.plot)
+        self.report(
+            "\n".join([*lines, *record["warnings"]]), record["amplitudes"], columns, cycle.plot, cycle.amplitude_table
+        )
 
     def _rebuild(self) -> None:
         assert self._cycle is not None
@@ -125,16 +135,6 @@ class FourDSection(Section):
         self._on_cycle_chosen()
         done = _("{name} follows the contours as they are now.").format(name=itv.GetName())
         self.control.message = "\n".join(filter(None, [done, itv.GetDescription()]))
-
-
-def _plain_volumes() -> list[slicer.vtkMRMLScalarVolumeNode]:
-    """Without label maps, and without what LungDIR has made."""
-    return [
-        node
-        for node in slicer.util.getNodesByClass("vtkMRMLScalarVolumeNode")
-        if node.GetClassName() == "vtkMRMLScalarVolumeNode"
-        and not (node.GetHideFromEditors() or node.GetAttribute(ROLE) or node.GetAttribute("LungDIR.Provenance"))
-    ]
 
 
 def _by_numbers_in_name(node: slicer.vtkMRMLNode) -> list[int | str]:
@@ -158,7 +158,7 @@ class VentilationSection(Section):
         if nodes and not all(map(slicer.mrmlScene.IsNodePresent, (nodes.by_jacobian, nodes.by_hu, nodes.exhale))):
             self._nodes = None
         self.ui.byJacobianButton.visible = self.ui.byHuButton.visible = self._nodes is not None
-        self.allow(self.ui.estimateButton)
+        self.lead_to(self.ui.estimateButton, self.needs_result)
 
     def _estimate(self) -> None:
         self.control.start(partial(ventilation, self.result), self._on_done)
@@ -172,4 +172,4 @@ class VentilationSection(Section):
 
     def _show(self, role: str) -> None:
         if self._nodes:
-            self.show_over(self._nodes.exhale, getattr(self._nodes, role))
+            self.show_scan(self._nodes.exhale, getattr(self._nodes, role))

@@ -1,57 +1,37 @@
-"""The section for the error map and the report."""
+"""The section that writes the QA report."""
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import qt
-import slicer
 from slicer.i18n import tr as _
 
-from ...jobs.register import Reported, map_error, report
+from ...jobs.register import Reported, report
 from ...mrml.provenance import ROLE
 from ...mrml.results import ResultNodes
-from ...mrml.review import jump_views
 from ...mrml.settings import Settings
-from .base import Section
+from .base import Section, open_page
 
 
 class QaSection(Section):
-    """Maps a result's error, and reports on a transform."""
+    """Reports on the current result, or on another system's transform."""
 
-    NAME, NEEDS_RESULT = "Qa", False
+    NAME = "Qa"
 
     def set_up(self) -> None:
         ui = self.ui
-        self._findings: list[dict[str, Any]] = []
-        ui.outcomeTable.connect("cellClicked(int,int)", self._jump)
-        self.on_click(ui.errorMapButton, self._map_errors)
         self.on_click(ui.reportButton, self._report)
         self.on_click(
             ui.loadButton, lambda: self.panel.load_transform(ui.transformPathEdit, ui.transformSelector, self.control)
         )
 
     def update(self) -> None:
-        ui, result, form = self.ui, self.panel.shown_result, self.panel.settings
+        ui, form = self.ui, self.panel.settings
         scans, foreign = form.fixed and form.moving, ui.transformSelector.currentNode()
-        self.allow(ui.errorMapButton, result)
         self.allow(ui.loadButton, scans, ui.transformPathEdit.currentPath)
-        self.allow(ui.reportButton, scans if foreign else result, ui.folderPathEdit.currentPath)
-
-    def _map_errors(self) -> None:
-        result = self.result
-
-        def mapped(_node: slicer.vtkMRMLNode) -> None:
-            self.panel.show()
-            self.panel.review.choose("error")
-            self._findings = [each.summary() for each in result.findings]
-            text = _("Choose a finding to see its place.") if self._findings else _("The error map is shown.")
-            self.report(text, self._findings, {"message": _("Finding"), "volume_ml": _("mL")})
-
-        self.control.start(partial(map_error, result), mapped, None)
-
-    def _jump(self, row: int, _column: int) -> None:
-        jump_views(slicer.mrmlScene, self._findings[row]["centre_mm"])
+        needs = {_("choose the two scans, in the first tab"): scans} if foreign else self.needs_result
+        self.lead_to(ui.reportButton, needs | {_("choose a folder"): ui.folderPathEdit.currentPath})
+        if foreign:
+            ui.foreignSection.collapsed = False  # or the report would seem to be about the current result
 
     def _report(self) -> None:
         ui, transform, result = self.ui, self.ui.transformSelector.currentNode(), self.panel.shown_result
@@ -65,4 +45,4 @@ class QaSection(Section):
         within = done.summary["report"]["within_tolerances"] and done.summary["verdict"]["passed"]
         verdict = _("Within all tolerances.") if within else _("NOT within all checks and tolerances.")
         self.report(_("{verdict} Written to {path}").format(verdict=verdict, path=done.page))
-        qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(done.page.absolute())))
+        open_page(done.page)

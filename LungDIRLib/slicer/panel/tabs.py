@@ -1,0 +1,65 @@
+"""A tab for each thing that people come to do, and the sections in it."""
+
+from typing import TYPE_CHECKING
+
+import slicer
+from slicer.i18n import tr as _
+
+from .result import result_line
+from .sections.base import Section
+from .sections.contours import AdaptationSection, ContoursSection
+from .sections.dose import AccumulationSection, DoseSection, DvhSection
+from .sections.export import ExportSection
+from .sections.four_d import FourDSection, VentilationSection
+from .sections.qa import QaSection
+
+if TYPE_CHECKING:
+    from .panel import Panel
+
+
+class Tabs:
+    """Adds the tabs after the first, which is the panel's own."""
+
+    def __init__(self, panel: "Panel") -> None:
+        self._panel, ui = panel, panel.ui
+        self.sections: dict[str, Section] = {}
+        self._pages, self._view_slots, self.result_labels = [ui.registerPage], [ui.registerViews], []
+        for title, kinds in {
+            _("Contours"): (ContoursSection, AdaptationSection),
+            _("4D CT"): (FourDSection, VentilationSection),
+            _("Dose"): (AccumulationSection, DoseSection, DvhSection),
+            _("Report and export"): (QaSection, ExportSection),
+        }.items():
+            widget = slicer.util.loadUI(str(panel.resources / "UI" / "Page.ui"))
+            page = slicer.util.childWidgetVariables(widget)
+            ui.tabs.addTab(widget, title)
+            self._pages.append(page.page)
+            self._view_slots.append(page.views)
+            self.result_labels.append(page.resultLabel)
+            for kind in kinds:
+                self.sections[kind.NAME] = section = kind(panel)
+                page.sections.layout().addWidget(section.widget)
+        ui.tabs.connect("currentChanged(int)", self._on_changed)
+        self._on_changed(0)
+
+    @property
+    def export(self) -> ExportSection:
+        """The section that other jobs hand their nodes on to."""
+        section = self.sections[ExportSection.NAME]
+        assert isinstance(section, ExportSection)
+        return section
+
+    def refresh(self) -> None:
+        """Bring every tab up to date."""
+        line = result_line(self._panel.shown_result)
+        for label in self.result_labels:
+            label.text = line
+        for section in self.sections.values():
+            section.refresh()
+
+    def _on_changed(self, current: int) -> None:
+        for index, page in enumerate(self._pages):
+            page.visible = index == current  # or every tab would be as tall as the tallest
+        self._view_slots[current].layout().addWidget(self._panel.review.bar)
+        self._panel.review.show_state()
+        self.refresh()
