@@ -3,8 +3,9 @@
 import hashlib
 import math
 import platform
-from collections.abc import Mapping
-from dataclasses import asdict
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,10 @@ import numpy as np
 import scipy
 import SimpleITK as sitk
 import torch
+from scipy.spatial.transform import Rotation
 
 from .. import __version__
-from ..core import Array, Label, Marker, Structure, Volume
+from ..core import Array, Contoured, Label, Marker, Structure, Transform, Volume, apply_matrix
 from ..core.structure import FULL
 from ..networks.weights import BUNDLED
 from ..quality.error_map import ErrorMap, spread_of, values_at
@@ -27,6 +29,7 @@ from ..radiotherapy.contours.agreement import agreement
 from ..radiotherapy.contours.propagation import propagate_structures
 from ..registration.result import Registration
 from .options import ReportOptions, Tolerances
+from .places import Place, name_key
 
 _NETWORK_OF = {"auto": "mjcnn", "mjcnn": "mjcnn", "gdl-fire": "gdl-fire"}
 _AUTOMATIC = "automatic"
@@ -40,16 +43,19 @@ def report_figures(
     tre: LandmarkErrors | None,
     settings: Mapping[str, Any],
     options: ReportOptions,
+    carried: Sequence[Structure],
+    places: Sequence[Place],
 ) -> dict[str, Any]:
     """Measure all that the report lists. `jacobian` is on the transform's own nodes, where no fold is hidden."""
     thorax, folds = registration.pair.fixed, jacobian.grid.to_patient(np.argwhere(jacobian.array <= 0))
     lungs = Structure.from_mask(Label("Lungs"), error_map.lungs.array, error_map.lungs.grid)
     body = Structure.from_mask(Label("Body"), (thorax.body & thorax.field_of_view).cpu().numpy(), thorax.grid)
-    drawn, contours = _structures(registration, options)
+    drawn = [*((each, "fixed") for each in options.fixed_structures), *((each, "moving") for each in carried)]
+    contours, transform = _agreements(carried, options.fixed_structures), registration.fixed_to_moving
     regions = [(lungs, _AUTOMATIC), (body, _AUTOMATIC), *drawn]
     verdict = registration.verdict
     structures = [
-        _within(structure, origin, jacobian, folds, error_map) | {"flags": finding_flags(verdict.findings, structure)}
+        _within(structure, origin, jacobian, folds, error_map) | _in_findings(structure, verdict)
         for structure, origin in regions
     ]
     landmarks = [] if tre is None else _landmarks(tre, error_map, verdict)
@@ -66,6 +72,8 @@ def report_figures(
         "structures": structures,
         "contours": contours,
         "landmarks": landmarks,
+        "rigid": rigid_parameters(transform.rigid, registration.fixed.grid.corners.mean(0).round(1)),
+        "places": [_place(place, transform, error_map) for place in places],
     }
 
 
@@ -84,19 +92,48 @@ def _weights(method: str, given: str | None) -> Row | None:
     return {"network": _NETWORK_OF[method], "bundled": not given, "sha256": digest}
 
 
-def _structures(registration: Registration, options: ReportOptions) -> tuple[list[tuple[Structure, str]], list[Row]]:
-    """All structures on the fixed image with their origins, and how the carried ones agree with their namesakes."""
-    drawn, rows = [(structure, "fixed") for structure in options.fixed_structures], []
-    if options.moving_structures:
-        namesakes = {structure.name.strip().casefold(): structure for structure in options.fixed_structures}
-        spatial = SpatialRegistration.of(registration).reversed()
-        grid = fine_slices(registration.fixed.grid.slicewise())
-        for propagated in propagate_structures(options.moving_structures, spatial, grid):
-            assert isinstance(propagated.result, Structure)
-            drawn.append((propagated.result, "moving"))
-            if twin := namesakes.get(propagated.result.name.strip().casefold()):
-                rows.append({"name": twin.name, "flags": list(propagated.flags), **agreement(propagated.result, twin)})
-    return drawn, rows
+def carried_structures(registration: Registration, options: ReportOptions) -> list[Structure]:
+    """Propagate the moving image's structures to the fixed image. Each has the flags of that."""
+    if not options.moving_structures:
+        return []
+    spatial, grid = SpatialRegistration.of(registration).reversed(), fine_slices(registration.fixed.grid.slicewise())
+    carried = propagate_structures(options.moving_structures, spatial, grid)
+    return [replace(each.result, flags=tuple(each.flags)) for each in carried if isinstance(each.result, Structure)]
+
+
+def _in_findings(item: Contoured, verdict: Verdict) -> Row:
+    """The flags, and for the page each finding's number with the share that begins its flag."""
+    flags = [(number, flag) for number, each in enumerate(verdict.findings, 1) for flag in finding_flags([each], item)]
+    shares = [{"number": number, "share": flag.partition(" (")[0]} for number, flag in flags]
+    return {"flags": [flag for _, flag in flags], "findings": shares}
+
+
+def _agreements(carried: Sequence[Structure], drawn: Sequence[Structure]) -> list[Row]:
+    namesakes = {name_key(each.name): each for each in drawn}
+    pairs = [(each, twin) for each in carried if (twin := namesakes.get(name_key(each.name)))]
+    return [{"name": twin.name, "flags": list(each.flags), **agreement(each, twin)} for each, twin in pairs]
+
+
+def rigid_parameters(rigid: Array, centre: Array) -> Row:
+    """Give a rigid matrix as turns about `centre`, first about x, then y, then z, and the shift that follows them."""
+    with warnings.catch_warnings(action="ignore"):  # at a yaw of 90 degrees, pitch and roll are one turn
+        angles = Rotation.from_matrix(rigid[:3, :3]).as_euler("xyz", degrees=True)
+    shift = apply_matrix(rigid, centre) - centre
+    return {"centre_mm": centre.tolist(), "shift_mm": shift.tolist(), "angles_degrees": angles.tolist()}
+
+
+def _place(place: Place, transform: Transform, error_map: ErrorMap) -> Row:
+    centre = place.centre[None]
+    landed = transform.map_points(centre)
+    return {
+        "kind": place.kind,
+        "name": place.name,
+        "centre_mm": place.centre.tolist(),
+        "moving_mm": landed[0].tolist(),
+        "deformation_mm": float(np.linalg.norm(landed - apply_matrix(transform.rigid, centre))),
+        "expected_mm": float(error_map.at(centre)[0]),
+        "width_mm": place.width_mm,
+    }
 
 
 def _within(structure: Structure, origin: str, jacobian: Volume, folds: Array, error_map: ErrorMap) -> Row:
@@ -135,27 +172,31 @@ def _landmarks(tre: LandmarkErrors, error_map: ErrorMap, verdict: Verdict) -> li
 def _tests(
     structures: list[Row], landmarks: list[Row], contours: list[Row], verdict: Verdict, limits: Tolerances
 ) -> list[Row]:
-    lungs, folds = structures[0], [row["folded_percent"] for row in structures if row["jacobian"]]
+    lungs, assessed = structures[0], [row for row in structures if row["jacobian"]]
     expected, consistency = lungs["expected_error"]["mean_mm"], lungs["inverse_consistency"]["p95_mm"]
+    folds = [(row["folded_percent"], row["name"] if row["folded_percent"] else "") for row in assessed]
     tests = [
         _test("Expected error in the lungs, mean", expected, "mm", limits.expected_error_mm),
         _test("Inverse consistency in the lungs, 95th percentile", consistency, "mm", limits.consistency_mm),
-        _test("Folded share of the worst structure", max(folds), "%", limits.folded_percent),
+        _worst("Folded share of the worst structure", max(folds), "%", limits.folded_percent),
     ]
     if verdict.findings or verdict.passed:  # beside a failure, a count of 0 would read as an all-clear
         tests.append(_test("Findings", len(verdict.findings), "", 0))
-    if drawn := [
-        row["expected_error"]["mean_mm"] for row in structures if row["origin"] != _AUTOMATIC and row["jacobian"]
-    ]:
-        tests.append(_test("Expected error in the worst contour, mean", max(drawn), "mm", limits.expected_error_mm))
+    if drawn := [(row["expected_error"]["mean_mm"], row["name"]) for row in assessed if row["origin"] != _AUTOMATIC]:
+        tests.append(_worst("Expected error in the worst contour, mean", max(drawn), "mm", limits.expected_error_mm))
     if landmarks:
         mean = float(np.mean([row["after_mm"] for row in landmarks]))
         tests.append(_test(f"Landmark error, mean of {len(landmarks)}", mean, "mm", limits.landmark_mm))
     if compared := [row for row in contours if row["dice"] is not None]:
-        distance = max(math.inf if row["mean_distance_mm"] is None else row["mean_distance_mm"] for row in compared)
-        tests.append(_test("Mean distance to agreement, worst contour", distance, "mm", limits.contour_mm))
-        tests.append(_test("Dice, worst contour", min(row["dice"] for row in compared), "", limits.dice, "at least"))
+        distances = [(math.inf if (mm := row["mean_distance_mm"]) is None else mm, row["name"]) for row in compared]
+        tests.append(_worst("Mean distance to agreement, worst contour", max(distances), "mm", limits.contour_mm))
+        dice = min((row["dice"], row["name"]) for row in compared)
+        tests.append(_worst("Dice, worst contour", dice, "", limits.dice, "at least"))
     return tests
+
+
+def _worst(name: str, value_and_structure: tuple[float, str], *limit: Any) -> Row:
+    return _test(name, value_and_structure[0], *limit) | {"structure": value_and_structure[1]}
 
 
 def _test(name: str, value: float, unit: str, limit: float, bound: str = "at most") -> Row:

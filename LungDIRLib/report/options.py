@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from ..core import InputError, Landmarks, Structure
+from ..core import Array, InputError, Landmarks, Structure, Volume
 from ..core.approval import Approval
 from ..quality.error_map import ErrorMap
-from ..quality.landmarks import LandmarkErrors
+from ..quality.landmarks import LandmarkErrors, require_within
+
+_MOST_POINTS = 30
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,23 @@ class ReportOptions:
     points: Landmarks | None = None
     """Places on the fixed image to picture, besides the targets and the findings."""
     approval: Approval | None = None
+
+    @property
+    def named_points(self) -> list[tuple[str, Array]]:
+        """Each point to picture, with its label or else its number."""
+        given = zip(self.points.labels, self.points.points, strict=True) if self.points else ()
+        return [(label or str(number), point) for number, (label, point) in enumerate(given, 1)]
+
+    def require_points_in(self, fixed: Volume) -> None:
+        """Refuse more points than a page can picture, and any that the fixed image does not show."""
+        if (given := self.points) is None:
+            return
+        if len(given.points) > _MOST_POINTS:
+            raise InputError(f"{given.name}: a report pictures at most {_MOST_POINTS} points, and these are more.")
+        require_within(given, fixed)
+        for name, point in self.named_points:
+            if not fixed.grid.contains(point):
+                raise InputError(f"{given.name}: the point {name!r} lies outside {fixed.name}.")
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,25 +1,31 @@
 """The HTML pages: the QA report, and filling in a template."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..core import Volume, apply_matrix
-from ..core.approval import transform_digest
+from ..core import Array, Label, Structure, Volume, apply_matrix
+from ..core.approval import LEVELS, transform_digest
 from ..fields.jacobian import determinant
 from ..quality.error_map import ErrorMap
 from ..quality.landmarks import LandmarkErrors
 from ..registration.result import Registration
-from .figures import report_figures
+from .figures import carried_structures, report_figures
 from .options import Report, ReportOptions
-from .pictures import Scale, View
-from .stamp import stamped
+from .pictures import LUNG_WINDOW_HU, SOFT_TISSUE_WINDOW_HU, Scale, View, box_around
+from .places import MOST_LESIONS, Place, find_places, middle_of_a_lung, name_key
+from .stamp import ANONYMOUS_NOTE, stamped
 from .summary import summarise, with_identifiers, without_identifiers
+from .wording import CHECK_TITLES, METHOD_TITLES, SETTING_TITLES
 
-_MOST_PICTURED_FINDINGS = 5
+_MILLIMETRES, _VOLUME_RATIO = Scale("inferno", 0, 6, "mm"), Scale("RdBu_r", 0.5, 2, logarithmic=True)
+_TARGET_COLOURS = (255, 220, 0), (0, 220, 255)
+"""Of the fixed and the moving scan's. A target's own colour may be lost in the overlay."""
+_FOLDED = Label("Folded", colour=(0, 255, 0))
 
 
 @torch.no_grad()
@@ -31,41 +37,84 @@ def make_report(
     options: ReportOptions,
 ) -> Report:
     """Measure a registration against the tolerances, and make its page."""
-    transform, thorax = registration.fixed_to_moving, registration.pair.fixed
+    transform, approval = registration.fixed_to_moving, options.approval
     jacobian = Volume(determinant(torch.from_numpy(transform.displacement), transform.grid).numpy(), transform.grid)
+    carried = carried_structures(registration, options)
+    places = find_places(registration, carried, options)
     summary = summarise(registration, tre, settings, error_map)
-    summary["report"] = report_figures(registration, jacobian, error_map, tre, settings, options)
-    pictured = registration.verdict.findings[:_MOST_PICTURED_FINDINGS]
-    places = [_middle_of_a_lung(error_map.lungs), *(finding.centre_mm for finding in pictured)]
-    body, millimetres = Volume(thorax.body.byte().cpu().numpy(), thorax.grid), Scale("inferno", 0, 6, "mm")
-
-    def views(place: tuple[float, ...]) -> dict[str, View]:
-        plain = View.through(place, registration.fixed, thorax.grid.bounds)
-        return {
-            "before": plain.overlaid(registration.moving, lambda points: apply_matrix(transform.rigid, points)),
-            "after": plain.overlaid(registration.moving, transform.map_points),
-            "jacobian": plain.washed(jacobian, Scale("RdBu_r", 0.5, 2, logarithmic=True), within=body),
-            "expected": plain.washed(error_map.expected, millimetres, within=body),
-            "inconsistency": plain.washed(error_map.inconsistency, millimetres, within=body),
-        }
-
+    summary["report"] = report_figures(registration, jacobian, error_map, tre, settings, options, carried, places)
+    # An approval is of the transform as it is stored, which the report may have resampled.
+    summary["report"]["transform_sha256"] = approval.transform_sha256 if approval else transform_digest(transform)
     named = with_identifiers(summary, registration.fixed, registration.moving)
     html = render(
         "report.html",
         summary=without_identifiers(summary) if options.anonymous else named,
-        anonymous=options.anonymous,
+        anonymous=ANONYMOUS_NOTE * options.anonymous,
         checks=registration.verdict.checks,
-        transform_sha256=transform_digest(transform),
-        centre=places[0],
-        views=[views(place) for place in places],
+        titles={"checks": CHECK_TITLES, "methods": METHOD_TITLES, "settings": SETTING_TITLES, "levels": LEVELS},
+        most_lesions=MOST_LESIONS,
+        views=_Views(registration, options, error_map, jacobian, places),
     )
-    return Report(stamped(html, options.approval), summary, error_map, tre)
+    return Report(stamped(html, approval), summary, error_map, tre)
 
 
-def _middle_of_a_lung(lungs: Volume) -> tuple[float, ...]:
-    """Of the patient's right half of them: the middle of both is the mediastinum."""
-    points = lungs.grid.to_patient(np.argwhere(lungs.array))
-    return tuple(np.median(points[points[:, 0] <= np.median(points[:, 0])], axis=0))
+@dataclass(frozen=True, eq=False)
+class _Views:
+    """The page's pictures. Each is made when the template asks for it, so that they are not all in memory at once."""
+
+    registration: Registration
+    options: ReportOptions
+    error_map: ErrorMap
+    jacobian: Volume
+    places: list[Place]
+
+    @property
+    def centre(self) -> Array:
+        """Of the views of the whole chest."""
+        first = next((place for place in self.places if place.kind in ("target", "lesion")), None)
+        return first.centre if first else middle_of_a_lung(self.error_map.lungs)
+
+    def at(self, index: int) -> list[View]:
+        """One of the places, before and after."""
+        place, fixed, moving = self.places[index], self.options.fixed_structures, self.options.moving_structures
+        if names := set(map(name_key, place.targets)):  # other contours would hide them
+            fixed, moving = (
+                tuple(_relabelled(each, colour=colour) for each in side if name_key(each.name) in names)
+                for side, colour in zip((fixed, moving), _TARGET_COLOURS, strict=True)
+            )
+        lungs = self.error_map.lungs
+        is_in_lung = lungs.array[lungs.grid.box_around(box_around(place.centre, place.width_mm / 3))].any()
+        window_hu = LUNG_WINDOW_HU if is_in_lung else SOFT_TISSUE_WINDOW_HU
+        plain = View.through(place.centre, self.registration.fixed, box_around(place.centre, place.width_mm), window_hu)
+        return self._overlays(plain.outlined([*fixed, *filter(None, [place.outline])]), moving)
+
+    def whole(self) -> list[View]:
+        """The whole chest, before and after."""
+        return self._overlays(self._chest.outlined(self.options.fixed_structures), self.options.moving_structures)
+
+    def maps(self) -> list[View]:
+        """The Jacobian, the expected error and the inverse consistency."""
+        thorax, jacobian = self.registration.pair.fixed, self.jacobian
+        wash = partial(self._chest.washed, within=Volume(thorax.body.byte().cpu().numpy(), thorax.grid))
+        folds = Structure.from_mask(_FOLDED, jacobian.array <= 0, jacobian.grid)
+        errors = (wash(each, _MILLIMETRES) for each in (self.error_map.expected, self.error_map.inconsistency))
+        return [wash(jacobian, _VOLUME_RATIO).outlined([folds]), *errors]
+
+    @cached_property
+    def _chest(self) -> View:
+        return View.through(self.centre, self.registration.fixed, self.registration.pair.fixed.grid.bounds)
+
+    def _overlays(self, plain: View, moving: Sequence[Structure]) -> list[View]:
+        registration, transform = self.registration, self.registration.fixed_to_moving
+        moving = [_relabelled(each, name=f"{each.name}, moving") for each in moving]
+        return [
+            plain.overlaid(registration.moving, to_moving).outlined(moving, to_moving, dashed=True)
+            for to_moving in (partial(apply_matrix, transform.rigid), transform.map_points)
+        ]
+
+
+def _relabelled(structure: Structure, **changes: Any) -> Structure:
+    return replace(structure, label=replace(structure.label, **changes))
 
 
 def render(template: str, **values: Any) -> str:
@@ -83,4 +132,4 @@ def _number(value: float | None, decimals: int = 2) -> str:
         return "n/a"
     if isinstance(value, int):
         return str(value)
-    return f"{value:.1g}" if 1e-4 <= abs(value) < 0.5 * 10**-decimals else f"{value:.{decimals}f}"
+    return f"{value:.1g}" if 1e-4 <= abs(value) < 0.5 * 10**-decimals else f"{value:z.{decimals}f}"

@@ -22,8 +22,8 @@ from ..quality.error_map import values_at
 
 PointMap = Callable[[Array], Array]
 Box = tuple[Array, Array]
-_WINDOW_HU = (-1000, 400)
-_PIXELS = 360
+LUNG_WINDOW_HU, SOFT_TISSUE_WINDOW_HU = (-1000, 400), (-250, 400)
+_PIXELS = 320
 """Along the longest side of a view."""
 _PLANES = {"Axial": (0, 1, "RLAP"), "Coronal": (0, 2, "RLSI"), "Sagittal": (1, 2, "APSI")}
 """The axes that run across and down, and the letters at the left, right, top and bottom."""
@@ -92,7 +92,8 @@ class Outline:
     @property
     def path(self) -> str:
         """The lines as SVG path data."""
-        return "".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in line) for line in self.lines)
+        thinned = ([*line[:-1:2], line[-1]] for line in self.lines)  # they have a point in each pixel
+        return "".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in line) for line in thinned)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,19 +120,23 @@ class View:
     """
 
     pictures: tuple[Picture, ...]
+    window_hu: tuple[int, int] = LUNG_WINDOW_HU
     scale: Scale | None = None
 
     @classmethod
-    def through(cls, centre: ArrayLike, scan: Volume, bounds: Box | None = None) -> View:
+    def through(
+        cls, centre: ArrayLike, scan: Volume, bounds: Box | None = None, window_hu: tuple[int, int] = LUNG_WINDOW_HU
+    ) -> View:
         """Cut a CT as a radiologist views it, whichever way it is stored. `bounds` is a box to show, if not all."""
         planes = _planes(np.asarray(centre, float), scan.grid.bounds if bounds is None else bounds)
-        return cls(tuple(Picture(plane, np.stack([_grey(scan, plane.points)] * 3, -1)) for plane in planes))
+        pictures = (Picture(plane, np.stack([_grey(scan, plane.points, window_hu)] * 3, -1)) for plane in planes)
+        return cls(tuple(pictures), window_hu)
 
     def overlaid(self, moving: Volume, to_moving: PointMap = _unmoved) -> View:
         """Show the first scan in green and a second one in magenta, so that what matches is grey."""
 
         def overlay(picture: Picture) -> Picture:
-            other = _grey(moving, to_moving(picture.plane.points))
+            other = _grey(moving, to_moving(picture.plane.points), self.window_hu)
             return replace(picture, rgb=np.stack([other, picture.rgb[..., 1], other], -1))
 
         return replace(self, pictures=tuple(map(overlay, self.pictures)))
@@ -156,7 +161,7 @@ class View:
             share, colours = opacity * shown[..., None], colormaps[scale.colours](scale.levels(here))[..., :3]
             return replace(picture, rgb=share * colours + (1 - share) * picture.rgb)
 
-        return View(tuple(map(wash, self.pictures)), scale)
+        return replace(self, pictures=tuple(map(wash, self.pictures)), scale=scale)
 
     def outlined(self, structures: Iterable[Structure], to_theirs: PointMap = _unmoved, dashed: bool = False) -> View:
         """Draw contours in their own colours. `to_theirs` takes points to the scan that they are on."""
@@ -164,7 +169,11 @@ class View:
 
         def outline(picture: Picture) -> Picture:
             points = to_theirs(picture.plane.points) if listed else picture.plane.points
-            drawn = [_outline(each, points, dashed) for each in listed]
+            low, high = points.min((0, 1)), points.max((0, 1))
+            near = [
+                each for each in listed if (each.grid.bounds[0] <= high).all() and (each.grid.bounds[1] >= low).all()
+            ]
+            drawn = [_outline(each, points, dashed) for each in near]
             return replace(picture, outlines=(*picture.outlines, *(each for each in drawn if each.lines)))
 
         return replace(self, pictures=tuple(map(outline, self.pictures)))
@@ -203,17 +212,18 @@ def _planes(centre: Array, bounds: Box) -> list[Plane]:
     return planes
 
 
-def _grey(scan: Volume, points: Array) -> Array:
+def _grey(scan: Volume, points: Array, window_hu: tuple[int, int]) -> Array:
     hu = np.where(scan.grid.contains(points), values_at(scan, points), AIR_HU)
-    return np.asarray(np.interp(hu, _WINDOW_HU, (0, 1)) ** 0.75)  # the power lifts small vessels
+    return np.asarray(np.interp(hu, window_hu, (0, 1)) ** 0.75)  # the power lifts small vessels
 
 
 def _inside(mask: Volume, points: Array) -> Array:
     """Interpolate a mask that is 0 beyond its grid."""
-    near, values = mask.grid.padded(1).contains(points), np.zeros(points.shape[:-1])
-    indices = mask.grid.to_index(points[near]).T
-    values[near] = ndimage.map_coordinates(mask.array, indices, float, order=1, mode="grid-constant")
-    return values
+    into = np.linalg.inv(mask.grid.affine)
+    indices = into[:3, :3] @ points.reshape(-1, 3).T + into[:3, 3:]
+    near, values = ((indices > -1) & (indices < np.c_[list(mask.grid.shape)])).all(0), np.zeros(indices.shape[1])
+    values[near] = ndimage.map_coordinates(mask.array, indices[:, near], float, order=1, mode="grid-constant")
+    return values.reshape(points.shape[:-1])
 
 
 def _outline(structure: Structure, points: Array, dashed: bool) -> Outline:

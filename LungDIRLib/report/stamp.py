@@ -17,7 +17,8 @@ def stamped(html: str, approval: Approval | None) -> str:
     if approval and shown and shown[1] != approval.transform_sha256:
         style, lines = " bad", ["<b>Out of date.</b> The transform has been changed since this report was made."]
     elif approval:
-        style, lines = " bad" * (approval.level >= DIAGNOSIS_ONLY), [f"<b>{escape(str(approval))}.</b>"]
+        style = f" level-{approval.level}" + " bad" * (approval.level >= DIAGNOSIS_ONLY)
+        lines = [f"<b>{escape(str(approval))}.</b>"]
         if approval.comment and ANONYMOUS_NOTE not in html:
             lines.append(f"Comment: {escape(approval.comment)}")
         lines.append(f'<span class="note">{NO_SIGNATURE}</span>')
