@@ -57,3 +57,10 @@ def painted(scan, where, hu):
 
 def ball(centre, radius):
     return lambda *axes: distances(np.stack(axes, -1), centre) < radius
+
+
+def expansion(phantom, points):
+    """The volume that the phantom gains on inhaling, for each unit of volume at points of the exhale scan."""
+    move = phantom.exhale_to_inhale
+    columns = [move(points + 0.005 * axis) - move(points - 0.005 * axis) for axis in np.eye(3)]
+    return np.linalg.det(np.stack(columns, -1) / 0.01) - 1

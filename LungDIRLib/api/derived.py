@@ -10,12 +10,15 @@ from ..io.contours import write_contours
 from ..io.dicom.export import export_derived_ct, export_if_not_dicom, export_registration, in_dicom
 from ..io.images import write_derived
 from ..io.outputs import Output
+from ..io.results import open_result, phase_names
 from ..io.tables import write_table
+from ..radiotherapy import SpatialRegistration
+from ..report import anatomy
 from ..workflows import adapt as adaptation
 from ..workflows.export import registration_to_export
 from ..workflows.outputs import AdaptiveCt
-from ..workflows.ventilation import estimate_ventilation
-from .result import ResultLike, load
+from ..workflows.ventilation import estimate_ventilation, ventilation_of_cycle
+from .result import Result, ResultLike, load
 from .values import ContoursLike, read_contours
 
 _MAPS = {"by_jacobian": "ventilation-jacobian.nrrd", "by_hu": "ventilation-hu.nrrd", "mask": "ventilation-mask.nrrd"}
@@ -66,16 +69,21 @@ def adapt(
     """
     result = load(result, fixed_image=fixed_image, moving_image=moving_image)
     inputs = [options.get("contours"), *(scan.path for scan in result.spatial_registration.scans)]
-    folder = Output.at(Path(output) / "adaptive.json", "lungdir-adaptive-ct", inputs, ["adaptive.nrrd", "RTSTRUCT.dcm"])
+    folder = Output.at(
+        Path(output) / "adaptive.json", "lungdir-adaptive-ct", inputs, ["adaptive.nrrd", "RTSTRUCT.dcm", "adaptive.png"]
+    )
     done, title = adaptive_ct(result, **options), "LungDIR adaptive CT"
     registration = result.spatial_registration.starting_at(done.side)
     cone_beam = in_dicom(registration)[1]
     record = done.record() | {"not_seen_ml": done.not_seen.volume_ml, "table": done.table}
+    day = registration.reversed().source_ct()
+    picture = anatomy.adaptive_picture(done.ct, day, done.contours.items, done.side == "fixed", done.provenance)
     with folder.writing(record) as unfinished:
+        (unfinished / "adaptive.png").write_bytes(picture)
         write_derived(unfinished / "adaptive.nrrd", done.ct, done.provenance)
         series = export_derived_ct(unfinished / "CT", done.ct, cone_beam, registration.source, title, done.provenance)
         write_contours(unfinished / "RTSTRUCT.dcm", done.contours.items, series, title, done.provenance)
-        export_if_not_dicom(unfinished / "CBCT", registration.destination, cone_beam, registration.read)
+        export_if_not_dicom(unfinished / "CBCT", registration.destination, cone_beam, lambda _: day)
         if done.propagated:
             write_table(unfinished / "contours.csv", done.table)
     return record
@@ -94,22 +102,41 @@ def ventilation(
     """Write two surrogates of ventilation, as `lungdir ventilation` does, and return the record of their figures.
 
     Args:
-        result: A result of an inhale and an exhale scan, or its folder.
-        output: The folder for the maps.
+        result: A result of an inhale and an exhale scan, or its folder. Of a 4D folder, the phases with the smallest
+            and the largest lungs are used.
+        output: The folder for the maps and their picture.
         device: As for `register`.
         allow_failed, fixed_image, moving_image, progress: As for `propagate`.
 
     Example:
         >>> LungDIRLib.ventilation("demo", "ventilation")["jacobian_left_percent"]  # doctest: +SKIP
     """
-    registration = load(result, fixed_image=fixed_image, moving_image=moving_image).spatial_registration
-    inputs = [scan.path for scan in registration.scans]
-    folder = Output.at(Path(output) / "ventilation.json", "lungdir-ventilation", inputs, _MAPS.values())
-    found = estimate_ventilation(registration, overrides=Overrides(allow_failed), device=device, progress=progress)
-    with folder.writing(record := found.record() | {"exhale": found.side, **found.figures}) as unfinished:
+    cycle = {} if isinstance(result, Result) else _open_cycle(Path(result), fixed_image, moving_image)
+    pairs = list(cycle.values()) or [
+        load(result, fixed_image=fixed_image, moving_image=moving_image).spatial_registration
+    ]
+    inputs, names = [scan.path for each in pairs for scan in each.scans], [*_MAPS.values(), "ventilation.png"]
+    folder = Output.at(Path(output) / "ventilation.json", "lungdir-ventilation", inputs, names)
+    options: dict[str, Any] = {"overrides": Overrides(allow_failed), "device": device, "progress": progress}
+    if cycle:
+        found, first, last = ventilation_of_cycle(cycle, **options)
+        exhale, phases = cycle[first].reversed(), {"exhale_phase": first, "inhale_phase": last}
+    else:
+        found = estimate_ventilation(pairs[0], **options)
+        exhale, phases = pairs[0].starting_at(found.side), {}
+    picture = anatomy.ventilation_picture(
+        exhale.source_ct(), found.by_jacobian, found.by_hu, found.mask, found.provenance
+    )
+    with folder.writing(record := found.record() | {"exhale": found.side, **phases, **found.figures}) as unfinished:
+        (unfinished / "ventilation.png").write_bytes(picture)
         for part, name in _MAPS.items():
             write_derived(unfinished / name, getattr(found, part), found.provenance, compress=True)
     return record
+
+
+def _open_cycle(folder: Path, *near: PathLike | None) -> dict[str, SpatialRegistration]:
+    """Empty for the result of a pair. `near` are places where the phases may be now."""
+    return {name: open_result(folder / "phases" / name, near=(*near, folder)) for name in phase_names(folder)}
 
 
 def export_dicom(

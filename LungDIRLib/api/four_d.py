@@ -36,6 +36,7 @@ from ..io.tables import write_table
 from ..radiotherapy import SIDES, Contours
 from ..radiotherapy.contours.labelmaps import require_no_overlap
 from ..radiotherapy.four_d.phases import ITV_PREFIX, Phase
+from ..report.anatomy import cycle_picture
 from ..report.summary import summarise
 from ..workflows import four_d as workflow
 from ..workflows.outputs import Cycle, PhaseResult
@@ -79,7 +80,7 @@ def register_4d(
         >>> LungDIRLib.register_4d("dicom-folder", "cycle", contours="RS.dcm")["amplitudes"]  # doctest: +SKIP
     """
     given = [phases] if isinstance(phases, str | os.PathLike) else list(phases)
-    composites = ["average.nrrd", "mip.nrrd", "mid-position.nrrd"]
+    composites = ["average.nrrd", "mip.nrrd", "mid-position.nrrd", "anatomy.png"]
     folder = Output.at(Path(output) / "summary.json", CYCLE_FORMAT, [*given, contours], composites)
     progress("Reading", 0)
     found = [replace(phase, read=partial(_in_hu, phase, hu_offset)) for phase in _phases(given)]
@@ -211,6 +212,8 @@ def _write_phase(folder: Path, format: str, settings: dict[str, Any], phase: Pha
 
 def _write_cycle(folder: Path, format: str, cycle: Cycle) -> None:
     reference, made = _placed(format, cycle.reference, cycle.reference), cycle.provenance
+    mean, contours = cycle.mid_position or cycle.average, cycle.mid_position_contours
+    (folder / "anatomy.png").write_bytes(cycle_picture(cycle.maximum, cycle.itvs, mean, contours, made))
     if cycle.itvs:
         name = f"itv{SEGMENTATION if format == LABEL_MAP else format}"  # ITVs may overlap
         write_contours(folder / name, cycle.itvs, reference, "LungDIR ITV", made)

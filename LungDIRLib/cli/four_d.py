@@ -54,7 +54,8 @@ def _add_choices(parser: argparse.ArgumentParser, targets: str, phases: str) -> 
 
 def _4d(given: dict[str, Any]) -> int:
     summary = call("register_4d", given)
-    print(f"Transforms from {summary['reference']} (fixed) to {', '.join(each['name'] for each in summary['phases'])}")
+    others = [each["name"] for each in summary["phases"] if each["name"] != summary["reference"]]
+    print(f"Transforms from {summary['reference']} (fixed) to {', '.join(others)}")
     for phase in summary["phases"]:
         if not phase["passed"]:
             print(f"Phase {phase['name']} FAILED its quality checks: {'; '.join(phase['failures'])}")
@@ -66,8 +67,11 @@ def _4d(given: dict[str, Any]) -> int:
         print_findings(phase["findings"], f"Phase {phase['name']}. ")
     print_rows(summary["amplitudes"], _COLUMNS)
     targets = {row["target"] for row in summary["amplitudes"]}
-    others = [row for row in summary["flagged_contours"] if row["name"] not in targets]
-    print_rows(others, {"name": "Contour", "flags": "Flags"})
+    for name in (row["name"] for row in summary["flagged_contours"] if row["name"] not in targets):
+        flags = {phase["name"]: own for phase in summary["phases"] if (own := phase["flags"].get(name))}
+        first = next(iter(flags))
+        more = f" It is flagged in {len(flags)} phases: see summary.json." * (len(flags) > 1)
+        print(f"{name}, in phase {first}: {', '.join(flags[first])}.{more}")
     return _print_itvs(summary, given["output"])
 
 

@@ -11,6 +11,7 @@ from ..core import Progress
 from ..quality.findings import findings_text
 from ..quality.verdict import verdict_text
 from ..registration.guidance.guides import guides_text
+from ..registration.history import ORIGINS
 
 DONE, BAD_INPUT, FAILED_CHECKS = 0, 2, 3
 
@@ -45,7 +46,9 @@ def print_summary(summary: Mapping[str, Any], folder: Path) -> int:
     """Print a registration's summary, and give the exit status."""
     print(f"Transform from {summary['fixed']['name']} (fixed) to {summary['moving']['name']} (moving)")
     if "seconds" in summary:
-        print(f"Method {summary['settings']['method']} on {summary['settings']['device']}, {summary['seconds']:.1f} s")
+        method, device = summary["settings"]["method"], summary["settings"]["device"]
+        how = f"{ORIGINS[method]}, checked" if method in ORIGINS else f"Method {method}"
+        print(f"{how} on {device}, {summary['seconds']:.1f} s")
     if guides := summary.get("guides"):
         print(guides_text(guides, summary.get("corrected_from")))
     if tre := summary.get("tre"):

@@ -9,6 +9,8 @@ METHODS = {
 
 IMPORTED, EDITED = "imported", "edited"
 """Recorded as the method of a result whose transform came from elsewhere, or was changed after it was made."""
+EXTERNAL = "external"
+"""The method of another system's transform, in a report on it."""
 
 LUNG_ONLY_METHODS = ("mjcnn", "gdl-fire")
 FOUR_D_METHODS = tuple(name for name in METHODS if name != "rigid")

@@ -187,6 +187,12 @@ def amend(folder: Path, write: Callable[[Path], None]) -> None:
         pass
 
 
+def was_changed(file: Path) -> bool:
+    """Whether a result folder has a checksum for a file of its own, and the file no longer has it."""
+    stored = _stored_checksums(read_record(file.with_name(CHECKSUMS_FILE), _CHECKSUMS_FORMAT)).get(file.name)
+    return bool(stored) and not has_checksum(file.resolve(), stored)
+
+
 def _stored_checksums(record: Mapping[str, Any]) -> dict[str, str]:
     stored = record.get("checksums")
     return {name: str(each) for name, each in stored.items()} if isinstance(stored, dict) else {}

@@ -27,7 +27,7 @@ from .approvals import read_approvals
 from .guides import GUIDES_FILE, read_guides, write_guides
 from .images import read_transform, read_volume, write_volume
 from .itk import own_transform_from_itk, volume_to_itk, write_image, write_transform
-from .outputs import APPROVAL_FILE, CHECKSUMS_FILE, Output
+from .outputs import APPROVAL_FILE, CHECKSUMS_FILE, Output, was_changed
 from .paths import with_paths_withheld
 from .records import FINDINGS_FILE, read_findings, write_findings
 from .scans import read_scan
@@ -162,6 +162,8 @@ def open_result(
     )
     registration = replace(
         registration,
+        corrected="corrected_from" in summary,
+        edited="edited" in summary or was_changed(folder / "transform.h5"),
         guides=read_guides(folder, summary),
         approval=current_approval(read_approvals(folder), forward, backward),
     )
@@ -204,8 +206,9 @@ def upgraded(summary: Mapping[str, Any], registration: SpatialRegistration) -> d
         side: summary[side] | {"path": scan.path, "digest": scan.digest, "dicom": shareable(scan.dicom)}
         for side, scan in zip(("fixed", "moving"), registration.scans, strict=True)
     }
+    edited = {"edited": True} if registration.edited else {}  # a copy has new checksums, which no longer tell
     headers = [scan.dicom for scan in registration.scans]
-    return with_paths_withheld({**summary, **scans, "format_version": RESULT_VERSION}, headers)
+    return with_paths_withheld({**summary, **scans, **edited, "format_version": RESULT_VERSION}, headers)
 
 
 def stored_verdict(summary: Mapping[str, Any], registration: SpatialRegistration) -> Verdict:

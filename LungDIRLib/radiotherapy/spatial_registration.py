@@ -17,6 +17,7 @@ from ..core.provenance import FAILED_FLAG
 from ..core.volume import ImageInfo, ReadImage, Volume, reader_of
 from ..quality.findings import Finding
 from ..registration.guidance.guides import NO_GUIDES, Guides
+from ..registration.history import history_lines
 
 if TYPE_CHECKING:
     from ..registration.result import Registration
@@ -48,8 +49,10 @@ class SpatialRegistration:
     source_side: str = "fixed"
     approval: Approval | None = None
     """The latest review of this very transform."""
-    corrected: str = ""
-    """How the user steered or changed the transform, as a sentence; empty for an automatic one."""
+    corrected: bool = False
+    """Whether it is a correction of an earlier result."""
+    edited: bool = False
+    """Whether its file has been changed since it was written."""
     guides: Guides = NO_GUIDES
     """What steered it, and so is no evidence for it."""
 
@@ -67,6 +70,7 @@ class SpatialRegistration:
             registration.verdict.findings,
             patient,
             reader_of(registration.fixed, registration.moving),
+            corrected=registration.corrected_from is not None,
             guides=registration.guides,
         )
 
@@ -82,6 +86,11 @@ class SpatialRegistration:
     def destination_side(self) -> str:
         """Whether the destination is the "fixed" or the "moving" scan."""
         return SIDES[1 - SIDES.index(self.source_side)]
+
+    @property
+    def objections(self) -> list[str]:
+        """Why it may not be used: its failed checks, and a reviewer's rejection."""
+        return [*self.failures, *([str(self.approval)] if self.approval and self.approval.rejected else [])]
 
     def source_ct(self) -> Volume:
         """Read the source's voxels."""
@@ -110,9 +119,7 @@ class SpatialRegistration:
 
     def authorize(self, overrides: Overrides, reference: ImageReference | None = None) -> Provenance:
         """Refuse a failed or rejected registration, or data of another patient, unless the user has overridden that."""
-        review = self.approval
-        rejection = [str(review)] if review and review.rejected else []
-        failures = "; ".join([*self.failures, *rejection])
+        review, failures = self.approval, "; ".join(self.objections)
         if failures and not overrides.allow_failed:
             cause = "failed its quality checks" if self.failures else "failed its review"
             message = f"The registration {self} {cause}: {failures}. "
@@ -121,7 +128,8 @@ class SpatialRegistration:
             logging.getLogger(__name__).warning("This registration is not approved for radiotherapy. %s.", review)
         patient = require_one_patient([reference, self.source], overrides) if reference else None
         route = self.source.name, self.destination.name, self.method
-        history: dict[str, Any] = {"approval": str(review or ""), "corrected": self.corrected}
+        lines = history_lines(self.method, self.guides, self.corrected, self.edited)
+        history: dict[str, Any] = {"approval": str(review or ""), "corrected": "\n".join(lines)}
         made = Provenance(failures and f"{FAILED_FLAG}: {failures}", patient, *route, **history)
         return made.including(Provenance(patient=self.patient))
 

@@ -7,7 +7,7 @@ import torch
 
 from ..anatomy.thorax import Thorax
 from ..core import Grid, InputError, Progress, Transform, Volume, silent
-from ..core.methods import IMPORTED, METHODS
+from ..core.methods import EXTERNAL, IMPORTED, METHODS
 from ..fields.devices import choose_device
 from ..fields.fading import fade_out
 from ..fields.inversion import invert, invert_foreign
@@ -20,7 +20,6 @@ from .pipeline import find_pair, judged
 from .result import Registration
 from .rigid import spine_motion
 
-EXTERNAL = "external"
 _NODE_MM = 2.5
 
 

@@ -24,12 +24,13 @@ from ..quality.error_map import ErrorMap, spread_of, values_at
 from ..quality.findings import finding_flags
 from ..quality.landmarks import LandmarkErrors
 from ..quality.verdict import Verdict
-from ..radiotherapy import SpatialRegistration, fine_slices
+from ..radiotherapy import SIDES, SpatialRegistration, fine_slices
 from ..radiotherapy.contours.agreement import agreement
 from ..radiotherapy.contours.propagation import propagate_structures
+from ..registration.guidance.guides import Guides, same_name
 from ..registration.result import Registration
 from .options import ReportOptions, Tolerances
-from .places import Place, name_key
+from .places import Place
 
 _NETWORK_OF = {"auto": "mjcnn", "mjcnn": "mjcnn", "gdl-fire": "gdl-fire"}
 _AUTOMATIC = "automatic"
@@ -51,15 +52,15 @@ def report_figures(
     lungs = Structure.from_mask(Label("Lungs"), error_map.lungs.array, error_map.lungs.grid)
     body = Structure.from_mask(Label("Body"), (thorax.body & thorax.field_of_view).cpu().numpy(), thorax.grid)
     drawn = [*((each, "fixed") for each in options.fixed_structures), *((each, "moving") for each in carried)]
-    contours, transform = _agreements(carried, options.fixed_structures), registration.fixed_to_moving
+    contours = _agreements(carried, options.fixed_structures, registration.guides)
     regions = [(lungs, _AUTOMATIC), (body, _AUTOMATIC), *drawn]
-    verdict = registration.verdict
+    verdict, transform = registration.verdict, registration.fixed_to_moving
     structures = [
         _within(structure, origin, jacobian, folds, error_map) | _in_findings(structure, verdict)
         for structure, origin in regions
     ]
     landmarks = [] if tre is None else _landmarks(tre, error_map, verdict)
-    tests = _tests(structures, landmarks, contours, verdict, options.tolerances)
+    tests = _tests(structures, _evidence(landmarks), _evidence(contours), verdict, options.tolerances)
     return {
         "format_version": 1,
         "made": datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -72,6 +73,7 @@ def report_figures(
         "structures": structures,
         "contours": contours,
         "landmarks": landmarks,
+        "guide_misses_mm": _guide_misses(registration),
         "rigid": rigid_parameters(transform.rigid, registration.fixed.grid.corners.mean(0).round(1)),
         "places": [_place(place, transform, error_map) for place in places],
     }
@@ -108,10 +110,19 @@ def _in_findings(item: Contoured, verdict: Verdict) -> Row:
     return {"flags": [flag for _, flag in flags], "findings": shares}
 
 
-def _agreements(carried: Sequence[Structure], drawn: Sequence[Structure]) -> list[Row]:
-    namesakes = {name_key(each.name): each for each in drawn}
-    pairs = [(each, twin) for each in carried if (twin := namesakes.get(name_key(each.name)))]
-    return [{"name": twin.name, "flags": list(each.flags), **agreement(each, twin)} for each, twin in pairs]
+def _agreements(carried: Sequence[Structure], drawn: Sequence[Structure], guides: Guides) -> list[Row]:
+    rows = []
+    for each in carried:
+        if twin := next((other for other in reversed(drawn) if same_name(each.name, other.name)), None):
+            known = {"name": twin.name, "flags": list(each.flags), "used_as_guide": guides.uses_contour(twin.name)}
+            rows.append(known | agreement(each, twin))
+    return rows
+
+
+def _guide_misses(registration: Registration) -> list[float]:
+    points = registration.guides.points
+    here, there = (np.reshape([getattr(each, side) for each in points], (-1, 3)) for side in SIDES)
+    return list(map(float, np.linalg.norm(registration.fixed_to_moving.map_points(here) - there, axis=1)))
 
 
 def rigid_parameters(rigid: Array, centre: Array) -> Row:
@@ -165,8 +176,15 @@ def _landmarks(tre: LandmarkErrors, error_map: ErrorMap, verdict: Verdict) -> li
     columns: dict[str, Array] = {name: tre.columns()[name] for name in ("before_mm", "after_rigid_mm", "after_mm")}
     columns["expected_mm"] = error_map.at(tre.pairs.fixed)
     flags = [finding_flags(verdict.findings, Marker(Label(""), point[None])) for point in tre.pairs.fixed]
-    rows = zip(tre.pairs.labels, np.column_stack(list(columns.values())).tolist(), flags, strict=True)
-    return [{"label": label, **dict(zip(columns, values, strict=True)), "flags": own} for label, values, own in rows]
+    columns["used_as_guide"] = np.zeros(len(flags), bool) if tre.used is None else tre.used
+    return [
+        {"label": label, **{name: values[index].item() for name, values in columns.items()}, "flags": flags[index]}
+        for index, label in enumerate(tre.pairs.labels)
+    ]
+
+
+def _evidence(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if not row["used_as_guide"]]
 
 
 def _tests(

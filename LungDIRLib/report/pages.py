@@ -13,11 +13,13 @@ from ..core.approval import LEVELS, transform_digest
 from ..fields.jacobian import determinant
 from ..quality.error_map import ErrorMap
 from ..quality.landmarks import LandmarkErrors
+from ..registration.guidance.guides import same_name
+from ..registration.history import history_lines
 from ..registration.result import Registration
 from .figures import carried_structures, report_figures
 from .options import Report, ReportOptions
-from .pictures import LUNG_WINDOW_HU, SOFT_TISSUE_WINDOW_HU, Scale, View, box_around
-from .places import MOST_LESIONS, Place, find_places, middle_of_a_lung, name_key
+from .pictures import LUNG_WINDOW_HU, SOFT_TISSUE_WINDOW_HU, Scale, View, box_around, middle_of_a_lung
+from .places import MOST_GUIDES, MOST_LESIONS, Place, find_places
 from .stamp import ANONYMOUS_NOTE, stamped
 from .summary import summarise, with_identifiers, without_identifiers
 from .wording import CHECK_TITLES, METHOD_TITLES, SETTING_TITLES
@@ -52,7 +54,8 @@ def make_report(
         anonymous=ANONYMOUS_NOTE * options.anonymous,
         checks=registration.verdict.checks,
         titles={"checks": CHECK_TITLES, "methods": METHOD_TITLES, "settings": SETTING_TITLES, "levels": LEVELS},
-        most_lesions=MOST_LESIONS,
+        most={"lesions": MOST_LESIONS, "guides": MOST_GUIDES},
+        history=history_lines(registration.method, registration.guides, registration.corrected_from is not None),
         views=_Views(registration, options, error_map, jacobian, places),
     )
     return Report(stamped(html, approval), summary, error_map, tre)
@@ -77,9 +80,13 @@ class _Views:
     def at(self, index: int) -> list[View]:
         """One of the places, before and after."""
         place, fixed, moving = self.places[index], self.options.fixed_structures, self.options.moving_structures
-        if names := set(map(name_key, place.targets)):  # other contours would hide them
+        if place.targets:  # other contours would hide them
             fixed, moving = (
-                tuple(_relabelled(each, colour=colour) for each in side if name_key(each.name) in names)
+                tuple(
+                    _relabelled(each, colour=colour)
+                    for each in side
+                    if any(same_name(each.name, name) for name in place.targets)
+                )
                 for side, colour in zip((fixed, moving), _TARGET_COLOURS, strict=True)
             )
         lungs = self.error_map.lungs

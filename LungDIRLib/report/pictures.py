@@ -23,6 +23,7 @@ from ..quality.error_map import values_at
 PointMap = Callable[[Array], Array]
 Box = tuple[Array, Array]
 LUNG_WINDOW_HU, SOFT_TISSUE_WINDOW_HU = (-1000, 400), (-250, 400)
+LEAST_WIDTH_MM, _SURROUNDINGS_MM = 110.0, 60
 _PIXELS = 320
 """Along the longest side of a view."""
 _PLANES = {"Axial": (0, 1, "RLAP"), "Coronal": (0, 2, "RLSI"), "Sagittal": (1, 2, "APSI")}
@@ -188,6 +189,17 @@ class View:
 def box_around(centre: ArrayLike, width_mm: float) -> Box:
     """The cube about a point, as `View.through` takes it."""
     return np.asarray(centre) - width_mm / 2, np.asarray(centre) + width_mm / 2
+
+
+def width_for(structure: Structure, centre: Array) -> float:
+    """The width of a box about a point that shows all of a structure, with some of what surrounds it."""
+    return max(LEAST_WIDTH_MM, 2 * float(np.abs(structure.trimmed().grid.corners - centre).max()) + _SURROUNDINGS_MM)
+
+
+def middle_of_a_lung(lungs: Volume) -> Array:
+    """A point in a mask of the lungs: the middle of the patient's right half of them."""
+    points = lungs.grid.to_patient(np.argwhere(lungs.array))
+    return np.asarray(np.median(points[points[:, 0] <= np.median(points[:, 0])], axis=0))
 
 
 def point_within(structure: Structure) -> Array:

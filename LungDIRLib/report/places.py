@@ -1,23 +1,22 @@
 """The places that a QA report pictures: its targets or lesions, its findings and the user's points."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..anatomy.lesion_matching import PointMap, match_lesions, unmatched
-from ..core import Array, Label, Structure, Transform, Volume
+from ..core import Array, Label, Structure, Transform
 from ..fields.sampling import map_points
 from ..quality.places import place_text, volume_text
-from ..radiotherapy.contours.structures import is_target
+from ..registration.guidance.guides import same_name
 from ..registration.result import Registration
 from .options import ReportOptions
-from .pictures import point_within
+from .pictures import LEAST_WIDTH_MM, point_within, width_for
+from .targets import pictured_targets
 
-MOST_LESIONS = 5
-_LEAST_WIDTH_MM, _SURROUNDINGS_MM, _SAME_PLACE_MM = 110.0, 60, 5
-_WIDER_TARGET = re.compile(r"i[tg]t?v|ptv", re.IGNORECASE)
+MOST_LESIONS, MOST_GUIDES = 5, 6
+_SAME_PLACE_MM = 5
 _FINDING_COLOUR = (255, 160, 0)
 
 
@@ -26,10 +25,10 @@ class Place:
     """A place on the fixed image."""
 
     kind: str
-    """One of "target", "lesion", "finding" and "point"."""
+    """One of "target", "lesion", "finding", "guide" and "point"."""
     name: str
     centre: Array
-    width_mm: float = _LEAST_WIDTH_MM
+    width_mm: float = LEAST_WIDTH_MM
     outline: Structure | None = None
     """What is drawn there besides the user's contours."""
     targets: tuple[str, ...] = ()
@@ -40,8 +39,7 @@ class Place:
         cls, kind: str, name: str, centre: Array, extent: Structure, outline: Structure | None = None
     ) -> "Place":
         """Make one that is wide enough to show all of `extent`, with some of what surrounds it."""
-        reach_mm = float(np.abs(extent.trimmed().grid.corners - centre).max())
-        return cls(kind, name, centre, max(_LEAST_WIDTH_MM, 2 * reach_mm + _SURROUNDINGS_MM), outline)
+        return cls(kind, name, centre, width_for(extent, centre), outline)
 
 
 def find_places(registration: Registration, carried: Sequence[Structure], options: ReportOptions) -> list[Place]:
@@ -51,26 +49,9 @@ def find_places(registration: Registration, carried: Sequence[Structure], option
         label = Label(f"Region of finding {number}", colour=_FINDING_COLOUR)
         region = Structure.from_mask(label, finding.region.array, finding.region.grid)
         findings.append(Place.around("finding", finding.message, np.array(finding.centre_mm), region, region))
+    guides = [Place("guide", each.label, np.array(each.fixed)) for each in registration.guides.points[-MOST_GUIDES:]]
     points = [Place("point", name, point) for name, point in options.named_points]
-    return [*(_targets(options.fixed_structures, carried) or _lesions(registration)), *findings, *points]
-
-
-def pictured_targets(structures: Sequence[Structure]) -> list[Structure]:
-    """The GTVs and CTVs; and if there are none, the ITVs and PTVs."""
-    drawn = [each for each in structures if each.volume_ml]
-    wider = [each for each in drawn if each.label.kind in ("PTV", "ITV") or _WIDER_TARGET.match(each.name)]
-    return list(filter(is_target, drawn)) or wider
-
-
-def name_key(name: str) -> str:
-    """What two structures of the same name have in common."""
-    return name.strip().casefold()
-
-
-def middle_of_a_lung(lungs: Volume) -> Array:
-    """Of the patient's right half of them: the middle of both is the mediastinum."""
-    points = lungs.grid.to_patient(np.argwhere(lungs.array))
-    return np.asarray(np.median(points[points[:, 0] <= np.median(points[:, 0])], axis=0))
+    return [*(_targets(options.fixed_structures, carried) or _lesions(registration)), *findings, *guides, *points]
 
 
 def _targets(drawn: Sequence[Structure], carried: Sequence[Structure]) -> list[Place]:
@@ -85,7 +66,7 @@ def _targets(drawn: Sequence[Structure], carried: Sequence[Structure]) -> list[P
             places.append(replace(own, targets=(target.name,)))
             continue
         shared = replace(first := near[0], width_mm=max(first.width_mm, own.width_mm))
-        if name_key(target.name) not in map(name_key, first.targets):
+        if not any(same_name(target.name, name) for name in first.targets):
             shared = replace(shared, name=f"{first.name}, {own.name}", targets=(*first.targets, target.name))
         places[places.index(first)] = shared
     return places

@@ -1,5 +1,7 @@
 """What the QA report calls the things that summary.json has short names for."""
 
+from ..core.methods import EDITED, EXTERNAL, IMPORTED
+
 CHECK_TITLES = {
     "shared_lung_fraction": "Fraction of the lungs that both scans show",
     "lung_dice": "Overlap of the lungs (Dice)",
@@ -11,6 +13,7 @@ CHECK_TITLES = {
     "round_trip_mm": "Mean error of the transform followed by its inverse, mm",
     "wall_match": "Match of the chest wall (1 is perfect)",
     "spine_shift_mm": "Distance of the spine from where the rigid part puts it, mm",
+    "structure_match": "Match of the chosen structure (1 is perfect)",
     "spine_match": "Match of the spine (1 is perfect)",
 }
 METHOD_TITLES = {
@@ -18,7 +21,8 @@ METHOD_TITLES = {
     "mjcnn": "Deformable registration of the lungs, by the MJ-CNN network alone",
     "gdl-fire": "Deformable registration of the lungs, by the GDL-FIRE4D network alone",
     "rigid": "Rigid registration",
-    "external": "A transform that was made by another system, and imported",
+    **dict.fromkeys((IMPORTED, EXTERNAL), "An imported transform, which LungDIR checked but did not compute"),
+    EDITED: "A transform that was edited after it was computed",
 }
 SETTING_TITLES = {
     "device": "Computed on",

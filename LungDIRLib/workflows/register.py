@@ -176,4 +176,6 @@ def prepared(
     drawn = [contours_on(each, volumes, side, overrides) if each else None for side, each in enumerate(contours)]
     here, there = (tuple(each.structures) if each else () for each in drawn)
     asked = ReportOptions(here, there, **{**for_report, "tolerances": limits}) if report else None
+    if asked:
+        asked.require_points_in(volumes[0])
     return guides_of(guides, volumes, drawn, overrides, earlier), asked

@@ -1,5 +1,8 @@
 """Two surrogates of regional ventilation, from an inhale and an exhale scan."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import torch
 from scipy import ndimage
@@ -13,6 +16,7 @@ from ..fields.jacobian import determinant
 from ..fields.sampling import grid_points, mapped_points, sample
 from ..fields.separable import as_float, blur
 from ..radiotherapy import SpatialRegistration
+from ..radiotherapy.four_d.extremes import between_phases, extreme_phases
 from .outputs import Ventilation
 
 _VESSEL_ABOVE_HU = -250
@@ -67,6 +71,15 @@ def estimate_ventilation(
     maps = by_jacobian, by_hu, (tissue * (1 + left)).byte()
     volumes = (_on_scan(values, exhale, fixed) for values in maps)
     return Ventilation.through(registration, registration.authorize(overrides), *volumes, figures)
+
+
+def ventilation_of_cycle(cycle: Mapping[str, SpatialRegistration], **options: Any) -> tuple[Ventilation, str, str]:
+    """Map ventilation between the phases of a 4D CT with the smallest and the largest lungs, and name those two.
+
+    `cycle` runs from the reference to each phase. `options` are those of `estimate_ventilation`.
+    """
+    exhale, inhale = extreme_phases(cycle)
+    return estimate_ventilation(between_phases(cycle, exhale, inhale), **options), exhale, inhale
 
 
 def _expansion(here: Thorax, there: Thorax, transform: Transform) -> tuple[Tensor, Tensor, Tensor]:

@@ -11,7 +11,7 @@ from rt import dicom_errors, sphere
 import LungDIRLib
 from LungDIRLib import Contours, InputError, Result
 from LungDIRLib.cli.main import main
-from LungDIRLib.core import ImageReference, Provenance, Transform
+from LungDIRLib.core import ImageReference, Overrides, Provenance, Transform
 from LungDIRLib.core.approval import transform_digest
 from LungDIRLib.core.provenance import UNREVIEWED
 from LungDIRLib.io.contours import open_contours
@@ -98,6 +98,9 @@ def test_a_changed_transform_is_unapproved(folder, name, level, holds):
             LungDIRLib.approve(opened, by=BY, level=0)
         LungDIRLib.approve(folder, by=BY, level=0)
         assert "Out of date" in (folder / "report.html").read_text()
+        LungDIRLib.load(folder).save(folder.parent / "copy")
+        made = LungDIRLib.load(folder.parent / "copy").spatial_registration.authorize(Overrides())
+        assert made.corrected == "Edited transform"
 
 
 def test_an_approval_of_a_new_result_is_saved_and_copied_with_it(run, tmp_path):

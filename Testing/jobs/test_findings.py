@@ -60,6 +60,7 @@ def test_contours_points_and_the_adaptive_ct_are_flagged(result, tmp_path, side,
         side
     ]
     adapted = LungDIRLib.adapt(result, tmp_path / "adapted", side=side, contours=tmp_path / "in.seg.nrrd")
+    assert (tmp_path / "adapted/adaptive.png").read_bytes().startswith(b"\x89PNG")
     assert flagged(adapted["table"]) == [side] and adapted["findings"] == [GREW.summary()]
 
 

@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pydicom
 import pytest
-from helpers import distances, voxel_points
+from helpers import distances, expansion, voxel_points
+from matplotlib.image import imread
 from numpy.testing import assert_allclose
 from rt import centroid, dice, dicom_errors, sphere
 
-from LungDIRLib import InputError, rebuild_itv, register_4d
+from LungDIRLib import InputError, rebuild_itv, register_4d, ventilation
 from LungDIRLib.cli.main import main
 from LungDIRLib.core import Grid, ImageInfo, Label, Structure
 from LungDIRLib.io.contours import open_contours, write_contours
@@ -122,12 +123,32 @@ def test_nothing_is_made_from_a_failed_phase(breath, phantom, tmp_path):
     summary = register_4d(phases, tmp_path / "out", contours=breath / "drawn.seg.nrrd", reference="b")
     assert not summary["passed"] and summary["itvs"] == summary["amplitudes"] == []
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+        "anatomy.png",
         "average.nrrd",
         "mip.nrrd",
         "phases",
         "summary.json",
     ]
     assert not list((tmp_path / "out/phases/stranger").glob("contours*"))
+    with pytest.raises(InputError, match="failed its quality checks: phase stranger"):
+        ventilation(tmp_path / "out", tmp_path / "ventilation")
+
+
+def test_the_picture_has_the_itv_in_its_colour(breath):
+    assert (
+        np.abs(imread(breath / "out/anatomy.png")[-300:, :900, :3] * 255 - Label("").colour).max(-1) < 25
+    ).sum() > 200
+
+
+def test_ventilation_uses_the_extreme_phases_neither_of_which_is_the_reference(breath, phantom, tmp_path):
+    record = ventilation(breath / "out", tmp_path)
+    assert (record["exhale_phase"], record["inhale_phase"]) == ("d", "a") and record["from"].endswith("d.nii.gz")
+    found = read_volume(tmp_path / "ventilation-jacobian.nrrd")
+    lungs = read_volume(tmp_path / "ventilation-mask.nrrd").array > 0
+    assert (
+        np.median(np.abs(found.array[lungs][::50] - expansion(phantom, voxel_points(found.grid)[lungs][::50]))) < 0.02
+    )
+    assert (np.ptp(imread(tmp_path / "ventilation.png")[:, :900, :3], axis=2) > 0.2).mean() > 0.1  # the colour wash
 
 
 def test_targets_are_chosen_by_type_or_name():

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from doses import rigid_registration
-from helpers import voxel_points
+from helpers import expansion, voxel_points
 from rt import dice
 
 from LungDIRLib import InputError
@@ -20,10 +20,7 @@ def test_the_maps_follow_the_phantoms_known_expansion(registration, scans, phant
     found = estimate_ventilation(SpatialRegistration.of(registration))
     points, lungs = voxel_points(scans[0].grid), found.mask.array > 0
     inner = points[lungs][::7]
-    columns = [
-        phantom.exhale_to_inhale(inner + 0.005 * e) - phantom.exhale_to_inhale(inner - 0.005 * e) for e in np.eye(3)
-    ]
-    true = np.linalg.det(np.stack(columns, -1) / 0.01) - 1
+    true = expansion(phantom, inner)
     assert np.median(np.abs(found.by_jacobian.array[lungs][::7] - true)) < 0.02
     assert not found.mask.array[phantom.tumour(points, 1)].mean() > 0.1 and scans[0].array[lungs].mean() < -700
     assert ((found.mask.array == 2) == (lungs & (points[..., 0] > 0))).all()

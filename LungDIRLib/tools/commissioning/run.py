@@ -13,7 +13,7 @@ import torch
 from ...anatomy.thorax import find_thorax
 from ...core import ImageInfo, InputError, Progress, Transform, Volume, part_of, silent
 from ...core.inputs import require_ct, without_offset
-from ...core.methods import LUNG_ONLY_METHODS, METHODS
+from ...core.methods import EXTERNAL, LUNG_ONLY_METHODS, METHODS
 from ...fields.devices import choose_device
 from ...io import PathLike
 from ...io.dicom.derived import identified
@@ -23,7 +23,6 @@ from ...io.images import read_transform_between, read_volume, write_volume
 from ...io.itk import write_transform
 from ...io.outputs import Output
 from ...io.tables import write_table
-from ...registration.importing import EXTERNAL
 from ...registration.pipeline import register_volumes
 from ...report.figures import versions
 from ...report.pages import render
