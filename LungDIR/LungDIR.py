@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
+from unittest import SkipTest
 
 import slicer
 from slicer.i18n import tr as _
@@ -61,7 +62,10 @@ class LungDIR(ScriptedLoadableModule):
             "Deformable registration of lung CT. Choose two scans, press Register, and review the result. "
             "To try it, load the breathing phantom from Sample Data. Research software, and not a medical device."
         )
-        parent.acknowledgementText = ""
+        parent.acknowledgementText = _(
+            "It implements the published networks MJ-CNN and GDL-FIRE4D, which its manual cites, and is built on "
+            "PyTorch, ITK and pydicom."
+        )
         parent.icon = qt.QIcon(ICON)
         slicer.app.connect("startupCompleted()", startUp)
 
@@ -129,8 +133,8 @@ def _asKeyword(option: Option) -> str:
 def _run(steps: Steps[T]) -> T:
     try:
         return finish(steps)
-    except InputError as error:
-        raise InputError(error.worded(_asKeyword)) from None
+    except InputError as error:  # Slicer copies what a script does not catch into its log file
+        raise InputError(error.without_identifiers().worded(_asKeyword)) from None
 
 
 class LungDIRLogic(ScriptedLoadableModuleLogic):
@@ -420,12 +424,15 @@ class LungDIRTest(ScriptedLoadableModuleTest):
 
     def runTest(self) -> None:
         self.setUp()
-        self.test_thePhantomIsRegistered()
+        try:
+            self.test_thePhantomIsRegistered()
+        except SkipTest as reason:  # which Reload and Test would show as a failure
+            self.delayDisplay(f"Not run. {reason}")
 
     def test_thePhantomIsRegistered(self) -> None:
         logic = LungDIRLogic()
         if not packages.packages_are_ready():
-            self.skipTest("PyTorch or safetensors is missing: press Register once to install them.")
+            self.skipTest("Packages are missing: press Register once to install them.")
         result = finish(logic.registrationSteps(logic.loadPhantom((2.5, 2.5, 2.5))))
         self.assertTrue(result.verdict.passed, str(result.verdict))
         tre = result.landmark_errors()

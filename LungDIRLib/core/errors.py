@@ -43,9 +43,13 @@ class InputError(ValueError):
                 message += f" ({words})"
         return message
 
+    def without_identifiers(self) -> "InputError":
+        """The same error without its `Confidential` parts."""
+        return InputError(*("(withheld)" if isinstance(part, Confidential) else part for part in self.args))
+
     def for_storing(self) -> str:
         """The message without its `Confidential` parts."""
-        return str(InputError(*("(withheld)" if isinstance(part, Confidential) else part for part in self.args)))
+        return str(self.without_identifiers())
 
     def __str__(self) -> str:
         return self.worded(str)

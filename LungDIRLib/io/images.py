@@ -115,9 +115,12 @@ def write_volume(
     write_image(path, image, compress=compress)
 
 
-def write_derived(path: Path, volume: Volume, made: Provenance, *, compress: bool = False) -> None:
-    """Write an image or a label map with its safety state."""
-    write_volume(path, volume, compress=compress, header={_PROVENANCE: made.dumps()} if made.dumps() else {})
+def write_derived(
+    path: Path, volume: Volume, made: Provenance, *, compress: bool = False, header: Mapping[str, str] | None = None
+) -> None:
+    """Write an image or a label map with its safety state, and with any further entries of its `header`."""
+    state = {_PROVENANCE: made.dumps()} if made.dumps() else {}
+    write_volume(path, volume, compress=compress, header={**(header or {}), **state})
 
 
 def provenance_of_image(path: Path) -> Provenance:

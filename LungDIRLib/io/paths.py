@@ -13,7 +13,7 @@ from .dicom import CHOICE, is_dicom
 
 _NUMBERS = ("PatientID", "PatientBirthDate", "AccessionNumber")
 _PATH_KEYS = (
-    *("path", "input", "contours", "dose", "from", "to", "notes"),
+    *("path", "input", "contours", "dose", "from", "to", "notes", "flags", "course", "new_course"),
     *("transform", "initial", "fixed_mask", "moving_mask"),
 )
 _NAMED_BY_PATH = ("fixed", "moving", "contours")

@@ -200,7 +200,10 @@ def test_a_saved_result_keeps_its_regions_and_one_without_them_still_works(
 
 def test_dicom_in_to_dicom_out(logic, scene, known, series, database, tmp_path):
     fixed, moving = (database.load(scene, folder) for folder, _ in series)
-    with pytest.raises(InputError, match=r"planning has patient ID 'A-1'.*samePatient=True"):
+    with pytest.raises(
+        InputError,
+        match=r"planning has patient ID \(withheld\), and today has patient ID \(withheld\).*samePatient=True",
+    ):
         known(fixed, moving)
     result = known(fixed, moving, samePatient=True)
     assert "confirmed" in result.record["patient"]

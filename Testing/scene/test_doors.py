@@ -223,7 +223,7 @@ def test_a_confirmed_patient_stays_recorded(doors, logic, known, series, databas
     nodes, start = [database.load(doors.scene, each) for each in (planning, today)], {"initial": "right.tfm"}
     line = f"register {planning} {today} --method rigid --initial right.tfm"
     doors.refuse(
-        ("has patient ID 'B-2'", "--same-patient", "same_patient=True", "samePatient=True"),
+        ("today has patient ID", "--same-patient", "same_patient=True", "samePatient=True"),
         line,
         lambda: LungDIRLib.register(planning, today, method="rigid", **start),
         lambda: known(*nodes),

@@ -162,3 +162,14 @@ def test_a_review_begins_at_the_first_finding_or_else_the_largest_lesion(coarse,
     region = Volume(np.ones((1, 1, 1), bool), Grid.create((1, 1, 1), spacing=5))
     shifted.set_findings([Finding("lesion_mismatch", "a mass does not match", (1, 2, 3), 0.1, region)])
     assert shifted.focus.tolist() == [1, 2, 3]
+
+
+def test_a_transform_that_was_imported_or_edited_is_recorded_as_that(logic, scene, shifted, shifted_scans):
+    fixed, moving = shifted.scans.values()
+    drawn = ball(scene, fixed, shifted_scans[0])
+    assert logic.propagate(shifted, drawn, side="fixed").record["method"] == "imported"
+    found = logic.register(fixed, moving, method="rigid", outputs=())
+    assert found.method == "rigid"
+    found.transform.ApplyTransformMatrix(slicer.util.vtkMatrixFromArray(rigid_matrix((0, 0, 0), (1, 0, 0))))
+    checked = logic.register(fixed, moving, method="rigid", initial=found.transform, outputs=())
+    assert logic.propagate(checked, drawn, side="fixed").record["method"] == "edited"

@@ -56,6 +56,15 @@ def test_stopping_ends_a_busy_worker_behind_a_launcher_and_leaves_no_file(scans,
     assert not [name for _, _, names in os.walk(scratch) for name in names]
 
 
+def test_a_worker_that_is_killed_behind_the_launcher_may_have_run_out_of_memory():
+    launcher = "import sys; sys.exit('error: [/Slicer/bin/python-real] exit abnormally - Report the problem.')"
+    worker = Worker([sys.executable, "-c", launcher])
+    worker.submit(Request("workflows.register.register", {}))
+    with pytest.raises(WorkerError, match=r"ended unexpectedly\. It may have run out of memory\.$"):
+        while True:
+            worker.receive()
+
+
 def test_private_packages_come_first_and_a_broken_one_is_named(scans, tmp_path):
     (tmp_path / "torch.py").write_text("raise ImportError('this torch is broken')")
     worker = Worker([sys.executable], [tmp_path])

@@ -6,9 +6,9 @@ import SimpleITK as sitk
 import slicer
 import vtk
 
-from LungDIRLib.core import Transform
+from LungDIRLib.core import ImageInfo, Marker, Transform
 from LungDIRLib.io.itk import volume_to_itk
-from LungDIRLib.slicer.mrml.convert import oriented_volume, transform_node, volume_node
+from LungDIRLib.slicer.mrml.convert import local_volume, oriented_volume, transform_node, volume_node, voxels
 
 FLIP = np.array([-1, -1, 1])
 
@@ -122,7 +122,60 @@ class DicomDatabase:
             storage.AddFileName(file)
         assert storage.ReadData(node)
         node.SetAttribute("DICOM.instanceUIDs", " ".join(uids))
+        _add_acquisition_transform(node, files)
         return node
+
+    def import_structure_set(self, path, ct):
+        """An RTSTRUCT as SlicerRT leaves it: segments with only their ROI numbers, and a point list for each point."""
+        from LungDIRLib.io.contours import open_contours  # these need torch and pydicom 3, which some tests go without
+        from LungDIRLib.radiotherapy.contours.interpolation import resampled
+
+        scene, header = ct.GetScene(), pydicom.dcmread(path)
+        hierarchy, names, uid = (
+            scene.GetSubjectHierarchyNode(),
+            slicer.vtkMRMLSubjectHierarchyConstants,
+            header.SeriesInstanceUID,
+        )
+        self.series[uid], scan = [str(path)], ImageInfo.of(local_volume(ct))
+        contours, top = open_contours(path).on(scan), hierarchy.GetSceneItemID()
+        node = segmentation(
+            scene, ct, **{each.name: resampled(each, scan.grid).mask_on(scan.grid) for each in contours.structures}
+        )
+        for each in contours.structures:
+            node.GetSegmentation().GetSegment(each.name).SetTag("DicomRtImport.RoiNumber", str(each.label.number))
+        item, folder = hierarchy.CreateItem(top, node), hierarchy.CreateFolderItem(top, "points")
+        cited = " ".join(contours.image_reference.instances)
+        hierarchy.SetItemAttribute(item, names.GetDICOMReferencedInstanceUIDsAttributeName(), cited)
+        for each in (item, folder):
+            hierarchy.SetItemUID(each, names.GetDICOMUIDName(), uid)
+        for marker in (each for each in contours.items if isinstance(each, Marker)):
+            (points := fiducials(scene, marker.points)).SetName(scene.GenerateUniqueName(marker.label.name))
+            hierarchy.CreateItem(folder, points)
+        return node
+
+
+def _add_acquisition_transform(node, files):
+    """Slicer's DICOM module does this if a slice lies over 0.001 mm from its header's place. It loads them upright."""
+    node.GetIJKToRASDirections(axes := np.eye(3))
+    if abs(along := np.linalg.det(axes)) < 0.9999:
+        node.SetKToRASDirection(np.sign(along) * np.cross(axes[:, 0], axes[:, 1]))
+    grid = local_volume(node).grid
+    stated = np.array([pydicom.dcmread(file, stop_before_pixels=True).ImagePositionPatient for file in files], float)
+    shifts = (stated - grid.to_patient([(0, 0, k) for k in range(len(files))])) * FLIP
+    if np.abs(shifts).max() <= 0.001:
+        return
+    image, field, direction = vtk.vtkImageData(), slicer.vtkOrientedGridTransform(), vtk.vtkMatrix4x4()
+    image.SetDimensions(2, 2, len(files))
+    image.SetOrigin(node.GetOrigin())
+    image.SetSpacing(grid.spacing * (*grid.shape[:2], 1))
+    image.AllocateScalars(vtk.VTK_DOUBLE, 3)
+    voxels(image)[:] = shifts.T[:, None, None]
+    node.GetIJKToRASDirectionMatrix(direction)
+    field.SetGridDirectionMatrix(direction)
+    field.SetDisplacementGridData(image)
+    parent = node.GetScene().AddNewNodeByClass("vtkMRMLGridTransformNode", f"{node.GetName()} acquisition transform")
+    parent.SetAndObserveTransformToParent(field)
+    put_under(parent, node)
 
 
 def put_in_study(node, patient_id, study="CT chest"):

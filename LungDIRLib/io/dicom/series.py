@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from pydicom import Dataset
 
-from ...core import Array, Grid, ImageInfo, InputError, Volume
+from ...core import ImageInfo, InputError, Volume
 from ...core.inputs import require_plausible_grid
 from . import CHOICE, attributes, labels
 from .files import class_of, headers_in, read_header, text, understanding
 from .frames import FRAME_NUMBER, GROUPS, MODALITIES, MULTI_FRAME, frames_of
 from .pixels import PIXEL_TAGS, rescaled_slices
+from .stacks import Stack
 
 _GEOMETRY = {"ImagePositionPatient": 3, "ImageOrientationPatient": 6, "PixelSpacing": 2, "Rows": 1, "Columns": 1}
 _TAGS = [
@@ -28,8 +29,6 @@ _TAGS = [
     *PIXEL_TAGS,
 ]
 _CT = ("CT",)
-_SAME_PLACE_MM = 0.05
-_LONGEST_GAP_MM = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +71,19 @@ class Series:
 
     def read(self) -> Volume:
         """Read its voxels. A tilted series keeps its sheared grid, and uneven slices are interpolated to even ones."""
-        scan, headers, heights, even_heights = self._placed()
-        slices = _interpolated(rescaled_slices(headers, is_ct=self.modality == "CT"), heights, even_heights)
-        return Volume(slices.T, scan.grid, scan.name, scan.dicom, scan.path)
+        return next(self.readings())
 
-    def _placed(self) -> tuple[ImageInfo, list[Dataset], Array, Array]:
+    def readings(self) -> Iterator[Volume]:
+        """Give what `read` does; and then, if the slices are even but for rounding, those as they are stored."""
+        scan, headers, stack = self._placed()
+        slices = rescaled_slices(headers, is_ct=self.modality == "CT")
+        even = np.empty(scan.grid.shape[::-1], np.result_type(*{pixels.dtype for pixels in slices}))
+        list(stack.interpolate(slices, even))
+        yield Volume(even.T, scan.grid, scan.name, scan.dicom, scan.path)
+        if grid := stack.own_grid:
+            yield Volume(np.stack(slices).T, grid, scan.name)
+
+    def _placed(self) -> tuple[ImageInfo, list[Dataset], Stack]:
         first = self.headers[0]
         for keyword in list(_GEOMETRY)[1:]:
             if np.ptp(np.array([header.get(keyword) for header in self.headers], float), axis=0).max() > 1e-3:
@@ -87,17 +94,10 @@ class Series:
             raise InputError(f"{self.name}: the slices' ImageOrientationPatient or PixelSpacing is not valid.")
         headers = sorted(self.headers, key=lambda header: float(np.array(header.ImagePositionPatient, float) @ normal))
         corners = np.array([header.ImagePositionPatient for header in headers], float)
-        heights = (corners - corners[0]) @ normal
-        even_heights = _even_heights(heights, self.name)
-        stacking = (corners[-1] - corners[0]) / heights[-1]
-        if np.abs(corners[0] + heights[:, None] * stacking - corners).max() > 0.25:
-            raise InputError(f"{self.name}: the slices are shifted against each other, and form no straight stack.")
-
-        affine = np.eye(4)
         row_step, column_step = map(float, first.PixelSpacing)  # between rows first, as DICOM has it
-        affine[:3] = np.column_stack([across * column_step, down * row_step, stacking * even_heights[1], corners[0]])
-        grid = Grid((first.Columns, first.Rows, len(even_heights)), affine)
-        require_plausible_grid(grid, self.name)
+        steps = np.array([across * column_step, down * row_step])
+        stack = Stack.of(corners, steps, (first.Columns, first.Rows), self.name)
+        require_plausible_grid(stack.grid, self.name)
         with understanding(first.filename):
             dicom: dict[str, Any] = {keyword: text(first, keyword) for keyword in attributes.KEPT}
         dicom["SOPInstanceUIDs"] = [str(header.SOPInstanceUID) for header in headers]
@@ -107,9 +107,9 @@ class Series:
             dicom["Modality"] = text(first, "Modality") or self.modality
         if self.shares_series:
             dicom["SharesSeries"] = True
-        dicom["SliceIndices"] = (heights / even_heights[1]).round(5).tolist()
+        dicom["SliceIndices"] = stack.slice_indices
         path = Series(self.folder.absolute(), headers, self.choice).name
-        return ImageInfo(self.name, grid, dicom, path), headers, heights, even_heights
+        return ImageInfo(self.name, stack.grid, dicom, path), headers, stack
 
 
 def find_series(folder: Path, modalities: Sequence[str] = _CT, *, least_slices: int = 2) -> list[Series]:
@@ -215,29 +215,3 @@ def _stacks_of(headers: list[Dataset]) -> list[list[Dataset]]:
         if None not in stacks and len(headers) > 2 * len(stacks) and all(map(is_whole, stacks.values())):
             return list(stacks.values())
     return [headers]
-
-
-def _even_heights(heights: Array, name: str) -> Array:
-    gaps = np.diff(heights)
-    if gaps.min() < _SAME_PLACE_MM:
-        raise InputError(
-            f"{name}: several slices lie at one position, and no phase label or acquisition number tells them apart."
-        )
-    if gaps.max() > _LONGEST_GAP_MM:
-        raise InputError(
-            f"{name}: slices are missing; one gap is {gaps.max():.1f} mm, and the limit is {_LONGEST_GAP_MM}."
-        )
-    return np.linspace(0, heights[-1], round(heights[-1] / np.percentile(gaps, 20)) + 1)
-
-
-def _interpolated(slices: list[Array], heights: Array, even_heights: Array) -> Array:
-    stack = np.empty((len(even_heights), *slices[0].shape), np.result_type(*{pixels.dtype for pixels in slices}))
-    for plane, height in zip(stack, even_heights, strict=True):
-        nearest = int(np.abs(heights - height).argmin())
-        if abs(heights[nearest] - height) < _SAME_PLACE_MM:
-            plane[:] = slices[nearest]
-        else:
-            below, fraction = divmod(np.interp(height, heights, range(len(heights))), 1)
-            mixed = (1 - fraction) * slices[int(below)] + fraction * slices[int(below) + 1]
-            plane[:] = mixed if stack.dtype.kind == "f" else mixed.round()
-    return stack

@@ -44,6 +44,11 @@ class StructureSet:
     provenance: Provenance
     path: Path
 
+    @property
+    def markers(self) -> list[Marker]:
+        """Its points and open lines, which need no scan."""
+        return [Marker(label, at, kind) for label, contours in self.rois for kind, at in contours if kind in _OPEN]
+
     def on(self, scan: ImageInfo | None) -> Contours:
         """Fill its outlines in the slices of its CT: the given scan, or the one that lies beside the file."""
         reference = self.image_reference
@@ -56,9 +61,9 @@ class StructureSet:
         structures = fill_outlines(outlined, reference.name, *place, cited=cited is not None)
         spans = len({roi.series for roi in reference.rois if roi.series}) > 1 and scan is None
         doubts = ("the set's structures lie on several series, and the dose on only one",) * spans
-        items: list[Contoured] = []
+        items, every_marker = list[Contoured](), self.markers
         for (label, contours), structure in zip(self.rois, structures, strict=True):
-            markers = [Marker(label, points, kind) for kind, points in contours if kind in _OPEN]
+            markers = [each for each in every_marker if each.label is label]
             if len(markers) < len(contours) or not markers:
                 items.append(replace(structure, flags=structure.flags + doubts))
             items += markers

@@ -18,7 +18,7 @@ from ...io.staging import staged
 from ...io.tables import write_json
 from ...radiotherapy import Contours, Dose
 from ..mrml.contours import ContourSource, frame_contours, read_contours
-from ..mrml.convert import local_scan, local_volume, placed_scan, transform_node
+from ..mrml.convert import acquired_scan, local_scan, local_volume, placed_scan, transform_node
 from ..mrml.cycles import CycleNodes, frames_of, phases_of, placed_phase
 from ..mrml.doses import local_dose, placed_dose
 from ..mrml.lineage import require_current
@@ -153,10 +153,9 @@ def load_transform(
     path: Path, fixed: slicer.vtkMRMLScalarVolumeNode, moving: slicer.vtkMRMLScalarVolumeNode, *, progress: Progress
 ) -> Steps[slicer.vtkMRMLTransformNode]:
     """Add a transform file, which joins the scans where their headers put them, to join them where they are shown."""
-    transform = yield from in_worker(
-        "slicer.worker.tasks.load_transform", path=path, fixed=local_scan(fixed), moving=local_scan(moving)
-    )
-    node, parents = transform_node(transform), [Placement.of(scan, scan) for scan in (fixed, moving)]
+    scans: dict[str, Any] = {"fixed": (yield from acquired_scan(fixed)), "moving": (yield from acquired_scan(moving))}
+    transform = yield from in_worker("slicer.worker.tasks.load_transform", path=path, **scans)
+    node, parents = transform_node(transform), [Placement.of(scan, scan).split()[1] for scan in (fixed, moving)]
     if any(placement.chain for placement in parents):
         whole = vtk.vtkGeneralTransform()
         for part in (parents[0].to_world, node.GetTransformToParent(), parents[1].to_world.GetInverse()):

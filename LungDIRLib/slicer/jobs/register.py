@@ -8,6 +8,7 @@ from typing import Any
 import slicer
 
 from ...core import InputError, Overrides, PatientCheck, Progress, Provenance, Transform, Volume, part_of
+from ...core.methods import EDITED, IMPORTED
 from ...io import tables
 from ...io.outputs import heading
 from ...io.records import pack_findings, packed
@@ -30,7 +31,7 @@ from ..mrml.placement import CARRIES, Placement
 from ..mrml.provenance import ROLE, all_or_nothing, known_scan, new_folder, put_in_folder
 from ..mrml.registrations import FADED
 from ..mrml.replacing import last_result, replace_result
-from ..mrml.results import AS_MADE, ResultNodes, paired_landmarks
+from ..mrml.results import AS_MADE, ResultNodes, paired_landmarks, was_edited
 from ..mrml.settings import ALL_OUTPUTS, Settings, write_json
 from ..steps import Steps
 from ..worker import packages
@@ -73,6 +74,8 @@ def register(settings: Settings, *, overrides: Overrides, progress: Progress) ->
     record |= yield from in_worker(
         "slicer.worker.tasks.register", send=received, warnings=record["warnings"], **arguments
     )
+    if record["method"] == IMPORTED and was_edited(settings.initial):
+        record["method"] = EDITED
     write_json(nodes["transform"], "Regions", packed(record.pop("regions")))
     write_json(nodes["transform"], "Findings", pack_findings(record.pop("findings")))
     record["landed"] = Placement([nodes["transform"]]).backward(record["inputs"]["fixed"]["points"]).round(3).tolist()
@@ -217,6 +220,7 @@ def report(
         listed |= {"weights": settings.weights or None, "initial": settings.initial and settings.initial.GetName()}
     else:
         listed["transform"] = name = subject.GetName()  # type: ignore[union-attr]
+        options |= {"method": EDITED} if was_edited(subject) else {}
         if not (placement := Placement.initial(subject, settings.moving)).chain:
             raise InputError(f"{settings.moving.GetName()} lies under {name} already. Take it out for the report.")
         options["transform"] = yield from sampled_transform(placement, options["fixed"].grid, name, _FOREIGN_NODE_MM)
@@ -233,4 +237,4 @@ def report(
 
 
 def _of_result(result: ResultNodes) -> dict[str, Any]:
-    return {"transform": own_transform(result.transform), "method": result.settings.method, "findings": result.findings}
+    return {"transform": own_transform(result.transform), "method": result.method, "findings": result.findings}

@@ -1,5 +1,6 @@
 """Contours from segmentations, label maps and files, and back into nodes."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,9 +18,9 @@ from ..steps import Steps
 from ..worker.running import in_worker
 from . import RAS_TO_LPS
 from .convert import (
+    acquired_scan,
     as_label_maps,
     landmarks_from_node,
-    local_scan,
     local_volume,
     oriented_volume,
     placed_mask,
@@ -29,7 +30,7 @@ from .convert import (
 )
 from .cycles import frames_of
 from .lineage import require_current
-from .origins import node_reference
+from .origins import node_reference, points_imported_with, series_files, series_uid
 from .placement import Placement
 from .provenance import Folder, provenance_of
 from .registrations import require_sound
@@ -39,6 +40,7 @@ ContourSource: TypeAlias = "slicer.vtkMRMLNode | Path"
 """A segmentation, a label map, or a file such as an RTSTRUCT."""
 
 _LABEL_MAP = slicer.vtkSegmentationConverter.GetBinaryLabelmapRepresentationName()
+_ROI_NUMBER = "DicomRtImport.RoiNumber"  # SlicerRT's
 # Python cannot list the tags of a segment.
 _TAGS = (
     KIND_TAG,
@@ -46,6 +48,7 @@ _TAGS = (
     CODE_TAG,
     PROPERTIES_TAG,
     MATERIAL_TAG,
+    _ROI_NUMBER,
     slicer.vtkSegment.GetTerminologyEntryTagName(),
 )
 
@@ -67,16 +70,17 @@ def read_contours(
     shown, points = shown or scan, []
     require_current(source)
     if isinstance(source, Path):
-        local: Contours = yield from in_worker(
-            "slicer.worker.tasks.contours_on", path=source, scan=ImageInfo.of(local_scan(scan))
-        )
-        placement = Placement.of(shown, shown)
+        acquired = ImageInfo.of((yield from acquired_scan(scan)))
+        local: Contours = yield from in_worker("slicer.worker.tasks.contours_on", path=source, scan=acquired)
+        placement = Placement.of(shown, shown).split()[1]
     else:
         structures = yield from (segments_of if source.IsA("vtkMRMLSegmentationNode") else _labels_of)(source)
         made = provenance_of(source).including(provenance_of_segments(structures))
         local, placement = Contours(tuple(structures), node_reference(source), made), Placement.of(source, shown)
         if markups := source.GetNodeReference("LungDIR.points"):
             points = _markers_of(markups, shown)
+        elif series_uid(source) and any(_ROI_NUMBER in each.label.tags for each in structures):
+            local, points = yield from _with_structure_set(local, source, shown)
     if not local.items:
         raise InputError(f"{local.image_reference.name}: it holds no contours.")
     yield from require_sound(placement, local.image_reference.name)
@@ -84,6 +88,44 @@ def read_contours(
     for item in local.items:
         items.append((yield from _placed(item, placement)))
     return replace(local, items=(*items, *points))
+
+
+def _with_structure_set(
+    drawn: Contours, node: slicer.vtkMRMLSegmentationNode, scan: slicer.vtkMRMLScalarVolumeNode
+) -> Steps[tuple[Contours, list[Marker]]]:
+    """Add what SlicerRT leaves out of the segments that it imports, and give the single points that it keeps apart."""
+    numbers = [each.label.tags.get(_ROI_NUMBER) for each in drawn.items]
+    known = {(number, each.label.name) for number, each in zip(numbers, drawn.items, strict=True)}
+    labels, markers, made = yield from in_worker(
+        "slicer.worker.tasks.rois_as_filed", files=series_files(node), known=known
+    )
+    items: list[Contoured] = []
+    for number, item in zip(numbers, drawn.structures, strict=True):
+        label = labels.get(number)
+        if label and (label.name == item.name or numbers.count(number) == 1):  # or it was copied from another set
+            tags = {**label.tags, **item.label.tags}
+            own = replace(item.label, number=label.number, kind=item.label.kind or label.kind, tags=tags)
+            lines = [replace(each, label=own) for each in markers if each.label.number == label.number]
+            items += [replace(item, label=own)] * bool(item.volume_ml or not lines) + lines
+        else:
+            lost = ("its RT type is unknown, since its RTSTRUCT was not found",) * bool(number and not labels)
+            items.append(replace(item, flags=item.flags + lost))
+    points = []
+    for markups in points_imported_with(node):
+        place = landmarks_from_node(markups, scan).points
+        label = _label_of_point(markups, [each for each in markers if len(each.points) == 1])
+        points += [Marker(label, point[None]) for point in place]
+    return replace(drawn, items=tuple(items), provenance=drawn.provenance.including(made)), points
+
+
+def _label_of_point(node: slicer.vtkMRMLMarkupsNode, filed: Sequence[Marker]) -> Label:
+    """That of the ROI of its name, which Slicer may have numbered; or if it was renamed, of that in its place."""
+    name, here = node.GetName(), slicer.util.arrayFromMarkupsControlPoints(node)[:1] @ RAS_TO_LPS[:3, :3]
+    for plain in (name, re.sub(r"_\d+$", "", name)):
+        if named := [each.label for each in filed if each.label.name == plain]:
+            return named[0]
+    in_place = (each.label for each in filed if len(here) and np.abs(each.points - here).max() < 0.01)
+    return replace(next(in_place, Label(name)), name=name)
 
 
 def _markers_of(node: slicer.vtkMRMLMarkupsNode, scan: slicer.vtkMRMLScalarVolumeNode) -> list[Marker]:

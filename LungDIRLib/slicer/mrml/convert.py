@@ -101,11 +101,21 @@ def placed_scan(
     scan, placement = local_scan(node), placement or Placement.of(node, node)
     require_plausible_grid(scan.grid, scan.name)
     scan = without_offset(scan, hu_offset)
+    if stack := placement.uneven_stack(scan.grid, scan.name):  # as the library reads such a series
+        array, placement = np.empty(stack.grid.shape, scan.array.dtype, order="F"), placement.split()[1]
+        for _ in stack.interpolate(scan.array.T, array.T):
+            yield
+        scan = replace(scan, array=array, grid=stack.grid, dicom={**scan.dicom, "SliceIndices": stack.slice_indices})
     if (matrix := placement.matrix) is not None:
         return replace(scan, grid=scan.grid.moved(matrix))
     # Filling with air must not make a scan that has none, such as an MRI, look like a CT.
     fill = max(AIR_HU, float(scan.array.min()))
     return (yield from resampled(scan, placement, placement.grid(scan.grid), fill))
+
+
+def acquired_scan(node: slicer.vtkMRMLScalarVolumeNode) -> Steps[Volume]:
+    """Read a scan where its own files put it, which is where other files' coordinates have it."""
+    return placed_scan(node, Placement.of(node, node).split()[0])
 
 
 def placed_mask(mask: Volume, placement: Placement) -> Steps[Volume]:

@@ -61,21 +61,26 @@ def item_attribute(node: slicer.vtkMRMLNode, name: str, level: str | None = None
     return str(hierarchy.GetItemAttribute(item, name)) if item else ""
 
 
+def series_uid(node: slicer.vtkMRMLNode) -> str:
+    """The UID of the series that a node was imported from, or nothing."""
+    return _uid_of(slicer.mrmlScene.GetSubjectHierarchyNode().GetItemByDataNode(node))
+
+
 def series_files(node: slicer.vtkMRMLNode) -> list[str]:
     """List the files of the series that SlicerRT loaded a node from."""
-    uid = _series_uid(slicer.mrmlScene.GetSubjectHierarchyNode().GetItemByDataNode(node))
+    uid = series_uid(node)
     return list(database().filesForSeries(uid)) if uid and database() else []
 
 
 def points_imported_with(node: slicer.vtkMRMLNode) -> list[slicer.vtkMRMLMarkupsNode]:
     """The ROIs of one point in a segmentation's RTSTRUCT. SlicerRT makes each a point list, in the series' folder."""
     hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
-    if not (node.IsA("vtkMRMLSegmentationNode") and (uid := _series_uid(hierarchy.GetItemByDataNode(node)))):
+    if not (node.IsA("vtkMRMLSegmentationNode") and (uid := series_uid(node))):
         return []
     items = {
         each: hierarchy.GetItemByDataNode(each) for each in slicer.util.getNodesByClass("vtkMRMLMarkupsFiducialNode")
     }
-    return [each for each, item in items.items() if item and _series_uid(hierarchy.GetItemParent(item)) == uid]
+    return [each for each, item in items.items() if item and _uid_of(hierarchy.GetItemParent(item)) == uid]
 
 
 def study_of(node: slicer.vtkMRMLNode | None) -> int:
@@ -87,7 +92,7 @@ def study_of(node: slicer.vtkMRMLNode | None) -> int:
     return int(study)
 
 
-def _series_uid(item: int) -> str:
+def _uid_of(item: int) -> str:
     return str(slicer.mrmlScene.GetSubjectHierarchyNode().GetItemUID(item, _NAMES.GetDICOMUIDName())) if item else ""
 
 

@@ -6,7 +6,9 @@ import vtk
 from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from ...core import Array, Grid, apply_matrix
+from ...io.dicom.stacks import Stack
 from . import RAS_TO_LPS
+from .acquisition import Acquisition
 from .settings import referred
 
 CARRIES = "LungDIR.Carries"
@@ -35,11 +37,14 @@ class Placement:
     """Transform nodes applied one after the other, from LPS to LPS."""
 
     def __init__(self, chain: list[slicer.vtkMRMLTransformNode]) -> None:
-        self.chain = chain
+        self.chain = [node for node in chain if not ((found := Acquisition.of(node)) and found.is_rounding)]
         self.to_world = vtk.vtkGeneralTransform()
         self.to_world.PostMultiply()
-        for node in chain:
-            self.to_world.Concatenate(node.GetTransformToParent())
+        for node in self.chain:
+            if (found := Acquisition.of(node)) and (shear := found.matrix) is not None:
+                self.to_world.Concatenate(slicer.util.vtkMatrixFromArray(RAS_TO_LPS @ shear @ RAS_TO_LPS))
+            else:
+                self.to_world.Concatenate(node.GetTransformToParent())
 
     @classmethod
     def of(cls, node: slicer.vtkMRMLTransformableNode, scan: slicer.vtkMRMLVolumeNode | None) -> "Placement":
@@ -49,13 +54,26 @@ class Placement:
         So is a result that LungDIR has applied to the node.
         """
         parents, own = ancestry(node.GetParentTransformNode()), node.GetNodeReference(APPLIED)
-        return cls([parent for parent in parents if not (carries(parent, scan) or carries(parent, own))])
+        chain = [parent for parent in parents if not (carries(parent, scan) or carries(parent, own))]
+        if chain and (copied := referred(chain[0], "Repeats")) and Acquisition.of(copied[0]):
+            chain[:1] = copied  # in a copy, the acquisition transform could not be told from the rest
+        return cls(chain)
 
     @classmethod
     def initial(cls, transform: slicer.vtkMRMLTransformNode, moving: slicer.vtkMRMLVolumeNode) -> "Placement":
         """An initial transform, without whatever of it has already moved the moving scan."""
         applied = set(cls.of(moving, moving).originals())
         return cls([node for node in ancestry(transform) if applied.isdisjoint(cls([node]).originals())])
+
+    def split(self) -> tuple["Placement", "Placement"]:
+        """Part a scan's acquisition transform, which takes it to where its DICOM files say, from what comes after."""
+        count = int(bool(self.chain and Acquisition.of(self.chain[0])))
+        return Placement(self.chain[:count]), Placement(self.chain[count:])
+
+    def uneven_stack(self, local: Grid, name: str = "the scan") -> Stack | None:
+        """The slices of a scan as its acquisition transform lays them, if they are uneven."""
+        found = Acquisition.of(self.chain[0]) if self.chain else None
+        return found.stack(local, name) if found and found.matrix is None else None
 
     def copy(self) -> slicer.vtkMRMLTransformNode:
         """The whole chain as one new node."""
@@ -88,6 +106,8 @@ class Placement:
         """`local` in the world. A bent grid is replaced by an axis-aligned one around it, with voxels as large."""
         if (matrix := self.matrix) is not None:
             return local.moved(matrix)
+        if stack := self.uneven_stack(local):
+            return self.split()[1].grid(stack.grid)
         points = self.forward(sample_points(local, 12))
         return Grid.filling(points.min(0), points.max(0), local.spacing[np.abs(local.direction).argmax(1)])
 

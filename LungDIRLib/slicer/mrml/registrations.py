@@ -37,7 +37,7 @@ def open_registration(result: ResultNodes) -> Steps[SpatialRegistration]:
     failures = tuple(map(str, result.verdict.failures))
     regions, patient = unpacked(read_json(result.transform, "Regions")), PatientCheck.parse(record.get("patient"))
     known = SpatialRegistration(
-        scans[0], scans[1], forward, backward, result.settings.method, failures, regions, result.findings, patient
+        scans[0], scans[1], forward, backward, result.method, failures, regions, result.findings, patient
     )
     return (yield from _completed(known, volumes, has_inverse, FADED in record))
 

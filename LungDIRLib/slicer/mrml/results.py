@@ -8,6 +8,7 @@ import numpy as np
 import slicer
 
 from ...core import Array, InputError, Volume
+from ...core.methods import EDITED
 from ...io.records import pack_findings, unpack_findings
 from ...quality.findings import Finding
 from ...quality.landmarks import LandmarkErrors, LandmarkPairs, mapped_errors, pair_landmarks, statistics
@@ -82,6 +83,11 @@ class ResultNodes:
     def record(self) -> dict[str, Any]:
         """What was stored with it."""
         return read_json(self.transform, "Record")
+
+    @property
+    def method(self) -> str:
+        """How it was made: as asked, or "imported" or "edited" for a transform that was only checked."""
+        return str(self.record.get("method", self.settings.method))
 
     @property
     def error_figures(self) -> dict[str, Any]:
@@ -230,6 +236,13 @@ class ResultNodes:
                 fill_table(table, columns(tre) if tre else {"note": [note]}, note)
         if tre:
             set_row_places(self.tre_table, tre.pairs.fixed, self.settings.fixed)
+
+
+def was_edited(node: slicer.vtkMRMLTransformNode) -> bool:
+    """Whether a transform is a result's, or a clone of one, that has been changed or given a parent since."""
+    if node.GetAttribute(ROLE) != "transform":
+        return False
+    return ResultNodes(node).is_edited or ResultNodes(node).method == EDITED or bool(node.GetParentTransformNode())
 
 
 def _write_verdict(node: slicer.vtkMRMLNode, verdict: Verdict) -> None:

@@ -75,10 +75,10 @@ class Worker:
                 child.process.wait(0.1)
             self.stop()
             cause = child.last_words[-1].decode(errors="replace").strip() if child.last_words else ""
-            raise WorkerError(
-                f"LungDIR's worker process ended unexpectedly, with status {child.process.returncode}. "
-                + (cause or "It may have run out of memory.")
-            )
+            # Of a child that was killed, Slicer's launcher says only this, and gives a status of its own.
+            if not cause or "exit abnormally" in cause or (child.process.returncode or 0) < 0:
+                cause = "It may have run out of memory."
+            raise WorkerError(f"LungDIR's worker process ended unexpectedly. {cause}")
         self.busy = not isinstance(message, Finished | Failed)
         if isinstance(message, Failed):
             if isinstance(message.error, InputError):

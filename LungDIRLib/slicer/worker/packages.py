@@ -19,6 +19,10 @@ class MissingPackages(RuntimeError):
     """The worker lacks a package that `install_packages` would download."""
 
 
+class NotInstalled(RuntimeError):
+    """The installation did not finish. The message says what the user can do."""
+
+
 @cache
 def shared_worker() -> Worker:
     """The one worker that all jobs use."""
@@ -43,6 +47,8 @@ def torch_is_missing() -> bool:
 def missing_private_packages() -> list[str]:
     """What the worker needs besides torch, as pip's requirements."""
     missing = [] if _version("safetensors") else ["safetensors"]
+    if _version("pydicom") < (3,):  # as in Slicer 5.10, whose own modules need that one
+        missing.append("pydicom>=3,<4")
     if (2, 2) <= _version("torch") < (2, 3) and _version("numpy") >= (2,):  # the last torch for Slicer on macOS
         missing += ["numpy==1.26.4", "scipy==1.13.1"]
     return missing
@@ -65,20 +71,30 @@ def require_packages(*, for_writing: bool = False) -> None:
 
 
 def install_packages() -> None:
-    """Download what is missing, so ask the user first. If that is the PyTorch extension, Slicer offers a restart."""
+    """Download what is missing, so ask the user first. Raises `NotInstalled` unless all is ready afterwards."""
     shared_worker().stop()
     if torch_is_missing():
         try:
             import PyTorchUtils
         except ModuleNotFoundError:
-            slicer.app.extensionsManagerModel().installExtensionFromServer("PyTorch")
-            raise RuntimeError("Restart Slicer once the PyTorch extension is installed, and try again.") from None
+            raise NotInstalled(_install_extension()) from None
         PyTorchUtils.PyTorchUtilsLogic().installTorch(askConfirmation=False, torchVersionRequirement=TORCH_VERSIONS)
+        if torch_is_missing():
+            raise NotInstalled("PyTorch could not be installed. The PyTorch Utils module can say why.")
     if missing := missing_private_packages():
         slicer.util.pip_install(["--target", str(private_folder()), "--upgrade", "--no-deps", *missing])
     if missing := missing_writing_packages():
         numpy = "numpy=={}.{}.*".format(*_version("numpy"))  # so that pip picks releases that run on the worker's
         slicer.util.pip_install(["--target", str(writing_folder()), "--upgrade", *missing, numpy])
+    if not packages_are_ready(for_writing=True):
+        raise NotInstalled("Not all packages could be installed. Slicer's log has the reason.")
+
+
+def _install_extension() -> str:
+    """Say what came of it. Slicer's own restart would quit without asking to save."""
+    if slicer.app.extensionsManagerModel().installExtensionFromServer("PyTorch", False):
+        return "The PyTorch extension is installed. Save your work, restart Slicer, and try again."
+    return "The PyTorch extension was not installed: that was declined, or the extension server could not be reached."
 
 
 def _version(package: str) -> tuple[int, ...]:

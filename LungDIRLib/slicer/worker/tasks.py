@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,28 @@ import numpy as np
 import torch
 
 from ...anatomy.lesions import Lesions
-from ...core import Contoured, ImageInfo, ImageReference, InputError, Progress, Structure, Transform, Volume, part_of
+from ...core import (
+    Contoured,
+    ImageInfo,
+    ImageReference,
+    InputError,
+    Label,
+    Marker,
+    Progress,
+    Structure,
+    Transform,
+    Volume,
+    part_of,
+)
+from ...core.inputs import HU_OFFSETS, without_offset
 from ...core.provenance import Overrides, Provenance
 from ...fields.inversion import invert
 from ...io.contours import RTSTRUCT, contour_grid, open_contours, write_contours
 from ...io.dicom.derived import identified
 from ...io.dicom.export import export_derived_ct, export_if_not_dicom, export_registration, phase_in_dicom
 from ...io.dicom.series import find_series
+from ...io.dicom.stacks import ROUNDING_MM
+from ...io.dicom.structures import read_structure_set
 from ...io.doses import open_dose, write_dose
 from ...io.images import read_transform_between
 from ...io.phases import find_phases
@@ -27,8 +43,6 @@ from ...radiotherapy.field_of_view import restrict_to_field_of_view
 from ...registration.error_map import on_scan
 from ...workflows import register as workflow
 from ...workflows.export import objects_to_export, registration_to_export
-
-_SAME_PLACE_MM = 0.1
 
 
 def register(
@@ -52,6 +66,7 @@ def register(
     if made.spread is not None:
         send("spread", made.spread)
     record = {"checks": list(map(asdict, made.verdict.checks)), "scope": made.verdict.scope, "seconds": made.seconds}
+    record |= {"method": made.method}
     record |= {"device": str(made.device), "patient": run.settings["patient"], "regions": made.regions()}
     return record | {"lesions": _lesions(made.pair.fixed.lesions)} | _doubts(run)
 
@@ -88,6 +103,23 @@ def contours_on(path: Path, scan: ImageInfo) -> Contours:
 def reference_of(path: Path) -> ImageReference:
     """Read what the contours in a file say of their scan."""
     return open_contours(path).image_reference
+
+
+def rois_as_filed(
+    files: Sequence[str], known: Collection[tuple[str, str]]
+) -> tuple[dict[str, Label], list[Marker], Provenance]:
+    """Read a structure set's labels by ROI number, its markers and its provenance; or nothing, if it is gone.
+
+    Of a series with several, that is the one with most of the `known` numbers and names.
+    """
+    sets = []
+    for file in files:
+        with suppress(InputError):
+            sets.append(read_structure_set(Path(file)))
+    if not sets:
+        return {}, [], Provenance()
+    best = max(sets, key=lambda each: sum((str(label.number), label.name) in known for label, _ in each.rois))
+    return {str(label.number): label for label, _ in best.rois}, best.markers, best.provenance
 
 
 def load_phases(folder: Path, send: Callable[[str, Volume], None], progress: Progress) -> None:
@@ -139,18 +171,30 @@ def _as_filed(volume: Volume) -> tuple[Volume, ImageInfo]:
     try:
         found = find_series(Path(volume.path)) if volume.path else []
         series = next((each for each in found if {header.SOPInstanceUID for header in each.headers} == uids), None)
-        filed = series and series.read()
+        readings = series.readings() if series else iter(())
+        filed = next(readings, None)
     except InputError:
         filed = None
     if filed:
-        ours, theirs = volume.reoriented(), filed.reoriented()
-        if np.abs(ours.grid.corners - theirs.grid.corners).max() < _SAME_PLACE_MM and np.array_equal(
-            ours.array, theirs.array
-        ):
-            return filed, replace(own, grid=filed.grid, dicom=filed.dicom)
+        for reading in chain([filed], readings):
+            if (offset := _offset_from(volume.reoriented(), reading)) is not None:
+                return without_offset(filed, offset), replace(own, grid=filed.grid, dicom=filed.dicom)
     cause = "it has been edited or moved since it was loaded" if filed else "its DICOM files were not found"
     logging.getLogger(__name__).warning("%s counts as a new series: %s.", volume.name, cause)
     return volume, own
+
+
+def _offset_from(ours: Volume, filed: Volume) -> int | None:
+    """The HU offset by which alone a series differs from our volume; None if it differs otherwise."""
+    theirs = filed.reoriented()
+    if ours.grid.shape != theirs.grid.shape or np.abs(ours.grid.corners - theirs.grid.corners).max() > 2 * ROUNDING_MM:
+        return None
+    indices = np.array(filed.dicom.get("SliceIndices", [0]))
+    slack = float(np.abs(indices - range(len(indices))).max() > 0.1)  # interpolated values may round either way
+    first = float(theirs.array[0, 0, 0]) - float(ours.array[0, 0, 0])
+    offset = min(HU_OFFSETS, key=lambda each: abs(each - first))
+    planes = zip(theirs.array.T, ours.array.T, strict=True)
+    return offset if all(np.abs(a.astype(np.float32) - b - offset).max() <= slack for a, b in planes) else None
 
 
 def write_registration(
