@@ -24,6 +24,10 @@ def read_scan(scan: ImageInfo) -> Volume:
 
     def read(path: Path) -> Volume | None:
         volume = without_offset(read_volume(path), scan.hu_offset)
+        if volume.dicom and not scan.describes(volume):  # an earlier release may have interpolated it
+            from .dicom.series import choose_series
+
+            volume = without_offset(choose_series(path).read(keep_rounded=False), scan.hu_offset)
         converted = scan.digest and not volume.dicom
         same = converted or not _slices(scan) or _slices(volume) == _slices(scan)
         return volume if same and scan.describes(volume) else None
@@ -40,7 +44,11 @@ def with_patient(scan: ImageInfo) -> ImageInfo:
     def read(path: Path) -> ImageInfo | None:
         return found if _slices(found := choose_series(path).scan()) == _slices(scan) else None
 
-    return replace(scan, dicom=_found(scan, read).dicom)
+    found = _found(scan, read)
+    factor = (scan.grid.shape[2] - 1) / (found.grid.shape[2] - 1)  # not 1 if an earlier release interpolated it
+    return replace(
+        scan, dicom={**found.dicom, "SliceIndices": [index * factor for index in found.dicom["SliceIndices"]]}
+    )
 
 
 def _slices(scan: ImageInfo | Volume) -> set[tuple[str, int]]:

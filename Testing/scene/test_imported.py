@@ -7,16 +7,19 @@ import numpy as np
 import pydicom
 import pytest
 import slicer
-from helpers import distances
+from helpers import distances, voxel_points
 from numpy.testing import assert_allclose, assert_array_equal
 from rt import centroid, sphere
 from standins.fixtures import SHIFT
-from standins.nodes import add, centre_of, save_and_reopen
+from standins.nodes import add, centre_of, save_and_reopen, segmentation
 
-from LungDIRLib.core import ImageInfo, Label, Marker, Provenance
+from LungDIRLib.core import Grid, ImageInfo, Label, Marker, Provenance, Volume
 from LungDIRLib.core.structure import PROPERTIES_TAG
+from LungDIRLib.core.volume import ID_HASH
 from LungDIRLib.io.contours import contour_grid, open_contours, write_contours
+from LungDIRLib.io.dicom.series import choose_series
 from LungDIRLib.io.images import read_volume
+from LungDIRLib.io.scans import read_scan, with_patient
 from LungDIRLib.radiotherapy.contours.structures import choose_targets
 from LungDIRLib.slicer.mrml.contours import read_contours
 from LungDIRLib.slicer.mrml.convert import placed_scan
@@ -32,9 +35,7 @@ def rewritten(source, folder, how):
         header = pydicom.dcmread(file)
         x, y, z = map(float, header.ImagePositionPatient)
         number = int(header.InstanceNumber)
-        if "uneven" in how and number in (3, 5, 7, 9, 11, 13):
-            file.unlink()
-            continue
+        z += 1.4 * max(0, 20 - number) * ("uneven" in how)  # gaps of 3.6 and then 5 mm
         y += 0.2 * z * ("tilted" in how)
         z = round(z * 0.99, 1) if how == "rounded" else z  # gaps of 4.9 and 5 mm
         header.ImagePositionPatient = [f"{mm:.3f}" for mm in (x, y, z)]
@@ -50,10 +51,8 @@ def test_a_ct_under_its_acquisition_transform_is_still_its_series(
     ct, filed = database.load(scene, folder), read_volume(folder)
     assert "acquisition transform" in ct.GetParentTransformNode().GetName()
     read, scan = finish(placed_scan(ct)), ImageInfo.of(filed)
-    if how == "uneven and tilted":
-        assert_allclose(read.array, filed.array, atol=1)
-    else:
-        assert np.shares_memory(read.array, slicer.util.arrayFromVolume(ct))
+    assert_allclose(read.array, filed.array, atol=1)
+    assert "uneven" in how or np.shares_memory(read.array, slicer.util.arrayFromVolume(ct))
     assert_allclose(read.grid.corners, filed.grid.corners, atol=0.1)
 
     write_contours(rs := tmp_path / "RS.dcm", [sphere(contour_grid(".dcm", scan), CENTRE, 14)], scan, "RS")
@@ -63,8 +62,11 @@ def test_a_ct_under_its_acquisition_transform_is_still_its_series(
     (result,) = ResultNodes.all_in(scene)
     there = logic.propagate(result, rs, allowFailed=True).contours  # the file's places are not shifted again
     assert distances(centre_of(there, "GTV"), CENTRE + SHIFT) < 2.5  # half a slice
-    back = logic.propagate(result, there, allowFailed=True).contours
-    exported = logic.exportDicom(result.settings.moving, tmp_path, contours=back)
+    logic.takeTransformOff(result)
+    fine = Grid.filling(CENTRE - 20, CENTRE + 20, 1)
+    box = add(scene, Volume(np.zeros(fine.shape, np.int16), fine))
+    drawn = segmentation(scene, box, GTV=distances(voxel_points(fine), CENTRE) < 14)
+    exported = logic.exportDicom(result.settings.moving, tmp_path, contours=drawn)
     assert not exported.notes and not (exported.folder / "CT").exists()
     header, opened = pydicom.dcmread(exported.folder / "RTSTRUCT.dcm"), open_contours(exported.folder / "RTSTRUCT.dcm")
     assert header.StudyInstanceUID == scan.dicom["StudyInstanceUID"] and opened.image_reference.fits_frame_of(scan)
@@ -73,7 +75,16 @@ def test_a_ct_under_its_acquisition_transform_is_still_its_series(
         assert_allclose(
             contour.ContourData[2::3], slices[contour.ContourImageSequence[0].ReferencedSOPInstanceUID], atol=0.002
         )
-    assert distances(centroid(opened.on(scan).structures[0]), CENTRE) < 2.5
+    assert distances(centroid(opened.on(scan).structures[0]), CENTRE) < 0.6
+
+
+def test_a_rounded_series_that_an_earlier_release_interpolated_is_known_again(series, tmp_path):
+    folder = rewritten(series[0][0], tmp_path / "planning", "rounded")
+    earlier, now = choose_series(folder).read(keep_rounded=False), read_volume(folder)
+    assert earlier.grid.shape[2] > now.grid.shape[2] == len(list(folder.iterdir()))
+    assert_array_equal(read_scan(recorded := ImageInfo.of(earlier)).array, earlier.array)
+    named = with_patient(replace(recorded, dicom={**recorded.dicom, ID_HASH: ""}))
+    assert_allclose(named.dicom["SliceIndices"], earlier.dicom["SliceIndices"], atol=1e-4)
 
 
 def test_contours_from_slicerrt_keep_their_types_and_their_isocentre(logic, scene, series, database, tmp_path):

@@ -158,7 +158,7 @@ def _add_acquisition_transform(node, files):
     """Slicer's DICOM module does this if a slice lies over 0.001 mm from its header's place. It loads them upright."""
     node.GetIJKToRASDirections(axes := np.eye(3))
     if abs(along := np.linalg.det(axes)) < 0.9999:
-        node.SetKToRASDirection(np.sign(along) * np.cross(axes[:, 0], axes[:, 1]))
+        node.SetKToRASDirection(*np.sign(along) * np.cross(axes[:, 0], axes[:, 1]))
     grid = local_volume(node).grid
     stated = np.array([pydicom.dcmread(file, stop_before_pixels=True).ImagePositionPatient for file in files], float)
     shifts = (stated - grid.to_patient([(0, 0, k) for k in range(len(files))])) * FLIP

@@ -69,21 +69,18 @@ class Series:
         """Describe it from its headers alone."""
         return self._placed()[0]
 
-    def read(self) -> Volume:
-        """Read its voxels. A tilted series keeps its sheared grid, and uneven slices are interpolated to even ones."""
-        return next(self.readings())
+    def read(self, *, keep_rounded: bool = True) -> Volume:
+        """Read its voxels. A tilted series keeps its sheared grid, and uneven slices are interpolated to even ones.
 
-    def readings(self) -> Iterator[Volume]:
-        """Give what `read` does; and then, if the slices are even but for rounding, those as they are stored."""
-        scan, headers, stack = self._placed()
+        Without `keep_rounded`, so are slices whose positions are only rounded, as earlier releases had it.
+        """
+        scan, headers, stack = self._placed(keep_rounded)
         slices = rescaled_slices(headers, is_ct=self.modality == "CT")
         even = np.empty(scan.grid.shape[::-1], np.result_type(*{pixels.dtype for pixels in slices}))
         list(stack.interpolate(slices, even))
-        yield Volume(even.T, scan.grid, scan.name, scan.dicom, scan.path)
-        if grid := stack.own_grid:
-            yield Volume(np.stack(slices).T, grid, scan.name)
+        return Volume(even.T, scan.grid, scan.name, scan.dicom, scan.path)
 
-    def _placed(self) -> tuple[ImageInfo, list[Dataset], Stack]:
+    def _placed(self, keep_rounded: bool = True) -> tuple[ImageInfo, list[Dataset], Stack]:
         first = self.headers[0]
         for keyword in list(_GEOMETRY)[1:]:
             if np.ptp(np.array([header.get(keyword) for header in self.headers], float), axis=0).max() > 1e-3:
@@ -96,7 +93,7 @@ class Series:
         corners = np.array([header.ImagePositionPatient for header in headers], float)
         row_step, column_step = map(float, first.PixelSpacing)  # between rows first, as DICOM has it
         steps = np.array([across * column_step, down * row_step])
-        stack = Stack.of(corners, steps, (first.Columns, first.Rows), self.name)
+        stack = Stack.of(corners, steps, (first.Columns, first.Rows), self.name, keep_rounded)
         require_plausible_grid(stack.grid, self.name)
         with understanding(first.filename):
             dicom: dict[str, Any] = {keyword: text(first, keyword) for keyword in attributes.KEPT}

@@ -16,9 +16,9 @@ from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_dataset
 from pydicom.uid import RTStructureSetStorage
 
-from ...core import Array, ImageInfo, ImageReference, InputError, Provenance
+from ...core import Array, Grid, ImageInfo, ImageReference, InputError, Provenance
 from ...core.outlines import trace_rings
-from ...core.structure import Contoured, Label, Marker
+from ...core.structure import Contoured, Label, Marker, Structure
 from ...radiotherapy import Contours, fine_slices
 from ...radiotherapy.contours.labelmaps import default_colour
 from ...radiotherapy.contours.planes import Outlined, fill_outlines
@@ -26,6 +26,7 @@ from .citations import image_reference, scan_beside
 from .derived import item, new_object, save, short, slice_indices, slice_references, store_provenance, stored_provenance
 from .files import class_of, read_header, text, understanding
 from .observations import observation, read_observations
+from .stacks import ROUNDING_MM
 
 _XOR = "CLOSEDPLANAR_XOR"
 _CLOSED = ("CLOSED_PLANAR", _XOR, "INTERPOLATED_PLANAR")  # the last is not in the standard, and is written all the same
@@ -164,10 +165,24 @@ def _contours_of(part: Contoured, scan: ImageInfo, places: list[bytes]) -> Itera
     into, in_plane = np.linalg.inv(fine.affine) @ part.grid.affine, fine.affine[:3, :2].T
     assert np.allclose(into[:3, :3], np.eye(3), atol=1e-4)
     for height, place in zip(slice_indices(scan), places, strict=True):
-        if 0 <= (plane := round(height) - round(into[2, 3])) < part.grid.shape[2]:
-            corner = fine.to_patient([*into[:2, 3], height])
-            for ring in trace_rings(part.occupancy[:, :, plane]):
+        piece, plane = part, height - round(into[2, 3])
+        if abs(plane - round(plane)) * fine.spacing[2] > ROUNDING_MM and -1 < plane < part.grid.shape[2]:
+            piece, plane = _between_slices(part, plane), 0
+        if 0 <= round(plane) < piece.grid.shape[2]:
+            corner = fine.to_patient([*fine.to_index(piece.grid.origin)[:2], height])
+            for ring in trace_rings(piece.occupancy[:, :, round(plane)]):
                 yield place, "CLOSED_PLANAR", ring @ in_plane + corner
+
+
+def _between_slices(structure: Structure, plane: float) -> Structure:
+    """Cut a structure where a slice of an uneven series lies."""
+    from ...radiotherapy.contours.interpolation import resampled  # needs torch, which reading does not
+
+    box = np.s_[:, :, max(0, int(plane) - 2) : int(plane) + 4]
+    near = replace(structure, occupancy=structure.occupancy[box], grid=structure.grid.cropped(box))
+    affine = structure.grid.affine.copy()
+    affine[:3, 3] = structure.grid.to_patient([0, 0, plane])
+    return resampled(near, Grid((*structure.grid.shape[:2], 1), affine))
 
 
 def read_contours(roi: Dataset) -> Iterator[tuple[str, Array]]:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -171,14 +170,11 @@ def _as_filed(volume: Volume) -> tuple[Volume, ImageInfo]:
     try:
         found = find_series(Path(volume.path)) if volume.path else []
         series = next((each for each in found if {header.SOPInstanceUID for header in each.headers} == uids), None)
-        readings = series.readings() if series else iter(())
-        filed = next(readings, None)
+        filed = series and series.read()
     except InputError:
         filed = None
-    if filed:
-        for reading in chain([filed], readings):
-            if (offset := _offset_from(volume.reoriented(), reading)) is not None:
-                return without_offset(filed, offset), replace(own, grid=filed.grid, dicom=filed.dicom)
+    if filed and (offset := _offset_from(volume.reoriented(), filed)) is not None:
+        return without_offset(filed, offset), replace(own, grid=filed.grid, dicom=filed.dicom)
     cause = "it has been edited or moved since it was loaded" if filed else "its DICOM files were not found"
     logging.getLogger(__name__).warning("%s counts as a new series: %s.", volume.name, cause)
     return volume, own
@@ -189,8 +185,7 @@ def _offset_from(ours: Volume, filed: Volume) -> int | None:
     theirs = filed.reoriented()
     if ours.grid.shape != theirs.grid.shape or np.abs(ours.grid.corners - theirs.grid.corners).max() > 2 * ROUNDING_MM:
         return None
-    indices = np.array(filed.dicom.get("SliceIndices", [0]))
-    slack = float(np.abs(indices - range(len(indices))).max() > 0.1)  # interpolated values may round either way
+    slack = int("SliceIndices" in ours.dicom)  # of uneven slices, the interpolated values may round either way
     first = float(theirs.array[0, 0, 0]) - float(ours.array[0, 0, 0])
     offset = min(HU_OFFSETS, key=lambda each: abs(each - first))
     planes = zip(theirs.array.T, ours.array.T, strict=True)
