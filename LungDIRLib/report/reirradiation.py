@@ -159,7 +159,7 @@ def _error_text(each: Contribution) -> str:
     figures = error_at(points, np.ones(len(points)), error)
     if math.isnan(figures["mean_mm"]):
         return "from the error map"
-    return f"{figures['mean_mm']:.1f} mm, 95th percentile {figures['p95_mm']:.1f} mm"
+    return f"mean {figures['mean_mm']:.1f} mm, 95th percentile {figures['p95_mm']:.1f} mm"
 
 
 def _overlap(total: Dose, courses: dict[str, Dose], scan: Volume, outlined: Sequence[Structure]) -> dict[str, Any]:
@@ -211,16 +211,17 @@ def _washed(view: View, dose: Dose, scale: Scale, least: float) -> View:
     return view.washed(dose.volume, scale, within=known, least=least, opacity=0.55)
 
 
+def _nears_limit(check: Check) -> bool:
+    constraint = check.constraint
+    is_hottest_part = constraint.metric is not None and constraint.metric.is_dose
+    return is_hottest_part and (constraint.value(check.most) or 0) > constraint.limit / 2
+
+
 def _hot_spots(
     total: Sum, plots: Sequence[_Plot], structures: Sequence[Structure], scan: Volume, outlined: Sequence[Structure]
 ) -> list[dict[str, Any]]:
-    """A close view of the sum's maximum in each structure with a limit on its hottest part, the doubtful ones first."""
-    limited = [
-        (plot, checks)
-        for plot in plots
-        if (checks := [each for each in plot.checks if each.constraint.metric and each.constraint.metric.is_dose])
-        and plot.total.mean_gy
-    ]
+    """A close view of the sum's maximum in each structure that nears a limit on its hottest part, the worst first."""
+    limited = [(plot, checks) for plot in plots if (checks := list(filter(_nears_limit, plot.checks)))]
     limited.sort(key=lambda each: all(check.row["outcome"] == MET for check in each[1]))
     spots = []
     for plot, checks in limited[:_MOST_PICTURED]:
@@ -230,6 +231,6 @@ def _hot_spots(
         centre = points[values.argmax()]
         top = _round_up(1.25 * max(float(values.max()), *(each.constraint.limit for each in checks)))
         view = View.through(centre, scan, box_around(centre, _HOT_SPOT_WIDTH_MM)).outlined(outlined)
-        view = _washed(view, dose, Scale("turbo", 0, top, "Gy or more"), _LEAST_SHOWN * top)
+        view = _washed(view, dose, Scale("turbo", 0, top, "Gy"), _LEAST_SHOWN * top)
         spots.append({"plot": plot, "checks": checks, "centre": centre.tolist(), "view": view})
     return spots

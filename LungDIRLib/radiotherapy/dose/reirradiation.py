@@ -55,6 +55,7 @@ class _Variants(NamedTuple):
     most: Histogram | None
     earlier: Histogram | None
     """Without the new course."""
+    without_recovery: Histogram | None
     earlier_at_most: Histogram | None
 
 
@@ -144,7 +145,8 @@ def check_constraints(
     worst = measured([high[course] for course in before]) if moved else earlier
     least, most = (measured(list(each.values())) if moved else histograms for each in (low, high))
     rigid = _by_rigid_alignment(courses, part_of(progress, 0.8, 1))
-    columns = histograms, measured(*rigid) if rigid else histograms, least, most, earlier, worst
+    in_full = measured([_in_full(course, total) for course in courses]) if total.dose.recovery_notes else histograms
+    columns = histograms, measured(*rigid) if rigid else histograms, least, most, earlier, in_full, worst
     flags = [
         f"{course.name} was mapped beforehand, and the range and the rigid value leave that registration out"
         for course in courses
@@ -152,6 +154,14 @@ def check_constraints(
     ]
     variants = (_Variants(*each) for each in zip(*columns, strict=True))
     return [_check(*each, total, new, flags) for each in zip(constraints, variants, strict=True)]
+
+
+def _in_full(course: Course, total: Sum) -> Totals:
+    """Its totals without its recovery."""
+    dose, squares, coverage = total.totals[course]
+    if course.recovery == 1:
+        return next(course_totals([replace(course, recovery=0)], total.dose.grid))[1]
+    return Totals(dose / (1 - course.recovery), squares / (1 - course.recovery), coverage)
 
 
 def _around(structures: Sequence[Structure], grid: Grid) -> Array:
@@ -189,8 +199,8 @@ def _by_rigid_alignment(courses: Sequence[Course], progress: Progress) -> tuple[
 
 
 def _check(constraint: Constraint, variants: _Variants, total: Sum, new: NewCourse, flags: Sequence[str]) -> Check:
-    summed, rigid, least, most, earlier, worst = variants
-    value, by_rigid, low, high, before = (constraint.value(each) if each else None for each in variants[:5])
+    summed, rigid, least, most, earlier, _, worst = variants
+    value, by_rigid, low, high, before, in_full = (constraint.value(each) if each else None for each in variants[:6])
     outcome = _outcome(constraint.limit, value, low, high, _is_complete(summed))
     flags = [*summed.flags(), *flags]
     if value is None and summed.mean_gy is not None:
@@ -208,6 +218,7 @@ def _check(constraint: Constraint, variants: _Variants, total: Sum, new: NewCour
         _in_both_units(None if is_missed else constraint.allowance(each), total, summed.alpha_beta, new.fractions)
         for each in (earlier, worst)
     )
+    every = [each for course in total.courses for each in course.contributions]
     row: Row = {
         "structure": summed.label.name,
         "metric": constraint.metric_name,
@@ -220,6 +231,8 @@ def _check(constraint: Constraint, variants: _Variants, total: Sum, new: NewCour
         "rigid_value": by_rigid,
         "range_low": low,
         "range_high": high,
+        # What an earlier sum took off cannot be put back.
+        "value_without_recovery": None if any(each.dose.recovery_notes for each in every) else in_full,
         "earlier_value": before,
         "allowance_eqd2_gy": allowed[0],
         "allowance_physical_gy": allowed[1],
