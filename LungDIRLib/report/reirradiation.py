@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -78,15 +79,13 @@ def make_page(
     """Make the page of a sum that has kept its courses. It shows the constrained structures, or else all."""
     parts = {course: total.like(totals) for course, totals in total.totals.items()}
     names = list(dict.fromkeys(each.constraint.structure for each in checks))
+    measure = partial(measure_histograms, with_findings=False)
     if names:
         shown = [next(each for each in histograms if each.label.name == name) for name in names]
-        of_courses = [measure_histograms(_plain(part), structures, names) for part in parts.values()]
+        of_courses = [measure(part, structures, names) for part in parts.values()]
     else:
         shown, further = list(histograms), [each.label.name for each in histograms[len(structures) :]]
-        of_courses = [
-            measure_histograms(_plain(part), structures) + measure_histograms(_plain(part), structures, further)
-            for part in parts.values()
-        ]
+        of_courses = [measure(part, structures) + measure(part, structures, further) for part in parts.values()]
     plots = [
         _Plot(each, courses, [check for check in checks if check.constraint.structure == each.label.name])
         for each, *courses in zip(shown, *of_courses, strict=True)
@@ -109,7 +108,7 @@ def make_page(
         rows=[each.row for each in checks],
         outcomes=reirradiation,
         overlap=_overlap(total.dose, {course.name: part.dose for course, part in parts.items()}, scan, outlined),
-        hot_spots=_hot_spots(total, plots, structures, scan, outlined),
+        hot_spots=_hot_spots(total, plots, structures, scan),
         plots=plots,
         remarks=lambda name: _remarks(next(each for each in plots if each.total.label.name == name), total.dose),
         figures=_FIGURES,
@@ -120,16 +119,16 @@ def make_page(
 
 
 def _remarks(plot: _Plot, dose: Dose) -> str:
-    """The flags of a structure and of its constraints. Findings go by their numbers in the page's table."""
+    """The flags of a structure and of its constraints, in brief. Findings go by their numbers in the page's table."""
     flags = ["; ".join(plot.total.flags()), *(str(each.row["flags"]) for each in plot.checks)]
+    touched = []
     for number, finding in enumerate(dose.findings, 1):
-        flags = [each.replace(f"a finding: {finding.message}", f"finding {number}", 1) for each in flags]
-    return "; ".join(dict.fromkeys(filter(None, "; ".join(flags).split("; "))))
-
-
-def _plain(part: Sum) -> Sum:
-    """The sum's own histograms have the flags of the findings, which take time to measure."""
-    return replace(part, doses=tuple(replace(each, findings=()) for each in part.doses))
+        for flag in (each for each in plot.total.finding_flags if each.endswith(f"a finding: {finding.message}")):
+            flags = [each.replace(flag, "") for each in flags]
+            touched.append(f"{number} ({flag.partition(' (')[0]})")
+    remarks = list(dict.fromkeys(filter(None, "; ".join(flags).split("; "))))
+    remarks += [f"it lies in finding {', '.join(touched)}"] * bool(touched)
+    return "; ".join(remarks).replace(" %", "\N{NO-BREAK SPACE}%")
 
 
 def _described(course: Course, new: NewCourse) -> dict[str, Any]:
@@ -218,7 +217,7 @@ def _nears_limit(check: Check) -> bool:
 
 
 def _hot_spots(
-    total: Sum, plots: Sequence[_Plot], structures: Sequence[Structure], scan: Volume, outlined: Sequence[Structure]
+    total: Sum, plots: Sequence[_Plot], structures: Sequence[Structure], scan: Volume
 ) -> list[dict[str, Any]]:
     """A close view of the sum's maximum in each structure that nears a limit on its hottest part, the worst first."""
     limited = [(plot, checks) for plot in plots if (checks := list(filter(_nears_limit, plot.checks)))]
@@ -226,11 +225,14 @@ def _hot_spots(
     spots = []
     for plot, checks in limited[:_MOST_PICTURED]:
         dose = next(each for each in total.doses if each.alpha_beta == plot.total.alpha_beta)
-        points, _ = combined(plot.total.label.name, structures).samples(200_000)
+        structure = combined(plot.total.label.name, structures)
+        points, weights = structure.samples(200_000)
+        points = points[weights >= weights.max() / 2]
         values = values_at(dose.volume, points) * dose.grid.contains(points)
         centre = points[values.argmax()]
         top = _round_up(1.25 * max(float(values.max()), *(each.constraint.limit for each in checks)))
-        view = View.through(centre, scan, box_around(centre, _HOT_SPOT_WIDTH_MM)).outlined(outlined)
+        view = View.through(centre, scan, box_around(centre, _HOT_SPOT_WIDTH_MM))
+        view = view.outlined([replace(structure, label=replace(structure.label, colour=(255, 255, 255)))])
         view = _washed(view, dose, Scale("turbo", 0, top, "Gy"), _LEAST_SHOWN * top)
         spots.append({"plot": plot, "checks": checks, "centre": centre.tolist(), "view": view})
     return spots

@@ -122,6 +122,8 @@ def accumulate(
 
 def _spelt(name: str, structures: Sequence[Structure]) -> str:
     """As its histogram is named. A structure that does not exist is refused."""
+    if not any("\N{EN DASH}" in each.name for each in structures):  # word processors make one of a minus
+        name = name.replace("\N{EN DASH}", "-")
     terms = terms_of(name, structures)
     return terms[0][1].name if len(terms) == 1 else name
 

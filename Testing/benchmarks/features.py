@@ -42,11 +42,13 @@ COMMANDS = {
     "ventilation": "ventilation result -o ventilation",
     "4d, three phases": "4d inhale middle exhale --contours RS.dcm -o cycle",
     "accumulate, over those": "accumulate --dose dose.nrrd --result cycle --contours RS.dcm -o sum",
+    "accumulate --constraints --report": "accumulate --dose dose.nrrd --fractions 5 --dose earlier.nrrd --fractions 30 "
+    "--result checked --from moving --recovery 0.25 --contours RS.dcm --constraints limits.csv --report -o courses",
 }
 
 
 def write_inputs(phases, shape):
-    """Three DICOM series over 450 x 450 mm, with four structures and a dose on the first."""
+    """Three DICOM series over 450 x 450 mm, with four structures, two doses and made-up limits."""
     grid, first = (
         Grid.filling(np.array([-225, -225, -150]), np.array([225, 225, 135]), np.divide([450, 450, 285], shape)),
         None,
@@ -67,6 +69,9 @@ def write_inputs(phases, shape):
     coarse = inhale.grid.resized(2.5)
     dose = 60 * np.exp(-((distances(voxel_points(coarse), Phantom.tumour_centre_mm) / 50) ** 2))
     write_volume(Path("dose.nrrd"), Volume(dose.astype(np.float32), coarse))
+    write_volume(Path("earlier.nrrd"), Volume(np.roll(dose, 10, 2).astype(np.float32), coarse))
+    limits = "Bone,D0.03cc,100", "Lungs - GTV,V20Gy,30 %", "Lungs - GTV,Dmean,20", "Body,D2%,80", "GTV,Dmax,300"
+    Path("limits.csv").write_text("\n".join(["structure,metric,limit", *limits]))
 
 
 def in_this_process(arguments):

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 from pydicom.uid import RTPlanStorage, RTStructureSetStorage
 from rt import centroid, dicom_errors, known_result, sphere
 
-from LungDIRLib import InputError
-from LungDIRLib.core import Grid, ImageInfo, Volume, rigid_matrix
+from LungDIRLib import Contours, DoseEntry, InputError, sum_doses
+from LungDIRLib.core import Grid, ImageInfo, ImageReference, Volume, rigid_matrix
 from LungDIRLib.io.contours import open_contours, write_contours
 from LungDIRLib.io.dicom.derived import identified, item, new_object, save
 from LungDIRLib.io.dicom.export import derived_scan, write_ct
@@ -21,6 +21,8 @@ from LungDIRLib.io.dicom.rtdose import write_rtdose
 from LungDIRLib.io.doses import open_dose
 from LungDIRLib.io.images import read_volume, write_volume
 from LungDIRLib.io.tables import write_json
+from LungDIRLib.quality.error_map import FLOOR_MM
+from LungDIRLib.radiotherapy import SpatialRegistration
 from LungDIRLib.radiotherapy.contours.structures import fine_slices
 from LungDIRLib.radiotherapy.dose.dose import COVERED, UNKNOWN
 
@@ -213,6 +215,64 @@ def test_two_courses_from_a_spreadsheet_are_summed_as_eqd2_with_a_dvh(here, tmp_
     (tmp_path / "RTDOSE.dcm.coverage.nrrd").unlink()
     assert open_dose(tmp_path / "RTDOSE.dcm").quantity_label == "EQD2, alpha/beta 3 Gy"
     assert dicom_errors(tmp_path / "RTDOSE.dcm") == []
+
+
+def test_the_reirradiation_report_with_recovery_named_in_every_file(here, tmp_path, capsys):
+    shutil.copytree("earlier", result := tmp_path / "earlier")
+    write_volume(result / "error.nrrd", Volume(np.full(GRID.shape, 2, np.float32), GRID))
+    shutil.copytree("plan-old", plan := tmp_path / "first")
+    edited(plan / "RP.dcm", plan / "RP.dcm", RTPlanDate="20240131")
+    (limits := tmp_path / "limits.csv").write_text("structure,metric,limit\n=$gtv^$,D50%,9700 cGy\n")
+    doses = "--dose", "plan0/RD.dcm", "--dose", plan / "RD.dcm", "--result", result, "--recovery", 0.25
+    options = "--contours", "plan0/RS.dcm", "--constraints", limits, "--report", "-o", tmp_path / "sum"
+    assert lungdir("accumulate", *doses, *options) == 0
+    assert "met, but the range exceeds the limit" in capsys.readouterr().out
+
+    # 30 Gy in 5 is 54 Gy EQD2. The earlier dose is 56 Gy in 30 there, and rises by 0.748 Gy a millimetre.
+    low, middle, high = (54 + 0.75 * gy * (gy / 30 + 3) / 5 for gy in (56 - 1.497, 56, 56 + 1.497))
+    (row,) = csv.DictReader((tmp_path / "sum" / "constraints.csv").read_text().splitlines())
+    assert [float(row[key]) for key in ("range_low", "value", "range_high")] == pytest.approx(
+        [low, middle, high], abs=0.1
+    )
+    assert (row["structure"], row["new_course"], row["met"]) == ("'=$GTV^$", "plan0/RD.dcm", "True")
+    assert "2024-01-31 (plan)" in (tmp_path / "sum" / "report.html").read_text()
+    assert "2024-01" not in (tmp_path / "sum" / "summary.json").read_text()
+
+    label = "Gy (EQD2, with recovery)"
+    for name in ("constraints.csv", "dvh.csv", "dvh-curves.csv", "summary.json", "report.html"):
+        assert label in (tmp_path / "sum" / name).read_text(), name
+    stored = pydicom.dcmread(tmp_path / "sum" / "RTDOSE.dcm")
+    assert "with recovery" in stored.SeriesDescription and "with recovery" in stored.DoseComment
+    assert dicom_errors(tmp_path / "sum" / "RTDOSE.dcm") == []
+    for name in ("RTDOSE.dcm", "dose.nrrd"):  # also without the coverage mask
+        alone = open_dose(shutil.copy(tmp_path / "sum" / name, tmp_path / name))
+        assert (open_dose(tmp_path / "sum" / name).unit_label, alone.unit_label, alone.alpha_beta) == (label, label, 3)
+        assert alone.recovery_notes == ("with recovery: first/RD.dcm counts as 75 % of its EQD2",)
+
+    limits.write_text("structure,metric,limit\nCord,Dmax,50\n")
+    assert lungdir("accumulate", *doses, *options[:-1], tmp_path / "none") == 2 and not (tmp_path / "none").exists()
+    assert "Cord: this is no structure" in capsys.readouterr().err
+
+
+def test_the_phases_of_a_4d_result_are_moved_by_their_own_errors(here, tmp_path):
+    shutil.copytree("4d", tmp_path / "4d")
+    for name, mm in (("30%", 3), ("60%", 6)):
+        write_volume(tmp_path / "4d" / "phases" / name / "error.nrrd", Volume(np.full(GRID.shape, mm, "f4"), GRID))
+    options = {"contours": "plan0/RS.dcm", "constraints": [("=$GTV^$", "Dmean", 50)], "quantity": "physical"}
+    (row,) = sum_doses([DoseEntry("plan0/RD.dcm", tmp_path / "4d")], **options).constraints
+    assert (row["value"], row["range_high"]) == pytest.approx((31, 31 + 0.374 * (0 + 3 + 6) / 3), abs=0.01)
+
+
+def test_an_error_map_is_made_for_a_result_that_has_none(registration, scans, phantom):
+    def towards_the_head(points):
+        return 50 + 0.25 * points[..., 2]
+
+    around = Grid.filling(np.subtract(phantom.tumour_centre_mm, 60), np.add(phantom.tumour_centre_mm, 60), 4)
+    entry = DoseEntry(dose_of(towards_the_head, around), SpatialRegistration.of(registration), "moving")
+    contours = Contours((sphere(scans[0].grid, phantom.tumour_centre_mm, 10),), ImageReference("contours"))
+    (row,) = sum_doses([entry], contours=contours, constraints=[("GTV", "Dmean", 50)], quantity="physical").constraints
+    assert FLOOR_MM - 0.05 < (row["range_high"] - row["value"]) / 0.25 < 4
+    assert row["value"] - row["range_low"] == pytest.approx(row["range_high"] - row["value"], abs=0.01)
 
 
 def test_beams_are_read_and_written_as_beams(here, tmp_path, capsys):

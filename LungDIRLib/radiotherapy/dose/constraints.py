@@ -10,7 +10,7 @@ from ...core import InputError
 from .dose import BED, EQD2, PHYSICAL
 from .histograms import Histogram, Metric
 
-_NUMBER = r"\d+(?:[.,]\d*)?(?:e[+-]?\d+)?|[.,]\d+|\d{1,3}(?:[,']\d{3})+\.\d+|\d{1,3}(?:\.\d{3})+,\d+|\d{1,3}'\d{3}"
+_NUMBER = r"\d{1,3}(?:,\d{3}\.\d+|\.\d{3},\d+|'\d{3}(?:\.\d+)?)|\d+(?:[.,]\d*)?(?:e[+-]?\d+)?|[.,]\d+"
 _UNITS = {"gy": "Gy", "gray": "Gy", "cgy": "cGy", "%": "%", "percent": "%", "cc": "cc", "ccm": "cc", "cm3": "cc"}
 _UNITS |= {"ml": "cc"}
 _UNIT = "|".join(sorted(_UNITS, key=len, reverse=True))
@@ -68,8 +68,8 @@ class Constraint:
                 value = _dose_limit(number, units)
             ratio = None if alpha_beta in (None, "") else _alpha_beta(str(alpha_beta))
         except ValueError as error:
-            row = " ".join(filter(None, map(str, (structure, metric, limit, unit))))
-            raise InputError(f"{row}: {error}.") from None
+            row = ", ".join(filter(None, map(str, (structure, metric, limit, unit))))
+            raise InputError(f"{row!r}. {error}.") from None
         return cls(str(structure).strip(), figure, value, quantity, ratio)
 
     def __str__(self) -> str:
@@ -139,7 +139,9 @@ def _metric(text: str) -> tuple[Metric | None, set[str]]:
         if of == "%" and amount > 100:
             raise ValueError("No part of a structure is more than 100 % of it")
         return Metric(True, amount, of == "cc"), units
-    if of in ("%", "cc") or (not of and amount > _MOST_BARE_THRESHOLD_GY):
+    if of == "cc":  # V20 [cc]
+        of, units = "", units | {of}
+    if of == "%" or (not of and amount > _MOST_BARE_THRESHOLD_GY):
         raise ValueError("The dose of this metric may be relative to a prescription. Write it in Gy, like V20Gy")
     return Metric(False, amount, False), units
 

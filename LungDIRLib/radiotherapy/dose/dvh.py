@@ -21,7 +21,12 @@ _FINEST_MM = 0.5
 
 
 def measure_histograms(
-    dose: Dose | Sum, structures: Sequence[Structure], chosen: Sequence[str] | None = None, progress: Progress = silent
+    dose: Dose | Sum,
+    structures: Sequence[Structure],
+    chosen: Sequence[str] | None = None,
+    progress: Progress = silent,
+    *,
+    with_findings: bool = True,
 ) -> list[Histogram]:
     """Measure all structures, or those `chosen` by name or as sums and differences. They lie on the dose's scan.
 
@@ -52,7 +57,7 @@ def measure_histograms(
         ratio = default if is_mixed else ratios.get(tuple(terms), own.pop())
         if ratio not in samplers:
             samplers[ratio] = DoseSampler(doses[ratio])
-        flags = (*structure.flags, *finding_flags(total.dose.findings, structure))
+        flags = (*structure.flags, *finding_flags(total.dose.findings if with_findings else (), structure))
         histogram = _histogram(samplers[ratio], courses, structure)
         histogram = replace(histogram, finding_flags=flags, mixes_alpha_beta=is_mixed)
         histograms.append(replace(histogram, unit_label=total.dose.unit_label, alpha_beta=ratio, notes=notes))

@@ -24,7 +24,9 @@ from .warping import dose_grid
 MET, NOT_MET, NO_VALUE = "met", "not met", "no value"
 MAY_EXCEED = "met, but the range exceeds the limit"
 MAY_MEET = "not met, but the range reaches the limit"
-INCOMPLETE = "unknown, since a dose grid misses part of it"
+INCOMPLETE = "unknown, since dose is missing"
+INCOMPLETE_MAY_EXCEED = f"{INCOMPLETE}, and the range exceeds the limit"
+_IS_MET = {MET: True, MAY_EXCEED: True, MAY_MEET: False, NOT_MET: False}
 _MOST_FRACTIONS = 1000
 
 
@@ -130,7 +132,7 @@ def check_constraints(
     def measured(parts: Sequence[Totals], on: Grid = grid) -> Sequence[Histogram | None]:
         if not parts:
             return [None] * len(constraints)
-        found = measure_histograms(total.like(added(parts, on), on), structures, names)
+        found = measure_histograms(total.like(added(parts, on), on), structures, names, with_findings=False)
         return [found[names.index(each.structure)] for each in constraints]
 
     wanted = _around([term for name in names for sign, term in terms_of(name, structures) if sign == "+"], grid)
@@ -225,7 +227,7 @@ def _check(constraint: Constraint, variants: _Variants, total: Sum, new: NewCour
         "limit": constraint.limit,
         "value": value,
         "unit": constraint.unit,
-        "met": None if outcome in (NO_VALUE, INCOMPLETE) else outcome in (MET, MAY_EXCEED),
+        "met": _IS_MET.get(outcome),
         "outcome": outcome,
         "margin": None if value is None else round(constraint.limit - value, 4),
         "rigid_value": by_rigid,
@@ -257,7 +259,9 @@ def _outcome(limit: float, value: float | None, low: float | None, high: float |
         return NO_VALUE
     if value > limit:
         return MAY_MEET if low <= limit else NOT_MET
-    return INCOMPLETE if not is_complete else MAY_EXCEED if high > limit else MET
+    if high > limit:
+        return MAY_EXCEED if is_complete else INCOMPLETE_MAY_EXCEED
+    return MET if is_complete else INCOMPLETE
 
 
 def _in_both_units(
