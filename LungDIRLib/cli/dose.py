@@ -1,6 +1,7 @@
 """`lungdir accumulate` and `lungdir dvh`."""
 
 import argparse
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -19,10 +20,10 @@ _EXAMPLES = """examples:
 _SUM_COLUMNS = {"dose": "Dose", "from": "From", "fractions": "Planned", "delivered": "Delivered", "factor": "Factor"}
 _SUM_COLUMNS |= {"recovery": "Recovery"}
 _CHECK_COLUMNS = {"structure": "Structure", "metric": "Metric", "limit": "Limit", "value": "Value", "unit": "Unit"}
-_CHECK_COLUMNS |= {"rigid_value": "Rigid", "range_low": "Least", "range_high": "Most", "outcome": "Outcome"}
+_CHECK_COLUMNS |= {"rigid_value": "Rigid alone", "range_low": "Range from", "range_high": "to", "outcome": "Outcome"}
 _ALLOWANCE_COLUMNS = {"structure": "Structure", "metric": "Metric"}
-_ALLOWANCE_COLUMNS |= {"allowance_eqd2_gy": "EQD2", "allowance_with_error_eqd2_gy": "With error"}
-_ALLOWANCE_COLUMNS |= {"allowance_physical_gy": "Physical", "allowance_with_error_physical_gy": "With error"}
+_ALLOWANCE_COLUMNS |= {"allowance_eqd2_gy": "EQD2", "allowance_with_error_eqd2_gy": "EQD2 with error"}
+_ALLOWANCE_COLUMNS |= {"allowance_physical_gy": "Physical", "allowance_with_error_physical_gy": "Physical with error"}
 
 
 class _OfDose(argparse.Action):
@@ -127,18 +128,22 @@ def _print_dvh(record: Mapping[str, Any], output: Path) -> int:
     print_rows(record["dvh"], columns | figures)
     for row in record["dvh"]:
         if row["flags"]:
-            print(f"{row['name']}: {_without_messages(row['flags'], record['dose']['findings'])}")
+            print(f"{row['name']}: {_in_brief(row['flags'], record['dose']['findings'])}")
     if rows := record.get("constraints"):
         print(f"\nConstraints, in {rows[0]['dose_unit']}")
         print_rows(rows, _CHECK_COLUMNS)
         fractions = f" in {rows[0]['new_fractions']} fractions" if rows[0]["new_fractions"] else ""
-        print(f"\nAllowance for {rows[0]['new_course']}{fractions}: Gy at every point of the structure")
+        print(f"\nAllowance for {rows[0]['new_course']}{fractions}: the highest dose, in Gy, that the whole course")
+        print("may give anywhere in the structure and still be sure to meet the constraint")
         print_rows(rows, _ALLOWANCE_COLUMNS)
     return print_outcome(record, output)
 
 
-def _without_messages(flags: str, findings: Sequence[Mapping[str, Any]]) -> str:
-    """The findings are printed in full above the table."""
+def _in_brief(flags: str, findings: Sequence[Mapping[str, Any]]) -> str:
+    """The findings are printed above the table, and dvh.csv has the share that lies in each."""
+    touched = 0
     for finding in findings:
-        flags = flags.replace(f"a finding: {finding['message']}", "a finding")
-    return flags
+        flags, count = re.subn(rf"[^;]* lies in a finding: {re.escape(finding['message'])};?", "", flags)
+        touched += count
+    listed = [flags.strip("; "), f"it lies in {touched} of the findings" * bool(touched)]
+    return "; ".join(filter(None, listed))

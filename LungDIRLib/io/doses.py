@@ -13,7 +13,7 @@ import SimpleITK as sitk
 
 from ..core import ImageInfo, InputError
 from ..core.privacy import hashed_id
-from ..radiotherapy.dose.dose import COVERED, Dose, DoseEntry
+from ..radiotherapy.dose.dose import CONVERTED, COVERED, Dose, DoseEntry, alpha_beta_in
 from .dicom import is_dicom
 from .dicom.files import only_file
 from .dicom.rtdose import read_rtdose, write_rtdose
@@ -34,7 +34,7 @@ from .paths import with_paths_withheld
 from .records import pack_dose, unpack_dose
 from .tables import Row, read_table
 
-_KEY, _VERSION = "LungDIR_dose", 1
+_KEY, _LABEL, _VERSION = "LungDIR_dose", "LungDIR_dose_label", 1
 _COLUMNS: tuple[str, ...] = ("dose", "result", "from", "fractions", "delivered", "phase", "weight", "course", "session")
 _COLUMNS += ("dose_type", "summation_type", "recovery", "date", "expected_error")
 _SYNONYMS = {"registration": "result", "dose_summation_type": "summation_type", "expected_error_mm": "expected_error"}
@@ -61,7 +61,7 @@ def open_dose(path: Path) -> Dose:
     if rtdose is None and not is_series(path):
         require_scaled(open_image(path), str(path))
     if not beside.exists():
-        return rtdose or replace(Dose.of(volume), provenance=provenance_of_image(path))
+        return rtdose or _as_labelled(replace(Dose.of(volume), provenance=provenance_of_image(path)), path)
     with reading(beside, "a coverage mask"):
         image = sitk.ReadImage(str(beside))
         stated = image.GetMetaData(_KEY)
@@ -82,6 +82,20 @@ def open_dose(path: Path) -> Dose:
     return replace(dose, volume=volume, image_reference=reference, origins=origins, scaling=rtdose.scaling)
 
 
+def _as_labelled(dose: Dose, path: Path) -> Dose:
+    """A volume that has lost its mask still says in its header that it is EQD2 or BED, and what has recovered."""
+    if is_series(path) or not (reader := open_image(path)).HasMetaDataKey(_LABEL):
+        return dose
+    try:
+        label = json.loads(reader.GetMetaData(_LABEL))
+        if label["version"] > _VERSION or label["quantity"] not in CONVERTED:
+            raise ValueError("A later LungDIR wrote it.")
+        notes = tuple(map(str, label["notes"]))
+        return replace(dose, quantity=label["quantity"], alpha_beta=alpha_beta_in(notes), notes=notes)
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: the label in its header cannot be read. {error}") from error
+
+
 def require_scaled(image: sitk.Image | sitk.ImageFileReader, name: str) -> None:
     """Refuse an image in which ITK has left an RTDOSE's stored whole numbers, which are no Gy."""
     if image.HasMetaDataKey(DOSE_GRID_SCALING) and "integer" in sitk.GetPixelIDValueAsString(image.GetPixelID()):
@@ -92,15 +106,18 @@ def require_scaled(image: sitk.Image | sitk.ImageFileReader, name: str) -> None:
 
 def write_dose(path: Path, dose: Dose, scan: ImageInfo) -> None:
     """Write a dose and its coverage mask: as RTDOSE if the name ends in .dcm, and then `scan` must be `identified`."""
-    mask = dose.coverage_mask()
+    mask, headers = dose.coverage_mask(), [scan.dicom, dose.volume.dicom]
     if is_rtdose_name(path):
         write_rtdose(path, dose, scan)
         mask = mask.reoriented()
     else:
-        write_derived(path, dose.volume, dose.provenance)
+        notes = [*[dose.uniform_note] * bool(dose.alpha_beta), *dose.recovery_notes]
+        label = with_paths_withheld({"version": _VERSION, "quantity": dose.quantity, "notes": notes}, headers)
+        header = {_LABEL: json.dumps(label)} if dose.quantity in CONVERTED else None
+        write_derived(path, dose.volume, dose.provenance, header=header)
     facts: dict[str, Any] = describe_dose(dose) | pack_dose(dose) | {"version": _VERSION, "sha256": _digest(path)}
     facts["citation"]["patient_id"] = hashed_id(dose.image_reference.patient_id, dose.image_reference.frame)
-    facts = with_paths_withheld(facts, [scan.dicom, dose.volume.dicom])
+    facts = with_paths_withheld(facts, headers)
     facts["dicom"] = {"PlanClasses": dose.volume.dicom.get("PlanClasses", {})}
     write_volume(coverage_path(path), mask, compress=True, header={_KEY: json.dumps(facts)})
 
