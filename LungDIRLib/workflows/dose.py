@@ -101,8 +101,8 @@ def accumulate(
     new = new_course_of(total.courses, new_course, new_fractions)
     if constraints and any(each.registration and each.expected_error is None for each in contributions):
         # Only now, since a sum may be refused and a map takes long. The map's findings then go into the sum.
-        total = summed(_with_error_maps(contributions, part_of(progress, end, end := 0.6)))
-        new = new_course_of(total.courses, new_course, new_fractions)
+        total = summed(_with_error_maps(contributions, part_of(progress, end, 0.6)))
+        new, end = new_course_of(total.courses, new_course, new_fractions), 0.6
     stage = part_of(progress, end, 0.7 if constraints or report else 1)
     measured = _measured(total, drawn, asked, metrics, total.dose.provenance, stage)
     checks, html = [], None

@@ -92,6 +92,7 @@ def test_a_sum_with_recovery_keeps_its_label_and_is_not_reduced_again():
         ([old(45, recovery=0.2, fractions=None)], {}, "number of fractions is not known"),
         ([old(45, delivered=9, recovery=0.2), old(46, delivered=9, recovery=0.3)], {}, "are one course"),
         ([old(45), new(20, recovery=0.2)], {"new_course": "second"}, "it is the new course"),
+        ([old(45, date="2024-01"), new(20, recovery=0.2, date="2026")], {}, "the earlier course first has none"),
         ([old(45), new(20)], {"new_course": "third"}, "Courses: first, second"),
         ([old(45), new(20)], {"new_course": "second", "new_fractions": 3}, "Either"),
         ([old(45)], {"new_fractions": 0}, "no number of fractions"),

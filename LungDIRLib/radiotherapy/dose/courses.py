@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -165,6 +165,11 @@ class Course:
         """The number of fractions that it stands for, if that is known."""
         counts = [delivery[0].given for delivery in self.deliveries]
         return None if None in counts else sum(filter(None, counts))
+
+    def is_later_than(self, other: Course) -> bool:
+        """Whether their dates say so. Only those that begin with the year can be compared without a guess."""
+        own, its = (re.match(r"\d{4}(-\d\d){0,2}(?![\d./-])", "".join(each.dates[:1])) for each in (self, other))
+        return bool(own and its and own[0][: len(its[0])] > its[0][: len(own[0])])
 
 
 class Totals(NamedTuple):
@@ -399,7 +404,14 @@ def courses_of(found: Sequence[Delivery]) -> list[Course]:
         courses.append((marks.union(*(old for old, _ in joined)), [*(d for _, old in joined for d in old), delivery]))
     groups = sorted((members for _, members in courses), key=lambda members: min(map(found.index, members)))
     names = _course_names([members[0][0] for members in groups])
-    return [_with_recovery(Course(name, members)) for name, members in zip(names, groups, strict=True)]
+    named = [_with_recovery(Course(name, members)) for name, members in zip(names, groups, strict=True)]
+    for later, earlier in permutations(named, 2):  # most likely the option follows the wrong dose
+        is_stated = any(each.recovery is not None for each in earlier.contributions)
+        if later.recovery and not is_stated and later.is_later_than(earlier):
+            cause = f"{later.name}: it has a recovery, and the earlier course {earlier.name} has none. "
+            advice = ". If this is meant, give the earlier one a recovery of 0."
+            raise InputError(cause, "Give the recovery with the dose that it is for", Option("recovery"), advice)
+    return named
 
 
 def _course_names(firsts: Sequence[Contribution]) -> list[str]:

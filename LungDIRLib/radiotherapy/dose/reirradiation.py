@@ -1,6 +1,5 @@
 """Checking a sum of courses against constraints: the allowance that is left, and how much the registration matters."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -75,7 +74,7 @@ def new_course_of(courses: Sequence[Course], name: str = "", fractions: int | No
         return NewCourse(None, int(fractions))
     if not name:
         found = [course for course in courses if not (course.recovery or any(map(_is_mapped, course.contributions)))]
-        is_clear = len(found) == 1 and not any(_is_later(other, found[0]) for other in courses)
+        is_clear = len(found) == 1 and not any(other.is_later_than(found[0]) for other in courses)
         return NewCourse(found[0], found[0].given) if is_clear else NewCourse(None, None)
     if (course := next((course for course in courses if course.name == name), None)) is None:
         names = ", ".join(course.name for course in courses)
@@ -83,12 +82,6 @@ def new_course_of(courses: Sequence[Course], name: str = "", fractions: int | No
     if course.recovery:
         raise InputError(f"{name}: it is the new course, so nothing has recovered from it", Option("recovery"), ".")
     return NewCourse(course, course.given)
-
-
-def _is_later(course: Course, other: Course) -> bool:
-    """Only dates that begin with the year can be compared without a guess."""
-    first, second = (re.match(r"\d{4}(-\d\d){0,2}(?![\d./-])", "".join(each.dates[:1])) for each in (course, other))
-    return bool(first and second and first[0][: len(second[0])] > second[0][: len(first[0])])
 
 
 def _is_mapped(each: Contribution) -> bool:
