@@ -222,7 +222,7 @@ def test_the_reirradiation_report_with_recovery_named_in_every_file(here, tmp_pa
     write_volume(result / "error.nrrd", Volume(np.full(GRID.shape, 2, np.float32), GRID))
     shutil.copytree("plan-old", plan := tmp_path / "first")
     edited(plan / "RP.dcm", plan / "RP.dcm", RTPlanDate="20240131")
-    (limits := tmp_path / "limits.csv").write_text("structure,metric,limit\n=$gtv^$,D50%,9700 cGy\n")
+    (limits := tmp_path / "limits.csv").write_text("structure,metric,limit\n=$gtv^$,D50%,9600 cGy\n")
     doses = "--dose", "plan0/RD.dcm", "--dose", plan / "RD.dcm", "--result", result, "--recovery", 0.25
     options = "--contours", "plan0/RS.dcm", "--constraints", limits, "--report", "-o", tmp_path / "sum"
     assert lungdir("accumulate", *doses, *options) == 0
