@@ -59,7 +59,7 @@ def dicom_errors(path):
     if not shutil.which("dciodvfy"):
         pytest.skip("dciodvfy, of dicom3tools, is not installed")
     report = subprocess.run(["dciodvfy", str(path)], capture_output=True, text=True, errors="replace").stderr
-    assert re.search(r"^(CTImage|RTStructureSet|RTDose|\w*SpatialRegistration)$", report, re.MULTILINE), report
+    assert re.search(r"^(CTImage|RTStructureSet|RTPlan|RTDose|\w*SpatialRegistration)$", report, re.MULTILINE), report
     return [line for line in report.splitlines() if "Error" in line]
 
 

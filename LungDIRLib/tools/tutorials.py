@@ -37,7 +37,11 @@ _LABELS = {
     "GTV": ("GTV", (255, 60, 60)),
     "PTV": ("PTV", (60, 90, 255)),
 }
-_EXAMPLE_LIMITS = (("Spinal cord", "D0.03cc", 30), ("Heart", "D0.03cc", 40), ("Lung R + Lung L - GTV", "mean", 8))
+_EXAMPLE_LIMITS = (
+    ("Spinal cord", "D0.03cc", "20 Gy"),
+    ("Heart", "D0.03cc", "13 Gy"),
+    ("Lung R + Lung L - GTV", "V20Gy", "7.5 %"),
+)
 """Chosen to show the report. They are not clinical limits."""
 
 
@@ -76,7 +80,7 @@ def _reirradiation(folder: Path, progress: Progress) -> None:
     earlier, old_tumour = Visit(PHANTOM, 0.5), np.array([PHANTOM.tumour_centre_mm])
     marker = earlier.from_inhale(old_tumour)
     earlier = replace(earlier, masses={"Marker": Ball(marker[0], 2.5, 2500)})
-    _write_course(folder / "earlier", earlier, earlier.depths["GTV"], "20230306", 60, 30)
+    _write_course(folder / "earlier", earlier, earlier.depths["GTV"], "20230109", 60, 30)
 
     progress("Simulating the new course", 0.5)
     grid, retraction = Grid.filling(*PHANTOM.grid.bounds, 3), np.array([-6.0, 7.0, 5.0])
@@ -86,7 +90,7 @@ def _reirradiation(folder: Path, progress: Progress) -> None:
     moved_marker = new.from_inhale(old_tumour)
     lobes = moved_marker + np.array([[0, 0, 0], [-12, 14, 4], [12, -10, -4], [-14, 0, 12], [0, 14, -10]])
     masses = {f"Scar {number}": Ball(centre, 19) for number, centre in enumerate(lobes)}
-    masses |= {"Marker": Ball(moved_marker[0], 2.5, 2500), "New tumour": Ball((-42, 22, 22), 9)}
+    masses |= {"Marker": Ball(moved_marker[0], 2.5, 2500), "New tumour": Ball((-46, 26, 16), 9)}
     new = replace(new, masses=masses)
     _write_course(folder / "new", new, new.depths["New tumour"], "20250106", 50, 5)
 

@@ -1,14 +1,20 @@
-"""Remake the pictures of the README and the tutorials: `python -m Testing.docs.pictures`."""
+"""Remake the pictures of the README and the tutorials: `python -m Testing.docs.pictures`. It needs Chromium."""
 
+import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 
 from LungDIRLib.registration.pipeline import register_volumes
 from LungDIRLib.tools.simulation.phantom import Phantom
 
-IMAGES = Path(__file__).parents[2] / "docs" / "images"
+from .tutorials import DOCS, run_tutorial
+
+IMAGES = DOCS / "images"
+SHOWN = {"cbct": "adaptive/adaptive.png", "4d": "cycle/anatomy.png", "reirradiation": "sum/report.html"}
 
 
 def before_and_after():
@@ -32,5 +38,24 @@ def before_and_after():
     figure.savefig(IMAGES / "before-after.jpg", dpi=110, pil_kwargs={"quality": 85})
 
 
+def screenshot(page):
+    """The top of a page, as a browser shows it."""
+    picture = page.with_suffix(".png")
+    options = "--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=900,740", f"--screenshot={picture}"
+    subprocess.run(["chromium", *options, page.as_uri()], check=True, capture_output=True)
+    return picture
+
+
+def tutorial_picture(case, folder):
+    run_tutorial(case, folder)
+    shown = folder / SHOWN[case]
+    picture = Image.open(screenshot(shown) if shown.suffix == ".html" else shown).convert("RGB")
+    picture.thumbnail((900, 1200))
+    picture.save(IMAGES / f"tutorial-{case}.jpg", quality=85)
+
+
 if __name__ == "__main__":
     before_and_after()
+    for name in SHOWN:
+        with tempfile.TemporaryDirectory() as scratch:
+            tutorial_picture(name, Path(scratch))

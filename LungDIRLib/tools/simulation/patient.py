@@ -51,7 +51,7 @@ class Visit:
     def from_inhale(self, points: Array) -> Array:
         """Map points the other way. They must lie clear of the pleura, where the transform jumps."""
         found = np.array(points, float)
-        for _ in range(200):
+        for _ in range(60):
             found += 0.3 * (points - self.to_inhale(found))
         return found
 
