@@ -25,6 +25,7 @@ from typing import TypeVar
 
 import LungDIRLib
 from LungDIRLib.core import InputError, Option, Overrides, Progress, silent
+from LungDIRLib.core.approval import Approval
 from LungDIRLib.io import PathLike
 from LungDIRLib.quality.landmarks import statistics
 from LungDIRLib.radiotherapy import DoseEntry
@@ -32,13 +33,17 @@ from LungDIRLib.slicer.jobs import contours as contour_jobs
 from LungDIRLib.slicer.jobs import dose as dose_jobs
 from LungDIRLib.slicer.jobs import export, four_d
 from LungDIRLib.slicer.jobs.apply import apply
-from LungDIRLib.slicer.jobs.register import Reported, add_phantom, map_error, register, report
+from LungDIRLib.slicer.jobs.approve import approve
+from LungDIRLib.slicer.jobs.correct import correct
+from LungDIRLib.slicer.jobs.register import Reported, add_outputs, add_phantom, map_error, register, report
+from LungDIRLib.slicer.mrml import history
 from LungDIRLib.slicer.mrml.applying import take_off
 from LungDIRLib.slicer.mrml.cycles import CycleNodes
 from LungDIRLib.slicer.mrml.results import ResultNodes, paired_landmarks
 from LungDIRLib.slicer.mrml.settings import OUTPUTS, Settings
 from LungDIRLib.slicer.steps import Steps, finish
 from LungDIRLib.slicer.worker import packages
+from LungDIRLib.workflows import as_texts
 
 T = TypeVar("T")
 Node: TypeAlias = slicer.vtkMRMLNode
@@ -137,6 +142,24 @@ def _run(steps: Steps[T]) -> T:
         raise InputError(error.without_identifiers().worded(_asKeyword)) from None
 
 
+def _guideSettings(
+    guidePoints: tuple[Node, Node] | None = None,
+    fixedContours: Node | None = None,
+    movingContours: Node | None = None,
+    guideContours: bool | Sequence[str] = False,
+    rigidStructures: Sequence[str] = (),
+    ignoreStructures: Sequence[str] = (),
+) -> dict[str, Any]:
+    lists = guidePoints or (None, None)
+    nodes = {"fixed_guides": lists[0], "moving_guides": lists[1]}
+    nodes |= {"fixed_contours": fixedContours, "moving_contours": movingContours}
+    if not all(node is None or isinstance(node, slicer.vtkMRMLNode) for node in nodes.values()):
+        raise InputError("Guide points and contours must be nodes of the scene.")
+    names = {"guide_structures": () if isinstance(guideContours, bool) else guideContours}
+    names |= {"rigid_structures": rigidStructures, "ignored_structures": ignoreStructures}
+    return nodes | {key: tuple(as_texts(each)) for key, each in names.items()} | {"guide_contours": bool(guideContours)}
+
+
 class LungDIRLogic(ScriptedLoadableModuleLogic):
     """Each job waits for its result. Bad input raises `LungDIRLib.InputError`, and leaves the scene as it was.
 
@@ -164,10 +187,17 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         fixedHuOffset: int | None = None,
         movingHuOffset: int | None = None,
         replace: bool = False,
+        focus: str = "",
+        stiffness: float = 1.0,
+        lesionSearch: bool = True,
         samePatient: bool = False,
         progress: Progress = silent,
+        **guides: Any,
     ) -> ResultNodes:
-        """Register two CT volumes, and return the new nodes. With `replace`, they replace the last of these scans."""
+        """Register two CT volumes, and return the new nodes. With `replace`, they replace the last of these scans.
+
+        `guides` are those of `correct`.
+        """
         settings = Settings(
             fixed=fixedNode,
             moving=movingNode,
@@ -185,9 +215,49 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
             fixed_hu_offset=huOffset if fixedHuOffset is None else fixedHuOffset,
             moving_hu_offset=huOffset if movingHuOffset is None else movingHuOffset,
             replace=replace,
+            focus=focus,
+            stiffness=stiffness,
+            lesion_search=lesionSearch,
+            **_guideSettings(**guides),
         )
         paired_landmarks(settings)  # a script cannot mend its lists afterwards, as the panel's user can
         return _run(register(settings, overrides=Overrides(same_patient=samePatient), progress=progress))
+
+    def correct(
+        self,
+        result: ResultNodes,
+        *,
+        stiffness: float | None = None,
+        outputs: Sequence[str] = OUTPUTS,
+        samePatient: bool = False,
+        progress: Progress = silent,
+        **guides: Any,
+    ) -> ResultNodes:
+        """Add a result that follows some guides, and differs from `result` only near them. That one stays.
+
+        The guides are `guidePoints`, a point list for the fixed and one for the moving scan; and of `fixedContours` and
+        `movingContours`, the `guideContours` (names, or True for all that both have), `rigidStructures` and
+        `ignoreStructures`.
+        """
+        options: dict[str, Any] = {"stiffness": stiffness, "outputs": outputs, "progress": progress}
+        given = Settings(**_guideSettings(**guides))
+        return _run(correct(result, given, overrides=Overrides(same_patient=samePatient), **options))
+
+    def undo(self, result: ResultNodes) -> ResultNodes:
+        """Go back to the result that this one corrects. What was made from that one is no longer stale."""
+        return history.undo(result)
+
+    def redo(self, result: ResultNodes) -> ResultNodes:
+        """Go on to the correction of this result."""
+        return history.redo(result)
+
+    def addOutputs(self, result: ResultNodes, outputs: Sequence[str], *, progress: Progress = silent) -> None:
+        """Add the "warped" scan or the "jacobian" to a result that lacks it."""
+        _run(add_outputs(result, as_texts(outputs), progress=progress))
+
+    def approve(self, result: ResultNodes, *, by: str, level: int, comment: str = "") -> Approval:
+        """Store a person's review with a result: a TG-132 accuracy level from 0 to 4, of which 4 rejects it."""
+        return _run(approve(result, by, level, comment, progress=silent))
 
     def registrationSteps(self, settings: Settings, progress: Progress = silent) -> Steps[ResultNodes]:
         """`register` as a generator, for callers with an event loop."""
@@ -269,9 +339,9 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         return _run(four_d.rebuild_itv(cycle, phases=phases, targets=targets, progress=progress))
 
     def ventilation(
-        self, result: ResultNodes, *, allowFailed: bool = False, progress: Progress = silent
+        self, result: ResultNodes | CycleNodes, *, allowFailed: bool = False, progress: Progress = silent
     ) -> four_d.VentilationNodes:
-        """Map two surrogates of ventilation, from a result of an inhale and an exhale scan."""
+        """Map two surrogates of ventilation, from a result of an inhale and an exhale scan, or of a 4D CT."""
         return _run(four_d.ventilation(result, overrides=Overrides(allowFailed), progress=progress))
 
     def loadDose(self, path: PathLike, *, progress: Progress = silent) -> Node:
@@ -304,13 +374,22 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         energy: bool = False,
         structures: Sequence[str] = (),
         metrics: Sequence[str] = (),
+        constraints: PathLike | None = None,
+        newCourse: str = "",
+        newFractions: int | None = None,
+        reportFolder: PathLike | None = None,
         allowFailed: bool = False,
         samePatient: bool = False,
         progress: Progress = silent,
     ) -> dose_jobs.SumNodes:
-        """Sum doses over phases, fractions and courses. `alphaBeta` is a number, or texts such as "GTV=10"."""
+        """Sum doses over phases, fractions and courses. `alphaBeta` is a number, or texts such as "GTV=10".
+
+        `constraints` is the file of a table. The re-irradiation report goes in a new folder inside `reportFolder`.
+        """
         options: dict[str, Any] = {"quantity": quantity, "alpha_beta": alphaBeta, "energy": energy}
         options |= {"structures": structures, "metrics": metrics, "overrides": Overrides(allowFailed, samePatient)}
+        options |= {"constraints": _nodeOrPath(constraints), "report_folder": _nodeOrPath(reportFolder)}
+        options |= {"new_course": newCourse, "new_fractions": newFractions}
         return _run(dose_jobs.accumulate(entries, _nodeOrPath(contours), scan, progress=progress, **options))
 
     def dvh(
@@ -357,6 +436,7 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
         movingLandmarks: Node | None = None,
         fixedContours: Contours | None = None,
         movingContours: Contours | None = None,
+        reportPoints: Node | None = None,
         fixedHuOffset: int = 0,
         movingHuOffset: int = 0,
         anonymous: bool = False,
@@ -377,7 +457,7 @@ class LungDIRLogic(ScriptedLoadableModuleLogic):
             raise InputError("A result has its own scans and landmarks. Use result.set_landmarks.")
         contours = _nodeOrPath(fixedContours), _nodeOrPath(movingContours)
         options = {"anonymous": anonymous, "tolerances": tolerances, "overrides": Overrides(same_patient=samePatient)}
-        return _run(report(subject, Path(folder), scans, contours, progress=progress, **options))
+        return _run(report(subject, Path(folder), scans, contours, points=reportPoints, progress=progress, **options))
 
     def exportDicom(
         self,

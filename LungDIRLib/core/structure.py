@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from .errors import InputError
 from .grid import Array, Grid
 from .volume import Volume
 
@@ -134,3 +136,11 @@ class Landmarks:
     points: Array
     labels: tuple[str, ...]
     name: str = "the landmarks"
+
+    @classmethod
+    def of(cls, points: ArrayLike, name: str) -> Landmarks:
+        """Take one point or an array of them, without labels."""
+        array = np.atleast_2d(np.asarray(points, float))
+        if array.shape[1:] != (3,) or not np.isfinite(array).all():
+            raise InputError(f"{name}: finite points of shape (n, 3) are needed, and these have shape {array.shape}.")
+        return cls(array, ("",) * len(array), name)

@@ -1,6 +1,7 @@
 """Each workflow gives the same numbers, flags and refusals from the command line, from Python and from Slicer."""
 
 import json
+import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,9 +12,10 @@ import pytest
 import SimpleITK as sitk
 import slicer
 from doses import dose_of, lungdir, ramp
+from numpy.testing import assert_allclose
 from rt import sphere
 from standins.fixtures import SHIFT
-from standins.nodes import add_transform, column, read_by_slicer
+from standins.nodes import add_transform, column, fiducials, put_under, read_by_slicer, save_and_reopen
 
 import LungDIRLib
 from LungDIRLib import DoseEntry, InputError
@@ -21,7 +23,10 @@ from LungDIRLib.core import Grid, ImageInfo, PatientCheck, rigid_matrix
 from LungDIRLib.core.provenance import FAILED_FLAG
 from LungDIRLib.io.contours import contour_grid, write_contours
 from LungDIRLib.io.images import read_volume, write_volume
+from LungDIRLib.slicer.mrml.cycles import frames_of, proxy_of
+from LungDIRLib.slicer.mrml.places import row_places
 from LungDIRLib.slicer.mrml.provenance import provenance_of
+from LungDIRLib.slicer.mrml.results import ResultNodes
 from LungDIRLib.tools.simulation.phantom import Phantom
 
 PHANTOM = Phantom(spacing_mm=(6, 6, 7.5), breath_mm=14)
@@ -240,6 +245,125 @@ def test_a_confirmed_patient_stays_recorded(doors, logic, known, series, databas
     assert provenance_of(logic.dvh(doors.node("dose.nrrd"), contours).table).confirmed
 
 
+def test_approve(doors, logic):
+    shutil.copytree("right", reviewed := doors.output / "reviewed")
+    result, drawn = doors.node("right"), doors.node("drawn.seg.nrrd")
+    assert lungdir("approve", reviewed, "--by", "Reviewer", "--level", "4") in (0, 3)
+    ours, theirs = logic.approve(result, by="Reviewer", level=4), LungDIRLib.load(reviewed).approval
+    assert replace(ours, when="") == replace(theirs, when="") and result.approval == ours
+    doors.refuse(
+        ("failed its review: REJECTED by Reviewer", *FAILED[1:]),
+        f"propagate {reviewed} drawn.seg.nrrd --from fixed",
+        lambda: LungDIRLib.propagate_contours(reviewed, "drawn.seg.nrrd", side="fixed"),
+        lambda: logic.propagate(result, drawn, side="fixed"),
+    )
+    put_under(result.inverse, drawn)
+    with pytest.raises(InputError, match="it lies under Inverse transform"):
+        logic.dvh(doors.node("dose.nrrd"), drawn)
+    with pytest.raises(InputError, match=r"no accuracy level 5 \(level=\)"):
+        logic.approve(result, by="Reviewer", level=5)
+
+    approval = logic.approve(result, by="Second reviewer", level=1)
+    header = pydicom.dcmread(logic.exportRegistration(result, doors.output).folder / "REG.dcm")
+    assert "Second reviewer" in str(header)
+    assert "has been reviewed" in doors.known(*result.scans.values(), replace=True).record["warnings"][-1]
+    save_and_reopen(doors.scene, doors.output)
+    result = ResultNodes.all_in(doors.scene)[0]
+    assert result.approval == approval
+    result.transform.Inverse()
+    assert result.approval is None
+
+
+def test_correct(doors, logic):
+    files, here = ("50.0%.nrrd", "0.0%.nrrd"), np.array([[60.0, 0, 20]])
+    (python := LungDIRLib.register(*files)).save(doors.output / "first")
+    first, drawn = logic.register(*map(doors.node, files), outputs=["inverse"]), doors.node("drawn.seg.nrrd")
+    there, probes = python.map_points(here) + np.array([0, 0, 4]), here + np.outer(range(0, 40, 8), (0, 1, 0))
+    for name, points in (("here", here), ("there", there)):
+        np.savetxt(doors.output / f"{name}.csv", points, delimiter=",", header="x,y,z", comments="")
+    line = f"correct {doors.output / 'first'} --guide-points {doors.output / 'here.csv'} {doors.output / 'there.csv'}"
+    summary, lists = doors.command(line, "cli/summary.json"), [fiducials(doors.scene, each) for each in (here, there)]
+    before = logic.propagate(first, drawn, side="fixed").contours
+    logic.applyTransform(first)
+    first.set_landmarks(*(fiducials(doors.scene, each) for each in (probes, [*there, *python.map_points(probes[1:])])))
+
+    second = logic.correct(first, guidePoints=lists, outputs=["inverse"])
+    for other in (python.correct(guide_points=(here, there)), LungDIRLib.load(doors.output / "cli")):
+        assert_allclose(second.fixed_to_moving(probes), other.map_points(probes), atol=0.05)
+    assert_allclose(second.fixed_to_moving(here), there, atol=0.5)
+    assert_allclose(first.fixed_to_moving(here), python.map_points(here), atol=0.05)
+    assert second.guidance == "Corrected by hand: 1 guide point" and len(summary["guides"]["points"]) == 1
+    assert column(second.tre_table, "note")[0] == "used as a guide" and second.landmark_errors().used.sum() == 1
+    assert second.transform.GetName().endswith("(moving), correction 1")
+    logic.addOutputs(second, "jacobian")
+    assert_allclose(
+        slicer.util.arrayFromVolume(second.jacobian).T, read_volume(doors.output / "cli/jacobian.nrrd").array, atol=0.02
+    )
+
+    # What was made from any result but the current one is stale, and the moving scan follows the current one.
+    after, moving = logic.propagate(second, drawn, side="fixed"), first.settings.moving
+    assert after.record["corrected"] == second.guidance
+    for step, start, end in ((logic.undo, second, first), (logic.redo, first, second)):
+        assert step(start) == end and moving.GetParentTransformNode() is end.transform
+        marks = [node.GetName().startswith("STALE") for node in (before, after.contours)]
+        assert marks == [end == second, end == first]
+    with pytest.raises(InputError, match="has been corrected"):
+        logic.propagate(second, before)
+
+    # After reopening, the worker has lost its images. Earlier guides stay met, and guide contours are no evidence.
+    logic.approve(second, by="Reviewer", level=1)
+    save_and_reopen(doors.scene, doors.output)
+    second, stages = ResultNodes.all_in(doors.scene)[1], []
+    drawn, target = slicer.util.getNode("drawn.seg"), slicer.util.getNode("drawn.seg on 0.0%_1")
+    contours = {"fixedContours": drawn, "movingContours": target, "progress": lambda stage, _: stages.append(stage)}
+    third = logic.correct(second, guideContours=["GTV"], outputs=(), **contours)
+    assert "Finding the lungs" in stages and third.earlier == second and second.approval and not third.approval
+    assert_allclose(third.fixed_to_moving(here), there, atol=0.5)
+    target.SetName("checked")
+    rows = logic.propagate(third, drawn, side="fixed", reference=target).rows
+    assert rows[0]["dice"] is None and "used as a guide" in rows[0]["flags"] and rows[1]["dice"] > 0.8
+    stages.clear()
+    logic.correct(third, rigidStructures="GTV", outputs=(), **contours)
+    assert "Finding the lungs" not in stages
+    doors.refuse(
+        ("Nothing says what to correct",),
+        f"correct {doors.output / 'first'}",
+        python.correct,
+        lambda: logic.correct(third),
+    )
+
+
+def test_a_rigid_match_on_a_structure(doors, logic):
+    line, files = "register 50.0%.nrrd 0.0%.nrrd --method rigid", ("50.0%.nrrd", "0.0%.nrrd")
+    lungdir(*f"{line} --fixed-contours drawn.seg.nrrd --focus GTV -o".split(), doors.output / "cli")
+    nodes, options = list(map(doors.node, files)), {"fixedContours": doors.node("drawn.seg.nrrd"), "outputs": ()}
+    result, point = logic.register(*nodes, method="rigid", focus="GTV", **options), np.array([[-70.0, 20, -15]])
+    assert_allclose(result.fixed_to_moving(point), LungDIRLib.load(doors.output / "cli").map_points(point), atol=0.01)
+    assert (
+        result.guidance == "Guided by hand: a rigid match on GTV"
+        and abs(result.fixed_to_moving(point) - point).max() > 3
+    )
+
+
+def test_reirradiation(doors, logic):
+    (limits := doors.output / "limits.csv").write_text("structure,metric,limit\nGTV,D0.03cc,50 Gy\nNode,mean,900 Gy\n")
+    line = "accumulate --dose dose.nrrd --result right --from moving --fractions 5"
+    line += " --recovery 0.5 --expected-error 2 --date 2020"
+    summary = doors.command(
+        f"{line} --contours drawn.seg.nrrd --constraints {limits} --new-fractions 5", "cli/summary.json"
+    )
+    entry = DoseEntry("dose.nrrd", "right", "moving", 5, recovery=0.5, expected_error=2, date="2020")
+    python = LungDIRLib.sum_doses([entry], contours="drawn.seg.nrrd", constraints=limits, new_fractions=5)
+    nodes = replace(entry, dose=doors.node("dose.nrrd"), result=doors.node("right"))
+    options = {"contours": doors.node("drawn.seg.nrrd"), "constraints": limits, "newFractions": 5}
+    script = logic.accumulate([nodes], reportFolder=doors.output, **options)
+    assert_same(summary["constraints"], python.constraints, script.constraints, leaving_out=["new_course", "notes"])
+    assert column(script.constraints_table, "outcome") == [row["outcome"] for row in python.constraints]
+    assert "with recovery" in script.dose.GetName() and script.scan is doors.node("50.0%.nrrd")
+    assert np.linalg.norm(row_places(script.constraints_table)[1] - (60, 0, 20)) < 8
+    assert "D0.03cc" in script.page.read_text("utf-8") and script.page.with_name("constraints.csv").exists()
+
+
 def test_warp_dose_and_dvh(doors, logic):
     doors.command("propagate wrong dose.nrrd --as dose --from moving --allow-failed", "out.nrrd.json", "out.nrrd")
     options = {"structures": ["GTV + Node"], "metrics": ["V60Gy:cc"]}
@@ -385,6 +509,20 @@ def test_4d_and_its_itv_and_dose(doors, logic):
     )
     in_scene = logic.accumulate([DoseEntry(doors.node("dose.nrrd"), cycle, weights=[0.7, 0.3])], contours=drawn)
     assert_same(total["dvh"], in_scene.dvh.rows)
+
+    record, maps = (
+        doors.command(f"ventilation {doors.output / 'cli'}", "v/ventilation.json", "v"),
+        logic.ventilation(cycle),
+    )
+    assert maps.rows[0]["total_ml"] == pytest.approx(record["jacobian_total_ml"], rel=0.01)
+    assert maps.exhale.GetName().endswith("exhale phase 50.0%")
+
+    # Data under a phase's transform is refused once the phases have changed.
+    put_under(proxy_of(cycle.transforms), dose := doors.node("dose.nrrd"))
+    assert logic.dvh(dose, drawn).rows
+    frames_of(cycle.phases)["0.0%"].SetOrigin(0, 0, 0)
+    with pytest.raises(InputError, match=r"dose: it lies under .*, a failed or stale result"):
+        logic.dvh(dose, drawn)
 
 
 def test_ventilation(doors, logic):

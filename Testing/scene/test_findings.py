@@ -125,7 +125,9 @@ def test_the_error_map_adds_findings_which_the_panel_and_the_report_list(window,
     window.choose(window.ui.resultSelector, result.transform)
     listed = [window.ui.placesList.item(row).text() for row in range(len(result.findings))]
     assert listed == [f"Finding: {each.message}." for each in result.findings]
-    assert logic.report(result, tmp_path).summary["findings"] == [each.summary() for each in result.findings]
+    approval, made = logic.approve(result, by="Reviewer", level=2), logic.report(result, tmp_path)
+    assert made.summary["findings"] == [each.summary() for each in result.findings]
+    assert f"by {approval.by}" in made.page.read_text("utf-8")
 
 
 def test_a_phases_finding_flags_the_itv_and_the_4d_dose(window, scene, coarse, tmp_path, monkeypatch, request):

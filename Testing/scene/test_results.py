@@ -1,5 +1,7 @@
 """Applying a result, replacing it, where its outputs go, and the places of its rows."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import slicer
@@ -173,3 +175,12 @@ def test_a_transform_that_was_imported_or_edited_is_recorded_as_that(logic, scen
     found.transform.ApplyTransformMatrix(slicer.util.vtkMatrixFromArray(rigid_matrix((0, 0, 0), (1, 0, 0))))
     checked = logic.register(fixed, moving, method="rigid", initial=found.transform, outputs=())
     assert logic.propagate(checked, drawn, side="fixed").record["method"] == "edited"
+
+
+def test_phases_with_an_hu_offset_are_registered_as_a_sequence_without_it(logic, scene, coarse):
+    scans = coarse.exhale(), replace(coarse, breath_mm=8).inhale()
+    nodes = [add(scene, replace(each, array=each.array + 1000)) for each in scans]
+    with pytest.raises(InputError, match="huOffset="):
+        logic.register4D(nodes, method="mjcnn")
+    cycle = logic.register4D(nodes, reference=scans[0].name, method="mjcnn", huOffset=1000)
+    assert not cycle.failed and np.array_equal(slicer.util.arrayFromVolume(cycle.reference).T, scans[0].array)

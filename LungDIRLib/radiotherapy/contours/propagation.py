@@ -11,6 +11,7 @@ from ...core.provenance import FAILED_FLAG
 from ...core.structure import Contoured, Marker, Structure
 from ...quality.error_map import error_at
 from ...quality.findings import finding_flags, percent_text
+from ...registration.guidance.guides import Guides
 from ..spatial_registration import LUNG, UNSEEN, SpatialRegistration
 from .agreement import MEASURES, agreement
 from .interpolation import moved
@@ -47,7 +48,7 @@ def propagate_structures(
         if abs(change) > _TARGET_CHANGE_ABOVE and (item in targets or is_target(item)):
             each = each.flagged(f"volume changes by {100 * change:+.0f} %")
         propagated.append(each)
-    propagated = propagated if reference is None else _compared(propagated, reference)
+    propagated = propagated if reference is None else _compared(propagated, reference, registration.guides)
     if error is None:
         return propagated
     on_fixed = items if registration.source_side == "fixed" else [each.result for each in propagated]
@@ -122,7 +123,7 @@ def _flags(
     return tuple(flags)
 
 
-def _compared(propagated: list[PropagatedStructure], reference: Contours) -> list[PropagatedStructure]:
+def _compared(propagated: list[PropagatedStructure], reference: Contours, guides: Guides) -> list[PropagatedStructure]:
     known = {structure.name.strip().casefold(): structure for structure in reference.structures}
     rows = []
     for each in propagated:
@@ -134,4 +135,9 @@ def _compared(propagated: list[PropagatedStructure], reference: Contours) -> lis
         raise InputError(
             f"{reference.image_reference.name}: none of its structures ({names}) has the name of a propagated one."
         )
-    return rows
+    return [
+        replace(row, figures=dict.fromkeys(MEASURES)).flagged("used as a guide, so its agreement is no evidence")
+        if guides.uses_contour(row.result.label.name)
+        else row
+        for row in rows
+    ]

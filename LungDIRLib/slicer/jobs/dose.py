@@ -9,11 +9,13 @@ from typing import Any
 import slicer
 
 from ...core import Array, ImageInfo, Progress, part_of
+from ...io.constraints import read_constraints
+from ...io.tables import write_table
 from ...radiotherapy import Contours, Dose, DoseEntry, Row, SpatialRegistration, phase_index
 from ...radiotherapy.dose.histograms import curves
 from ...workflows.outputs import Accumulation, Dvh
 from ..mrml.contours import ContourSource, read_contours
-from ..mrml.convert import placed_scan, table_node
+from ..mrml.convert import local_volume, table_node
 from ..mrml.cycles import CycleNodes, frames_of, phases_of, placed_phase, proxy_of
 from ..mrml.doses import add_dose, local_dose, placed_dose
 from ..mrml.placement import Placement, applied_with
@@ -21,9 +23,11 @@ from ..mrml.places import named, places_of, set_row_places
 from ..mrml.plots import Curve, add_chart
 from ..mrml.provenance import Folder, known_scan, new_folder, require_one_scan
 from ..mrml.registrations import open_cycle, open_registration, said_side
-from ..mrml.results import ResultNodes
+from ..mrml.results import ResultNodes, scan_in_hu
 from ..steps import Steps
+from ..worker import packages
 from ..worker.running import in_worker, job
+from .export import new_subfolder
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,13 @@ class SumNodes:
     table: slicer.vtkMRMLTableNode
     rows: list[Row]
     dvh: DvhNodes | None
+    scan: slicer.vtkMRMLScalarVolumeNode | None
+    """The scan that it lies on, if a registration or the user names one."""
+    courses: list[Row]
+    constraints: list[Row]
+    constraints_table: slicer.vtkMRMLTableNode | None
+    page: Path | None
+    """The re-irradiation report, if one was asked for."""
 
     @property
     def dose(self) -> slicer.vtkMRMLScalarVolumeNode:
@@ -86,7 +97,7 @@ def dvh(
     dose = yield from placed_dose((yield from local_dose(node)), Placement.of(node, None))
     require_one_scan(node, source)
     options["contours"] = yield from read_contours(source, node)
-    options["scan"] = scan and ImageInfo.of((yield from placed_scan(scan)))
+    options["scan"] = scan and ImageInfo.of((yield from scan_in_hu(scan)))
     measured = yield from in_worker("workflows.dose.dvh", dose=dose, progress=part_of(progress, 0.2, 0.95), **options)
     places = yield from _places(measured, options["contours"])
     with new_folder(f"DVH of {dose.name}", measured.provenance, beside=node, sources=[node, source]) as folder:
@@ -101,10 +112,17 @@ def accumulate(
     source: "ContourSource | None",
     scan: slicer.vtkMRMLScalarVolumeNode,
     *,
+    constraints: Path | None = None,
+    report_folder: Path | None = None,
     progress: Progress,
     **options: Any,
 ) -> Steps[SumNodes]:
-    """Sum doses. Each entry holds a volume node, and a result, a 4D result or none."""
+    """Sum doses. Each entry holds a volume node, and a result, a 4D result or none.
+
+    The sum is checked against the table of `constraints`. The report goes in a new folder inside `report_folder`.
+    """
+    packages.require_packages(for_writing=report_folder is not None)
+    options |= {"constraints": read_constraints(constraints) if constraints else (), "report": bool(report_folder)}
     opened: dict[ResultNodes | CycleNodes | None, Any] = {None: None}
     loaded, ends = [], [scan]
     for number, entry in enumerate(entries):
@@ -114,6 +132,10 @@ def accumulate(
                 yield from open_cycle(result) if isinstance(result, CycleNodes) else open_registration(result)
             )
         entry, end = yield from _read_entry(entry, opened[result])
+        if constraints and entry.expected_error is None and isinstance(result, ResultNodes):
+            entry = replace(entry, expected_error=result.error)
+        if isinstance(entry.expected_error, slicer.vtkMRMLNode):
+            entry = replace(entry, expected_error=local_volume(entry.expected_error))
         loaded.append(entry)
         ends.append(end)
     on, unregistered = next(filter(None, ends), None), [each.dose for each in entries if each.result is None]
@@ -121,14 +143,15 @@ def accumulate(
         known_scan(data, [on], 0)
     require_one_scan(*unregistered, source)
     options["contours"] = (yield from read_contours(source, on or unregistered[0])) if source and entries else None
-    options |= {"entries": loaded, "scan": scan and ImageInfo.of((yield from placed_scan(scan)))}
+    ct = scan and (yield from scan_in_hu(scan))
+    options |= {"entries": loaded, "scan": ct and ImageInfo.of(ct), "ct": ct if report_folder else None}
     total: Accumulation = yield from in_worker(
         "workflows.dose.accumulate", progress=part_of(progress, 0.3, 0.95), **options
     )
     places = yield from _places(total.dvh, options["contours"])
     for result in filter(None, opened):
         yield from result.require_fresh() or ()  # that of a 4D result takes steps
-    name = f"Summed dose, {total.dose.unit_label}"
+    name, page, checks = f"Summed dose, {total.dose.unit_label}", None, None
     sources = [source, *opened, *(entry.dose for entry in entries)]
     with new_folder(name, total.dvh.provenance, beside=on or entries[0].dose, sources=sources) as folder:
         nodes = [
@@ -138,7 +161,16 @@ def accumulate(
         table = folder.add(table_node(total.table, "; ".join(total.dose.remarks)), f"{name}, parts")
         if histograms := _add_dvh(folder, total.dvh, name) if total.dvh.histograms else None:
             set_row_places(histograms.table, places, on)
-        return SumNodes(nodes, table, total.table, histograms)
+        if total.constraints:
+            checks = folder.add(table_node(total.constraints, "The user's own limits."), f"{name}, constraints")
+            place_of = dict(zip((each.label.name for each in total.dvh.histograms), places, strict=True))
+            set_row_places(checks, (place_of.get(str(row["structure"])) for row in total.constraints), on)
+        if report_folder and total.report:
+            with new_subfolder(report_folder, "re-irradiation") as (unfinished, finished):
+                (unfinished / (page := finished / "report.html").name).write_text(total.report, encoding="utf-8")
+                if total.constraints:
+                    write_table(unfinished / "constraints.csv", total.constraints)
+    return SumNodes(nodes, table, total.table, histograms, on, total.courses, total.constraints, checks, page)
 
 
 def _places(measured: Dvh, contours: Contours | None) -> Steps[list[Array | None]]:

@@ -12,13 +12,13 @@ import slicer
 import vtk
 
 from ...core import ImageInfo, InputError, Overrides, Progress, Volume, part_of
-from ...core.inputs import require_ct, stored_with_offset
+from ...core.inputs import require_ct
 from ...io.outputs import heading
 from ...io.staging import staged
 from ...io.tables import write_json
 from ...radiotherapy import Contours, Dose
 from ..mrml.contours import ContourSource, frame_contours, read_contours
-from ..mrml.convert import acquired_scan, local_scan, local_volume, placed_scan, transform_node
+from ..mrml.convert import acquired_scan, local_scan, transform_node
 from ..mrml.cycles import CycleNodes, frames_of, phases_of, placed_phase
 from ..mrml.doses import local_dose, placed_dose
 from ..mrml.lineage import require_current
@@ -26,7 +26,7 @@ from ..mrml.origins import has_origin, study_of
 from ..mrml.placement import Placement, copied_as_node
 from ..mrml.provenance import derivation_of, known_scan, provenance_of, put_in_folder
 from ..mrml.registrations import open_registration
-from ..mrml.results import ResultNodes
+from ..mrml.results import ResultNodes, scan_in_hu
 from ..steps import Steps
 from ..worker import packages
 from ..worker.running import in_worker, job
@@ -81,7 +81,7 @@ def export_objects(
     """Write contours and a dose on a CT, and that CT unless it is a DICOM series as its files hold it."""
     packages.require_packages(for_writing=contours is not None)
     require_current(ct)
-    volume = frame = yield from _in_hu(ct)
+    volume = frame = yield from scan_in_hu(ct)
     require_ct(volume)
     frame_node, derived, objects = ct, None, list[Contours | Dose]()
     made = derivation_of(ct)
@@ -89,7 +89,7 @@ def export_objects(
         provenance = (yield from open_registration(result)).authorize(overrides)
         made = result.settings.fixed, result.settings.moving, provenance
     if made:
-        frame_node, frame = made[0], (yield from _in_hu(made[0]))
+        frame_node, frame = made[0], (yield from scan_in_hu(made[0]))
         derived = volume, ImageInfo.of(local_scan(made[1])), made[2]
     elif contours is None and dose is None:
         raise InputError(f"{ct.GetName()}: LungDIR did not make this CT, so choose what to export on it.")
@@ -139,13 +139,6 @@ def _relatives(ct: slicer.vtkMRMLScalarVolumeNode) -> Steps[list[ImageInfo]]:
             fixed, moving = (yield from result.read_scan("fixed")), (yield from result.read_scan("moving"))
             return [ImageInfo.of(fixed), ImageInfo.of(moving)]
     return []
-
-
-def _in_hu(ct: slicer.vtkMRMLScalarVolumeNode) -> Steps[Volume]:
-    """Read a CT, without the offset that it was last registered with if it still has one."""
-    results = reversed(ResultNodes.all_in(slicer.mrmlScene))
-    offsets = (each.settings.hu_offset(side) for each in results for side, scan in each.scans.items() if scan is ct)
-    return placed_scan(ct, hu_offset=next(offsets, 0) * stored_with_offset(local_volume(ct)))
 
 
 @job

@@ -46,7 +46,7 @@ from ..mrml.provenance import (
     put_in_folder,
     write_provenance,
 )
-from ..mrml.registrations import FADED, open_registration
+from ..mrml.registrations import FADED, open_cycle, open_registration
 from ..mrml.results import ResultNodes, scan_extent
 from ..mrml.settings import refer, write_json
 from ..steps import Steps
@@ -107,7 +107,7 @@ def register_4d(
     places = yield from places_of(named(row["name"], contours.items) for row in flagged) if contours else places_of(())
     with new_folder(title, cycle.provenance, beside=beside, sources=[drawn], failed=not summary["passed"]) as folder:
         result = done.add_to_scene(folder, record, with_contours=contours is not None)
-        members = {"reference": _add_reference(folder, sequence, given, volume)}
+        members = {"reference": _add_phase(folder, sequence, "reference", given, volume)}
         members |= _add_composites(folder, cycle, images, members["reference"], volume.grid)
         if cycle.itvs:
             itvs = Itvs(cycle.provenance, cycle.itvs, summary["itv_phases"], summary["itvs"])
@@ -194,11 +194,14 @@ class _PhaseNodes:
         return CycleNodes(transforms)
 
 
-def _add_reference(folder: Folder, phases: slicer.vtkMRMLSequenceNode, name: str, volume: Volume) -> slicer.vtkMRMLNode:
+def _add_phase(
+    folder: Folder, phases: slicer.vtkMRMLSequenceNode, role: str, name: str, volume: Volume
+) -> slicer.vtkMRMLNode:
+    """Add one phase as a volume that does not play."""
     node, is_bent = slicer.vtkMRMLScalarVolumeNode(), placement_of(phases).matrix is None
     copy_place(node, volume_node(volume) if is_bent else frames_of(phases)[name], volume)
     keep_origin(node, volume)
-    Folder(folder.item, Provenance()).add(node, f"{phases.GetName()}, reference phase {name}")
+    Folder(folder.item, Provenance()).add(node, f"{phases.GetName()}, {role} phase {name}")
     show_as(node, LUNG_WINDOW_HU)
     return node
 
@@ -268,24 +271,33 @@ class VentilationNodes:
 
 
 @job
-def ventilation(result: ResultNodes, *, progress: Progress, **options: Any) -> Steps[VentilationNodes]:
-    """Add both surrogates of ventilation."""
-    options |= {"registration": (yield from open_registration(result)), "progress": part_of(progress, 0.1, 0.9)}
-    found: Ventilation = yield from in_worker(
-        "workflows.ventilation.estimate_ventilation", device=result.settings.device, **options
-    )
+def ventilation(result: ResultNodes | CycleNodes, *, progress: Progress, **options: Any) -> Steps[VentilationNodes]:
+    """Add both surrogates of ventilation. Of a 4D result, between the phases with the smallest and largest lungs."""
+    found: Ventilation
+    options["progress"] = part_of(progress, 0.1, 0.9)
+    if isinstance(result, CycleNodes):
+        options["cycle"] = yield from open_cycle(result)
+        found, phase, inhale = yield from in_worker("workflows.ventilation.ventilation_of_cycle", **options)
+        still = yield from placed_phase(result.phases, phase)
+        beside, title = result.reference, f"ventilation of {result.phases.GetName()}, from phase {phase} to {inhale}"
+    else:
+        options |= {"registration": (yield from open_registration(result)), "device": result.settings.device}
+        found = yield from in_worker("workflows.ventilation.estimate_ventilation", **options)
+        beside = result.scans[found.side]
+        title = f"ventilation of {beside.GetName()}"
     maps = []
     for volume in (found.by_jacobian, found.by_hu, found.mask):
         maps.append(volume_node(volume, of_labels=volume is found.mask))
         yield
-    result.require_fresh()
-    exhale, figures = result.scans[found.side], found.figures
+    yield from result.require_fresh() or ()  # that of a 4D result takes steps
+    figures = found.figures
     lungs = {key: value for key, value in figures.items() if "_lung_" in key}
     parts = "left_percent", "right_percent", "total_ml"
     rows: list[Row] = [
         {"by": title, **{part: figures[f"{key}_{part}"] for part in parts}, **lungs} for key, title in _METHODS.items()
     ]
-    with new_folder(f"ventilation of {exhale.GetName()}", found.provenance, beside=exhale, sources=[result]) as folder:
+    with new_folder(title, found.provenance, beside=beside, sources=[result]) as folder:
+        exhale = _add_phase(folder, result.phases, "exhale", phase, still) if isinstance(result, CycleNodes) else beside
         for node, title in zip(maps, _METHODS.values(), strict=False):
             folder.add(node, f"Ventilation by {title}", on=exhale)
             show_on_scale(node, VENTILATION, f"Ventilation\n(a surrogate)\nVolume gained,\nby {title}")

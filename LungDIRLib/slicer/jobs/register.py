@@ -2,19 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import slicer
 
 from ...core import InputError, Overrides, PatientCheck, Progress, Provenance, Transform, Volume, part_of
 from ...core.methods import EDITED, IMPORTED
 from ...io import tables
+from ...io.guides import pack_guides
 from ...io.outputs import heading
 from ...io.records import pack_findings, packed
 from ...radiotherapy import SIDES
-from ..mrml.contours import ContourSource, read_contours
+from ..mrml.contours import ContourSource
 from ..mrml.convert import (
+    landmarks_from_node,
     local_mask,
     local_volume,
     own_transform,
@@ -28,15 +32,16 @@ from ..mrml.convert import (
 from ..mrml.display import ERROR, LUNG_WINDOW_HU, SPREAD, show_as, show_as_jacobian, show_on_scale
 from ..mrml.fingerprints import content_mark, fingerprints
 from ..mrml.placement import CARRIES, Placement
-from ..mrml.provenance import ROLE, all_or_nothing, known_scan, new_folder, put_in_folder
+from ..mrml.provenance import ROLE, all_or_nothing, new_folder, put_in_folder
 from ..mrml.registrations import FADED
 from ..mrml.replacing import last_result, replace_result
 from ..mrml.results import AS_MADE, ResultNodes, paired_landmarks, was_edited
 from ..mrml.settings import ALL_OUTPUTS, Settings, write_json
 from ..steps import Steps
 from ..worker import packages
-from ..worker.running import in_worker, job
+from ..worker.running import forget_when_closed, in_worker, job
 from .export import new_subfolder
+from .guides import contours_of_scan, read_guides
 
 _NAMES = {
     "transform": "Transform from {fixed} (fixed) to {moving} (moving)",
@@ -55,44 +60,95 @@ def register(settings: Settings, *, overrides: Overrides, progress: Progress) ->
     """Register two volumes, and add the result's nodes."""
     require_usable(settings)
     yield
-    record: dict[str, Any] = {"names": {side: scan.GetName() for side, scan, *_ in settings.sides()}, "warnings": []}
-    record |= {"inputs": fingerprints(settings), FADED: True}  # first, so that any later edit makes the result stale
-    nodes: Nodes = {}
-    if (parents := Placement.of(settings.moving, settings.moving)).chain:
-        nodes["with_parents"] = parents.copy()
+    new = NewResult(settings, masks=_mask_names(settings))
     yield
-    arguments = yield from _scans_and_masks(settings)
+    arguments = (yield from scans_and_masks(settings)) | (yield from read_guides(settings))
     if settings.initial:
         start = Placement.initial(settings.initial, settings.moving)
         arguments["initial"] = yield from sampled_transform(start, arguments["fixed"].grid, settings.initial.GetName())
-
-    def received(role: str, value: Transform | Volume) -> None:
-        nodes[role] = transform_node(value) if isinstance(value, Transform) else volume_node(value)
-
     arguments |= {"method": settings.method, "weights": Path(settings.weights) if settings.weights else None}
-    arguments |= {"outputs": settings.outputs, "overrides": overrides, "progress": progress}
-    record |= yield from in_worker(
-        "slicer.worker.tasks.register", send=received, warnings=record["warnings"], **arguments
-    )
-    if record["method"] == IMPORTED and was_edited(settings.initial):
-        record["method"] = EDITED
-    write_json(nodes["transform"], "Regions", packed(record.pop("regions")))
-    write_json(nodes["transform"], "Findings", pack_findings(record.pop("findings")))
-    record["landed"] = Placement([nodes["transform"]]).backward(record["inputs"]["fixed"]["points"]).round(3).tolist()
-    if "inverse" in nodes:
-        record["returned"] = Placement([nodes["inverse"]]).backward(record["landed"]).round(3).tolist()
-    yield
-    if "warped" in nodes:
-        write_json(nodes["warped"], AS_MADE, {"voxels": content_mark(nodes["warped"])})
-        yield
+    arguments |= {"stiffness": settings.stiffness, "lesion_search": settings.lesion_search, "overrides": overrides}
+    yield from new.compute("register", progress=progress, **arguments)
+    if new.record["method"] == IMPORTED and was_edited(settings.initial):
+        new.record["method"] = EDITED
     last = last_result(settings.fixed, settings.moving) if settings.replace else None
-    result = _add_to_scene(settings, nodes, record)
+    result = new.add_to_scene()
     if last:
         replace_result(last, result)
     return result
 
 
-def _scans_and_masks(settings: Settings) -> Steps[dict[str, Any]]:
+class NewResult:
+    """Gathers a result's nodes and its record outside the scene, as the worker sends them."""
+
+    def __init__(self, settings: Settings, **facts: Any) -> None:
+        """Make it before reading the inputs, so that any later edit makes the result stale."""
+        names = {side: scan.GetName() for side, scan, *_ in settings.sides()}
+        self.record: dict[str, Any] = {"key": uuid4().hex, "names": names, "warnings": [], **facts}
+        self.record |= {"inputs": fingerprints(settings), FADED: True}
+        self._settings, self._nodes = settings, Nodes()
+        if (parents := Placement.of(settings.moving, settings.moving)).chain:
+            self._nodes["with_parents"] = parents.copy()
+
+    def compute(self, task: str, **arguments: Any) -> Steps[None]:
+        """Have the worker "register" or "correct"."""
+        record, nodes = self.record, self._nodes
+        arguments |= {"key": record["key"], "outputs": self._settings.outputs, "send": partial(_receive, nodes)}
+        forget_when_closed(slicer.mrmlScene)
+        record |= yield from in_worker(f"slicer.worker.results.{task}", warnings=record["warnings"], **arguments)
+        write_json(nodes["transform"], "Regions", packed(record.pop("regions")))
+        write_json(nodes["transform"], "Findings", pack_findings(record.pop("findings")))
+        if guides := record.pop("guides"):
+            write_json(nodes["transform"], "Guides", pack_guides(guides))
+        landed = Placement([nodes["transform"]]).backward(record["inputs"]["fixed"]["points"])
+        record["landed"] = landed.round(3).tolist()
+        if "inverse" in nodes:
+            record["returned"] = Placement([nodes["inverse"]]).backward(record["landed"]).round(3).tolist()
+        yield
+
+    def add_to_scene(self) -> ResultNodes:
+        """Add all the nodes, in a new folder."""
+        scene, settings, result = slicer.mrmlScene, self._settings, ResultNodes(self._nodes["transform"])
+        error = self.record.pop("error")
+        write_json(result.transform, "Record", self.record)
+        result.transform.SetAttribute(ROLE, "transform")  # before node selectors see it
+        result.transform.SetDescription("Put {moving} under it, to see that on {fixed}.".format(**self.record["names"]))
+        title = result.named("{moving} registered to {fixed}")
+        with new_folder(title, Provenance(), beside=settings.fixed, failed=not result.verdict.passed) as folder:
+            scene.GetSubjectHierarchyNode().SetItemAttribute(folder.item, ROLE, "folder")
+            put_in_folder(scene.AddNode(result.transform), folder.item)
+            settings.store(result.transform)
+            _adopt(result, self._nodes)
+            if error:
+                _add_error_map(result, *error)
+            result.refresh()
+        return result
+
+
+def _receive(nodes: Nodes, role: str, value: Transform | Volume) -> None:
+    nodes[role] = node = transform_node(value) if isinstance(value, Transform) else volume_node(value)
+    if role == "warped":
+        write_json(node, AS_MADE, {"voxels": content_mark(node)})
+
+
+@job
+def add_outputs(result: ResultNodes, outputs: Sequence[str], *, progress: Progress) -> Steps[ResultNodes]:
+    """Add the "warped" scan or the "jacobian" to a result that lacks it."""
+    result.require_fresh()
+    if unknown := set(outputs) - {"warped", "jacobian"}:
+        raise InputError(f"Only the warped scan and the Jacobian can be added, and not {unknown.pop()!r}.")
+    nodes, missing = Nodes(), [role for role in outputs if getattr(result, role) is None]
+    arguments: dict[str, Any] = {"transform": own_transform(result.transform), "send": partial(_receive, nodes)}
+    for side in SIDES:
+        arguments[side] = yield from result.read_scan(side)
+    yield from in_worker("slicer.worker.results.send_images", outputs=missing, progress=progress, **arguments)
+    result.require_fresh()
+    with all_or_nothing():
+        _adopt(result, nodes)
+    return result
+
+
+def scans_and_masks(settings: Settings) -> Steps[dict[str, Any]]:
     """Read the scans and their masks, and give them with the device as the workflows' keywords."""
     volumes: dict[str, Any] = {"device": settings.device}
     for side, scan, mask, segments in settings.sides():
@@ -113,45 +169,28 @@ def require_usable(settings: Settings) -> None:
         raise InputError(f"Unknown output {unknown.pop()!r}: use {', '.join(ALL_OUTPUTS)}.")
 
 
-def _add_to_scene(settings: Settings, nodes: Nodes, record: dict[str, Any]) -> ResultNodes:
-    scene, names, result = slicer.mrmlScene, record["names"], ResultNodes(nodes["transform"])
-    error = record.pop("error")
-    write_json(result.transform, "Record", record)
-    result.transform.SetAttribute(ROLE, "transform")  # before node selectors see it
-    result.transform.SetDescription("Put {moving} under it, to see that on {fixed}.".format(**names))
-    title = "{moving} registered to {fixed}".format(**names)
-    with new_folder(title, Provenance(), beside=settings.fixed, failed=not result.verdict.passed) as folder:
-        scene.GetSubjectHierarchyNode().SetItemAttribute(folder.item, ROLE, "folder")
-        put_in_folder(scene.AddNode(result.transform), folder.item)
-        settings.store(result.transform)
-        for role, name in _NAMES.items():
-            if role in nodes:
-                result.adopt(role, nodes[role], name.format(**names))
-        if error:
-            _add_error_map(result, *error)
-        _link_and_style(result, settings)
-        result.refresh()
-    return result
-
-
 def _add_error_map(result: ResultNodes, volume: Volume, figures: dict[str, Any]) -> None:
     """Add an error map to a result."""
     write_json(node := volume_node(volume), "Figures", figures)
-    result.adopt("error", node, "Expected error on {fixed}".format(**result.record["names"]))
+    result.adopt("error", node, "Expected error on {fixed}")
     show_on_scale(node, ERROR, "Expected\nerror, mm")
 
 
-def _link_and_style(result: ResultNodes, settings: Settings) -> None:
+def _adopt(result: ResultNodes, nodes: Nodes) -> None:
+    settings = result.settings
+    for role, name in _NAMES.items():
+        if role in nodes:
+            result.adopt(role, nodes[role], name)
     result.transform.SetNodeReferenceID(CARRIES, settings.moving.GetID())
-    if result.inverse:
+    if "inverse" in nodes:
         result.inverse.SetNodeReferenceID(CARRIES, settings.fixed.GetID())
-    if result.with_parents:
+    if "with_parents" in nodes:
         result.with_parents.SetAndObserveTransformNodeID(result.transform.GetID())
-    if result.warped:
+    if "warped" in nodes:
         show_as(result.warped, LUNG_WINDOW_HU)
-    if result.spread:
+    if "spread" in nodes:
         show_on_scale(result.spread, SPREAD, "Dropout\nspread, mm\nNot an error")
-    if result.jacobian:
+    if "jacobian" in nodes:
         show_as_jacobian(result.jacobian, settings.fixed.GetName(), settings.moving.GetName())
 
 
@@ -183,8 +222,10 @@ def map_error(result: ResultNodes, *, progress: Progress) -> Steps[slicer.vtkMRM
     """Add the error map, and the findings that its alarms are, to a result that has none."""
     result.require_fresh()
     if result.error is None:
-        arguments = (yield from _scans_and_masks(result.settings)) | _of_result(result)
-        found = yield from in_worker("slicer.worker.tasks.map_error", progress=part_of(progress, 0.05, 1), **arguments)
+        arguments = (yield from scans_and_masks(result.settings)) | _of_result(result)
+        found = yield from in_worker(
+            "slicer.worker.results.map_error", progress=part_of(progress, 0.05, 1), **arguments
+        )
         result.require_fresh()
         with all_or_nothing():
             _add_error_map(result, *found["error"])
@@ -199,25 +240,28 @@ def report(
     scans: Settings,
     contours: Sequence["ContourSource | None"],
     *,
+    points: slicer.vtkMRMLMarkupsNode = None,
     progress: Progress,
     **options: Any,
 ) -> Steps[Reported]:
-    """Report on a result; or on another system's transform, under which the moving one of `scans` lies on the fixed."""
+    """Report on a result; or on another system's transform, under which the moving one of `scans` lies on the fixed.
+
+    `points` are places on the fixed scan to picture.
+    """
     packages.require_packages(for_writing=True)
     if result := subject if isinstance(subject, ResultNodes) else None:
         result.require_fresh()
     elif not isinstance(subject, slicer.vtkMRMLTransformNode):
         raise InputError("A report needs a result, or another system's transform.")
     require_usable(settings := result.settings if result else scans)
-    options |= (yield from _scans_and_masks(settings)) | {"landmarks": paired_landmarks(settings), "contours": []}
+    options |= (yield from scans_and_masks(settings)) | {"landmarks": paired_landmarks(settings), "contours": []}
     for source, scan in zip(contours, (settings.fixed, settings.moving), strict=True):
-        known_scan(source, [scan], 0)
-        options["contours"].append(source and (yield from read_contours(source, scan)))
-    listed = {f"{side}_mask": mask and mask.GetName() for side, _, mask, _ in settings.sides()}
-    listed |= {f"{side}_hu_offset": offset for side in SIDES if (offset := settings.hu_offset(side))}
+        options["contours"].append((yield from contours_of_scan(source, scan)))
+    options["report_points"] = points and landmarks_from_node(points, settings.fixed)
+    listed = listed_settings(result) if result else _listed(settings)
     if result:
         options |= _of_result(result) | {"patient": PatientCheck.parse(result.record.get("patient"))}
-        listed |= {"weights": settings.weights or None, "initial": settings.initial and settings.initial.GetName()}
+        options["approval"] = result.approval
     else:
         listed["transform"] = name = subject.GetName()  # type: ignore[union-attr]
         options |= {"method": EDITED} if was_edited(subject) else {}
@@ -237,4 +281,23 @@ def report(
 
 
 def _of_result(result: ResultNodes) -> dict[str, Any]:
-    return {"transform": own_transform(result.transform), "method": result.method, "findings": result.findings}
+    facts = {"method": result.method, "findings": result.findings, "guides": result.guides}
+    return facts | {"transform": own_transform(result.transform), "corrected_from": result.record.get("corrected_from")}
+
+
+def listed_settings(result: ResultNodes) -> dict[str, Any]:
+    """What a result was made with, as a summary lists it. Its masks are listed even if they have been deleted."""
+    settings = result.settings
+    listed = _listed(settings) | result.record.get("masks", {})
+    listed |= {"weights": settings.weights or None, "initial": settings.initial and settings.initial.GetName()}
+    tuned = {"stiffness": settings.stiffness, "lesion_search": settings.lesion_search}
+    return listed | {name: value for name, value in tuned.items() if value != getattr(Settings, name)}
+
+
+def _listed(settings: Settings) -> dict[str, Any]:
+    offsets = {f"{side}_hu_offset": settings.hu_offset(side) for side in SIDES}
+    return _mask_names(settings) | {name: offset for name, offset in offsets.items() if offset}
+
+
+def _mask_names(settings: Settings) -> dict[str, str | None]:
+    return {f"{side}_mask": mask and mask.GetName() for side, _, mask, _ in settings.sides()}

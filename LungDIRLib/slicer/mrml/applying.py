@@ -49,8 +49,8 @@ def take_off(result: ResultNodes) -> None:
 
 
 def hand_over(old: ResultNodes, new: ResultNodes) -> None:
-    """Show through `new` what was shown through `old`; or through neither, if `new` failed its checks."""
-    if new.verdict.passed:
+    """Show through `new` what was shown through `old`; or through neither, if `new` may not be used."""
+    if new.is_usable:
         put_under(new, applied_nodes(old))
     else:
         take_off(old)

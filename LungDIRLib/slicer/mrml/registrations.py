@@ -39,6 +39,8 @@ def open_registration(result: ResultNodes) -> Steps[SpatialRegistration]:
     known = SpatialRegistration(
         scans[0], scans[1], forward, backward, result.method, failures, regions, result.findings, patient
     )
+    yield
+    known = replace(known, approval=result.approval, guides=result.guides, corrected=bool(record.get("correction")))
     return (yield from _completed(known, volumes, has_inverse, FADED in record))
 
 
@@ -75,11 +77,11 @@ def said_side(result: ResultNodes, data: object, side: str | None) -> str | None
 
 
 def require_sound(placement: Placement, name: str) -> Steps[None]:
-    """Refuse data that lies under a failed or stale result, which would be a way round its verdict."""
+    """Refuse data that lies under a failed, rejected or stale result, which would be a way round its verdict."""
     if not placement.chain:
         return
     results, cycles = ResultNodes.all_in(slicer.mrmlScene), CycleNodes.all_in(slicer.mrmlScene)
-    unsound = [node for result in results if result.stale or not result.verdict.passed for node in result.nodes]
+    unsound = [node for result in results if not result.is_usable for node in result.nodes]
     for cycle in cycles:
         if (proxy := proxy_of(cycle.transforms)) in placement.chain:
             try:

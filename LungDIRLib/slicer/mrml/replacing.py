@@ -55,7 +55,11 @@ def replace_result(old: ResultNodes, new: ResultNodes) -> None:
 
 
 def _why_it_stays(old: ResultNodes, new: ResultNodes) -> str:
-    if old.verdict.passed and not old.stale and not new.verdict.passed:
+    if old.reviews:
+        return "it has been reviewed"
+    if old.later or old.record.get("correction"):
+        return "it has been corrected by hand"
+    if old.is_usable and not new.verdict.passed:
         return "it passed its checks and this one did not"
     if old.is_edited:
         return "its transform has been edited"

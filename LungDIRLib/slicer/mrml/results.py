@@ -1,29 +1,43 @@
 """A registration's nodes in the scene. All that is known of it hangs on its transform node, and is saved with that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
 import slicer
 
 from ...core import Array, InputError, Volume
+from ...core.approval import Approval, current_approval, pack_approvals, unpack_approvals
+from ...core.inputs import stored_with_offset
 from ...core.methods import EDITED
+from ...io.guides import unpack_guides
 from ...io.records import pack_findings, unpack_findings
 from ...quality.findings import Finding
 from ...quality.landmarks import LandmarkErrors, LandmarkPairs, mapped_errors, pair_landmarks, statistics
 from ...quality.verdict import Check, Verdict
+from ...registration.guidance.guides import Guides, guides_text
 from ..steps import Steps
 from . import RAS_TO_LPS
-from .convert import fill_table, keep_linear, landmarks_from_node, local_volume, placed_scan, transform_parts
+from .convert import (
+    fill_table,
+    keep_linear,
+    landmarks_from_node,
+    local_volume,
+    own_transform,
+    placed_scan,
+    transform_parts,
+)
 from .fingerprints import difference, fingerprints
 from .lineage import STALE
 from .placement import CARRIES, Placement, ancestry, applied_with, carries
 from .places import set_row_places
 from .provenance import ROLE, member, put_in_folder
-from .settings import Settings, read_json, refer, write_json
+from .settings import Settings, read_json, refer, referred, write_json
 
 _MEMBERS = ("inverse", "with_parents", "warped", "jacobian", "error", "spread", "tre_table", "tre_summary")
+_approvals: dict[tuple[object, ...], Approval | None] = {}
 AS_MADE = "AsMade"
 """The record that tells whether the user has renamed or edited one of a result's nodes."""
 
@@ -88,6 +102,68 @@ class ResultNodes:
     def method(self) -> str:
         """How it was made: as asked, or "imported" or "edited" for a transform that was only checked."""
         return str(self.record.get("method", self.settings.method))
+
+    @property
+    def key(self) -> str:
+        """Tells it from every other result. One that was saved without a key goes by its record."""
+        return str(self.record.get("key") or sha256(self.transform.GetAttribute("LungDIR.Record").encode()).hexdigest())
+
+    @property
+    def line(self) -> str:
+        """The key of the automatic result, which its corrections share."""
+        return str(self.record.get("line", self.key))
+
+    @property
+    def earlier(self) -> "ResultNodes | None":
+        """The result that it corrects, if that is in the scene."""
+        return next(map(ResultNodes, referred(self.transform, "earlier")), None)
+
+    @property
+    def later(self) -> "ResultNodes | None":
+        """Its correction that was last made or undone."""
+        return next(map(ResultNodes, referred(self.transform, "later")), None)
+
+    @property
+    def guides(self) -> Guides:
+        """All that steered it, in this correction and before."""
+        return unpack_guides(read_json(self.transform, "Guides"), self.transform.GetName())
+
+    @property
+    def guidance(self) -> str:
+        """A sentence on how it was steered or corrected by hand; empty if it was not."""
+        guides = self.guides
+        return guides_text(guides.summary(), self.record.get("corrected_from")) if guides else ""
+
+    @property
+    def reviews(self) -> list[Approval]:
+        """Every review that was stored with it, the oldest first."""
+        stored = read_json(self.transform, "Reviews")
+        return unpack_approvals(stored, self.transform.GetName()) if stored else []
+
+    @property
+    def approval(self) -> Approval | None:
+        """The latest review of the transform as it is now."""
+        if not (reviews := self.reviews) or self.is_edited:
+            return None
+        nodes = [self.transform, *[self.inverse] * self.inverse_is_intact]
+        revision = self.key, *reviews, *(node.GetTransformFromParent().GetMTime() for node in nodes)
+        if revision not in _approvals:  # hashing the fields takes long, and the panel asks often
+            _approvals[revision] = current_approval(reviews, *map(own_transform, nodes))
+        return _approvals[revision]
+
+    def add_review(self, approval: Approval) -> None:
+        """Store a review after the earlier ones."""
+        write_json(self.transform, "Reviews", pack_approvals([*self.reviews, approval]))
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether it has passed its checks, and is neither stale nor rejected."""
+        return self.verdict.passed and not self.stale and not ((approval := self.approval) and approval.rejected)
+
+    def named(self, pattern: str) -> str:
+        """Put the names of its scans in a pattern, and add its number if it is a correction."""
+        number = self.record.get("correction")
+        return pattern.format(**self.record["names"]) + f", correction {number}" * bool(number)
 
     @property
     def error_figures(self) -> dict[str, Any]:
@@ -179,14 +255,16 @@ class ResultNodes:
         refer(self.transform, "moving_landmarks", moving)
 
     def landmark_errors(self) -> LandmarkErrors | None:
-        """Measure the landmarks as they are now. Lists that do not pair raise `InputError`."""
+        """Measure the landmarks as they are now, and mark guides. Lists that do not pair raise `InputError`."""
         settings = self.settings
         if (settings.fixed_landmarks or settings.moving_landmarks) and self.stale:
             raise InputError("Landmarks are not measured on a stale result.")
         if (pairs := paired_landmarks(settings)) is None:
             return None
         rigid = slicer.util.arrayFromVTKMatrix(transform_parts(self.transform)[-1].GetMatrix())
-        return mapped_errors(pairs, RAS_TO_LPS @ rigid @ RAS_TO_LPS, self.fixed_to_moving(pairs.fixed))
+        errors = mapped_errors(pairs, RAS_TO_LPS @ rigid @ RAS_TO_LPS, self.fixed_to_moving(pairs.fixed))
+        used = self.guides.uses_points(pairs.fixed, pairs.moving)
+        return replace(errors, used=used) if used.any() else errors
 
     def refresh(self) -> None:
         """Bring the tables and the STALE mark up to date."""
@@ -198,9 +276,9 @@ class ResultNodes:
         if folder:
             hierarchy.SetItemName(folder, prefix + hierarchy.GetItemName(folder).removeprefix(STALE))
 
-    def adopt(self, role: str, node: slicer.vtkMRMLNode, name: str) -> None:
-        """Add a node to the scene, in this result's folder."""
-        scene, verdict = self.transform.GetScene(), self.verdict
+    def adopt(self, role: str, node: slicer.vtkMRMLNode, pattern: str) -> None:
+        """Add a node to the scene, in this result's folder and `named` by a pattern."""
+        scene, verdict, name = self.transform.GetScene(), self.verdict, self.named(pattern)
         node.SetName(scene.GenerateUniqueName(name := name if verdict.passed else f"FAILED {name}"))
         write_json(node, AS_MADE, read_json(node, AS_MADE) | {"name": name})
         node.SetAttribute(ROLE, role)
@@ -230,8 +308,7 @@ class ResultNodes:
             note = f"Landmarks paired by {tre.pairs.paired_by}. Positions and errors are LPS millimetres."
         for role, title, columns in (("tre_table", "TRE", _rows), ("tre_summary", "TRE summary", _summary)):
             if tre and getattr(self, role) is None:
-                name = "{title} from {fixed} to {moving}".format(title=title, **self.record["names"])
-                self.adopt(role, slicer.vtkMRMLTableNode(), name)
+                self.adopt(role, slicer.vtkMRMLTableNode(), title + " from {fixed} to {moving}")
             if table := getattr(self, role):
                 fill_table(table, columns(tre) if tre else {"note": [note]}, note)
         if tre:
@@ -263,6 +340,13 @@ def paired_landmarks(settings: Settings) -> LandmarkPairs | None:
     )
 
 
+def scan_in_hu(ct: slicer.vtkMRMLScalarVolumeNode) -> Steps[Volume]:
+    """Read a CT, without the offset that it was last registered with if it still has one."""
+    results = reversed(ResultNodes.all_in(slicer.mrmlScene))
+    offsets = (each.settings.hu_offset(side) for each in results for side, scan in each.scans.items() if scan is ct)
+    return placed_scan(ct, hu_offset=next(offsets, 0) * stored_with_offset(local_volume(ct)))
+
+
 def scan_extent(node: slicer.vtkMRMLScalarVolumeNode) -> Volume:
     """The grid on which a scan is registered, without its voxels."""
     return Volume(np.empty(0), Placement.of(node, node).grid(local_volume(node).grid), node.GetName())
@@ -271,11 +355,14 @@ def scan_extent(node: slicer.vtkMRMLScalarVolumeNode) -> Volume:
 def _rows(tre: LandmarkErrors) -> dict[str, Any]:
     before = {f"before_{axis}_mm": values for axis, values in zip("xyz", tre.before.T, strict=True)}
     marks = ["outlier" if far else "" for far in tre.outliers()]
+    marks = marks if tre.used is None else np.where(tre.used, "used as a guide", marks).tolist()
     pairing = [tre.pairs.paired_by] * len(marks)
     return {"label": tre.pairs.labels, **tre.columns(), **before, "note": marks, "paired_by": pairing}
 
 
-def _summary(tre: LandmarkErrors) -> dict[str, Any]:
+def _summary(measured: LandmarkErrors) -> dict[str, Any]:
+    if (tre := measured.independent()) is None:
+        return {"note": ["All the landmarks were used as guides, so none measures the result."]}
     stages = ["before", "after_rigid", "after"]
     figures = [statistics(getattr(tre, stage)) for stage in stages]
     columns = {name: np.array([row[name] for row in figures]) for name in figures[0]}

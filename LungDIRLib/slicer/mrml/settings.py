@@ -12,7 +12,10 @@ SCENE_FORMAT_VERSION = 1
 OUTPUTS = ("inverse", "warped", "jacobian")
 """Made unless they are switched off."""
 ALL_OUTPUTS = (*OUTPUTS, "error")
-NODE_FIELDS = ("fixed", "moving", "fixed_mask", "moving_mask", "initial", "fixed_landmarks", "moving_landmarks")
+NODE_FIELDS = (
+    *("fixed", "moving", "fixed_mask", "moving_mask", "initial", "fixed_landmarks", "moving_landmarks"),
+    *("fixed_guides", "moving_guides", "fixed_contours", "moving_contours"),
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,22 @@ class Settings:
     moving_hu_offset: int = 0
     replace: bool = False
     """Whether the result takes the place of the last one of these scans."""
+    fixed_guides: slicer.vtkMRMLMarkupsNode = None
+    """Guide points. A result keeps its own copy of all guides, so later edits do not touch it."""
+    moving_guides: slicer.vtkMRMLMarkupsNode = None
+    fixed_contours: slicer.vtkMRMLNode = None
+    """A segmentation or a label map, with the structures that the next five use."""
+    moving_contours: slicer.vtkMRMLNode = None
+    guide_contours: bool = False
+    """Whether the surfaces of structures that have the same name on both scans are brought together."""
+    guide_structures: tuple[str, ...] = ()
+    """The names of those, if not all."""
+    rigid_structures: tuple[str, ...] = ()
+    ignored_structures: tuple[str, ...] = ()
+    focus: str = ""
+    """The structure that the "rigid" method aligns, in place of the spine."""
+    stiffness: float = 1.0
+    lesion_search: bool = True
 
     @classmethod
     def load(cls, node: slicer.vtkMRMLNode) -> "Settings":
@@ -57,7 +76,8 @@ class Settings:
     @property
     def inputs(self) -> list[slicer.vtkMRMLNode | None]:
         """Those that steer a registration."""
-        return [self.fixed, self.moving, self.fixed_mask, self.moving_mask, self.initial]
+        guides = self.fixed_guides, self.moving_guides, self.fixed_contours, self.moving_contours
+        return [self.fixed, self.moving, self.fixed_mask, self.moving_mask, self.initial, *guides]
 
     def hu_offset(self, side: str) -> int:
         """What is subtracted from the values of the "fixed" or the "moving" scan."""

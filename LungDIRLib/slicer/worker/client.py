@@ -53,6 +53,13 @@ class Worker:
         self._child.outbox.put(request)
         self.busy = True
 
+    def tell(self, function: str) -> None:
+        """Have a function called, and wait for nothing. A busy worker is stopped instead."""
+        if self.busy:
+            self.stop()
+        elif self._child:
+            self._child.outbox.put(Request(function, {}, answers=False))
+
     def supply(self, value: object) -> None:
         """Answer a `Call` that waits. The value is not None."""
         if self._child:

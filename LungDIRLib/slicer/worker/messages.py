@@ -21,6 +21,8 @@ class Request:
     function: str
     """Such as "workflows.propagate.warp_dose"."""
     arguments: dict[str, Any]
+    answers: bool = True
+    """Whether anyone waits for its value."""
 
 
 class Callback:

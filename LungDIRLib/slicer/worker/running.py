@@ -5,7 +5,7 @@ A job touches the scene only in its last step, so an error or a cancel leaves th
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, ParamSpec
 
 import slicer
@@ -61,6 +61,12 @@ def in_worker(function: str, *, warnings: list[str] | None = None, **arguments: 
     if warnings is not None:
         warnings += message.warnings
     return message.value
+
+
+@cache
+def forget_when_closed(scene: slicer.vtkMRMLScene) -> None:
+    """Let no scan of a closed scene stay in the worker."""
+    scene.AddObserver(scene.EndCloseEvent, lambda *_: packages.shared_worker().tell("slicer.worker.results.forget"))
 
 
 def _nodes_in(value: object) -> Iterator[slicer.vtkMRMLNode]:

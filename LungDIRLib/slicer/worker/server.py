@@ -4,6 +4,7 @@ import logging
 import os
 import pickle
 import traceback
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from logging.handlers import BufferingHandler
@@ -34,7 +35,13 @@ def serve() -> None:
 
         Callback.relay = relay
         while True:
-            relay(_answer(inbox.get()))
+            _serve_one(inbox.get(), relay)
+
+
+def _serve_one(request: Request, relay: Callable[[Finished | Failed], None]) -> None:
+    answer = _answer(request)
+    if request.answers:
+        relay(answer)
 
 
 def _listen(source: IO[bytes], inbox: SimpleQueue[Any]) -> None:

@@ -3,14 +3,13 @@
 import logging
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from ...anatomy.lesions import Lesions
 from ...core import (
     Contoured,
     ImageInfo,
@@ -22,7 +21,6 @@ from ...core import (
     Structure,
     Transform,
     Volume,
-    part_of,
 )
 from ...core.inputs import HU_OFFSETS, without_offset
 from ...core.provenance import Overrides, Provenance
@@ -39,52 +37,7 @@ from ...io.phases import find_phases
 from ...radiotherapy import Contours, Dose, Phase, SpatialRegistration
 from ...radiotherapy.contours.interpolation import resampled
 from ...radiotherapy.field_of_view import restrict_to_field_of_view
-from ...registration.error_map import on_scan
-from ...workflows import register as workflow
 from ...workflows.export import objects_to_export, registration_to_export
-
-
-def register(
-    fixed: Volume,
-    moving: Volume,
-    outputs: Collection[str],
-    send: Callable[[str, object], None],
-    progress: Progress,
-    **options: Any,
-) -> dict[str, Any]:
-    """Register, and `send` each output as soon as it is known, so that its node is built while the next is made."""
-    run = workflow.register(fixed, moving, error_map="error" in outputs, progress=part_of(progress, 0, 0.85), **options)
-    made = run.registration
-    send("transform", made.fixed_to_moving)
-    if "inverse" in outputs:
-        send("inverse", made.moving_to_fixed)
-    for role, stage, done in (("jacobian", "Computing the Jacobian", 0.85), ("warped", "Warping", 0.9)):
-        if role in outputs:
-            progress(stage, done)
-            send(role, getattr(made, role)())
-    if made.spread is not None:
-        send("spread", made.spread)
-    record = {"checks": list(map(asdict, made.verdict.checks)), "scope": made.verdict.scope, "seconds": made.seconds}
-    record |= {"method": made.method}
-    record |= {"device": str(made.device), "patient": run.settings["patient"], "regions": made.regions()}
-    return record | {"lesions": _lesions(made.pair.fixed.lesions)} | _doubts(run)
-
-
-def _lesions(lesions: Lesions) -> list[dict[str, Any]]:
-    masses = lesions.surfaces[lesions.confidence(lesions.surfaces) > 0]
-    listed = sorted(zip(masses.volume_ml.tolist(), masses.centres.tolist(), strict=True), reverse=True)
-    return [{"centre_mm": np.round(centre, 1).tolist(), "volume_ml": round(ml, 2)} for ml, centre in listed]
-
-
-def map_error(**arguments: Any) -> dict[str, Any]:
-    """Map the error of a result that has no map yet."""
-    return _doubts(workflow.map_error(**arguments))
-
-
-def _doubts(run: workflow.RegistrationRun) -> dict[str, Any]:
-    found, grid = run.error_map, run.registration.fixed.grid
-    figures = found and {"lungs": found.figures(), "alarms": list(map(asdict, found.alarms))}
-    return {"findings": run.registration.verdict.findings, "error": found and (on_scan(found, grid), figures)}
 
 
 def complete(registration: SpatialRegistration, has_inverse: bool, is_faded: bool) -> tuple[Transform, Transform]:
