@@ -41,7 +41,8 @@ def _figure(width: float, height: float) -> Any:
 
 def _plot_histograms(histograms: Sequence[Histogram]) -> Any:
     """A dashed curve is of a structure that is not wholly covered."""
-    figure = _figure(10, max(5.5, 1 + 0.22 * min(len(histograms), 100)))
+    rows = sum(1 + 1.2 * len(each.missed_by()[:2]) for each in histograms)
+    figure = _figure(10, max(5.5, 1 + 0.22 * min(rows, 100)))
     axes, (doses, percents) = figure.subplots(), curves(histograms)
     lines, names, uses = [], [], Counter[tuple[int, ...]]()
     for each, percent in zip(histograms, percents, strict=True):
@@ -56,11 +57,13 @@ def _plot_histograms(histograms: Sequence[Histogram]) -> Any:
         if each.alpha_beta and len({other.alpha_beta for other in histograms}) > 1:
             remark += f" (alpha/beta {each.alpha_beta:g} Gy)"
         remark += " (touches a finding)" * bool(each.finding_flags)
+        if outside >= 0.5:
+            remark += "".join(f"\n{textwrap.fill(said, 64)}" for said in each.missed_by()[:2])
         names.append(textwrap.shorten(each.label.name, 48, placeholder="...") + remark)
     for name in figure.legend(lines, names, loc="outside right upper", fontsize="small").get_texts():
         name.set_parse_math(False)
     axes.set(xlabel=f"Dose, {histograms[0].unit_label}", ylabel="Volume, %", xlim=(0, doses[-1]), ylim=(0, 101))
-    axes.set_title(textwrap.fill("; ".join(histograms[0].notes), 100), fontsize="small", parse_math=False)
+    axes.set_title(textwrap.fill("; ".join(histograms[0].notes), 72), fontsize="small", parse_math=False)
     axes.grid(alpha=0.3)
     return figure
 

@@ -127,7 +127,7 @@ def _remarks(plot: _Plot, dose: Dose) -> str:
             flags = [each.replace(flag, "") for each in flags]
             touched.append(f"{number} ({flag.partition(' (')[0]})")
     remarks = list(dict.fromkeys(filter(None, "; ".join(flags).split("; "))))
-    remarks += [f"it lies in finding {', '.join(touched)}"] * bool(touched)
+    remarks += [f"it lies in finding{'s' * (len(touched) > 1)} {', '.join(touched)}"] * bool(touched)
     return "; ".join(remarks).replace(" %", "\N{NO-BREAK SPACE}%")
 
 
@@ -226,8 +226,7 @@ def _hot_spots(
     for plot, checks in limited[:_MOST_PICTURED]:
         dose = next(each for each in total.doses if each.alpha_beta == plot.total.alpha_beta)
         structure = combined(plot.total.label.name, structures)
-        points, weights = structure.samples(200_000)
-        points = points[weights >= weights.max() / 2]
+        points, _ = structure.samples(200_000)
         values = values_at(dose.volume, points) * dose.grid.contains(points)
         centre = points[values.argmax()]
         top = _round_up(1.25 * max(float(values.max()), *(each.constraint.limit for each in checks)))

@@ -70,7 +70,7 @@ def write_inputs(phases, shape):
     dose = 60 * np.exp(-((distances(voxel_points(coarse), Phantom.tumour_centre_mm) / 50) ** 2))
     write_volume(Path("dose.nrrd"), Volume(dose.astype(np.float32), coarse))
     write_volume(Path("earlier.nrrd"), Volume(np.roll(dose, 10, 2).astype(np.float32), coarse))
-    limits = "Bone,D0.03cc,100", "Lungs - GTV,V20Gy,30 %", "Lungs - GTV,Dmean,20", "Body,D2%,80", "GTV,Dmax,300"
+    limits = "Bone,D0.03cc,100", "Lungs - GTV,V20Gy,30 %", "Lungs - GTV,Dmean,20", "Body,D2%,80", "GTV,Dmax,200"
     Path("limits.csv").write_text("\n".join(["structure,metric,limit", *limits]))
 
 

@@ -251,6 +251,7 @@ def test_the_page_holds_the_figures_and_keeps_names_as_text():
     text = " ".join(re.sub("<[^>]*>", " ", html).split())
     assert not re.search("<(script|u|ct|2024)>|<i>7", html) and "&lt;2024&gt;" in text and "&lt;i&gt;7" in text
     assert "≤ 51 Gy 50.1 Gy met, but the range exceeds the limit 50.1 48.0 to 52.3 72.2" in text
+    assert "Met only with that recovery: &lt;u&gt;Cord D50%." in text
     assert "22.1 Gy 28.9 26.6 20.4 19.3" in text  # allowances are rounded down
     assert "counts as 50 % of its EQD2" in text and html.count("<img") == 12 and html.count("<polyline") == 3
 
