@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import slicer
+import vtk
 from doses import dose_of, ramp
 from helpers import distances, voxel_points
 from numpy.testing import assert_allclose
@@ -98,7 +99,10 @@ def test_replacing_frees_the_last_result_and_loses_nothing_of_the_users(logic, s
     options = {"outputs": ["inverse", "warped", "jacobian"], "replace": True}
     first = known(fixed, moving, **options)
     names, count = [node.GetName() for node in first.nodes], scene.GetNumberOfNodes()
+    (voxels := vtk.vtkWeakReference()).Set(first.jacobian.GetImageData())
     second = known(fixed, moving, **options)
+    hierarchy, folder = second.folder()
+    assert voxels.Get() is None and hierarchy.GetItemName(folder) == "LungDIR: today registered to planning"
     assert ResultNodes.all_in(scene) == [second] and [node.GetName() for node in second.nodes] == names
     assert scene.GetNumberOfNodes() == count + 1  # the initial transform of `known`
 

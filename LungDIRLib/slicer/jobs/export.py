@@ -114,6 +114,7 @@ def export_phases(cycle: CycleNodes, folder: Path, *, progress: Progress) -> Ste
     yield from cycle.require_fresh()
     if cycle.contours is None:
         raise InputError(f"{cycle.transforms.GetName()}: it has no contours to export.")
+    require_current(cycle.contours)
 
     def read(name: str) -> Steps[tuple[Volume, Contours]]:
         return (yield from placed_phase(cycle.phases, name)), (yield from frame_contours(cycle.contours, name))

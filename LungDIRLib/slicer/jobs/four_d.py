@@ -30,6 +30,7 @@ from ..mrml.cycles import (
 )
 from ..mrml.display import LUNG_WINDOW_HU, VENTILATION, show_as, show_on_scale
 from ..mrml.fingerprints import placed_fingerprint
+from ..mrml.lineage import require_current
 from ..mrml.origins import keep_origin
 from ..mrml.placement import CARRIES, Placement
 from ..mrml.places import named, places_of, set_row_places
@@ -128,11 +129,14 @@ def rebuild_itv(cycle: CycleNodes, *, progress: Progress, **options: Any) -> Ste
     yield from cycle.require_fresh()
     if cycle.contours is None or cycle.reference is None:
         raise InputError(f"{cycle.transforms.GetName()}: it has no contour sequence, or no reference phase.")
+    require_current(cycle.contours)
     options |= {"followed": cycle.record["targets"], "flags": cycle.flags(), "made": provenance_of(cycle.transforms)}
     phases, grid = phases_of(cycle.phases, partial(frame_contours, cycle.contours)), scan_extent(cycle.reference).grid
     itvs: Itvs = yield from in_worker("workflows.four_d.rebuild_itv", cycle=phases, grid=grid.slicewise(), **options)
     with all_or_nothing():
-        node = _add_itv(Folder(folder_of(cycle.reference), itvs.provenance), itvs, cycle, cycle.reference)
+        node = _add_itv(
+            Folder(folder_of(cycle.reference), itvs.provenance, [cycle.contours]), itvs, cycle, cycle.reference
+        )
     if earlier := cycle.itv:  # kept, since the user may have drawn in it
         earlier.SetName(f"Superseded {earlier.GetName()}")
         earlier.SetDisplayVisibility(False)
@@ -178,7 +182,8 @@ class _PhaseNodes:
         write_json(transforms, "Record", record)
         transforms.SetAttribute(ROLE, "cycle")
         failed = "FAILED " * any(phase["failures"] for phase in self.records.values())
-        played = [folder.add(transforms, f"{failed}Transforms from {phases.GetName()} to phase {self._reference}")]
+        name = f"{failed}Transforms from phase {self._reference} (fixed) to {phases.GetName()}"
+        played = [Folder(folder.item, folder.provenance).add(transforms, name)]  # they do not rest on the contours
         if with_contours:
             for name, frame in frames_of(phases).items():
                 write_provenance(frames_of(contours)[name], folder.provenance, frame)

@@ -69,8 +69,8 @@ def register(settings: Settings, *, overrides: Overrides, progress: Progress) ->
     arguments |= {"method": settings.method, "weights": Path(settings.weights) if settings.weights else None}
     arguments |= {"stiffness": settings.stiffness, "lesion_search": settings.lesion_search, "overrides": overrides}
     yield from new.compute("register", progress=progress, **arguments)
-    if new.record["method"] == IMPORTED and was_edited(settings.initial):
-        new.record["method"] = EDITED
+    if new.record["made_by"] == IMPORTED and was_edited(settings.initial):
+        new.record["made_by"] = EDITED
     last = last_result(settings.fixed, settings.moving) if settings.replace else None
     result = new.add_to_scene()
     if last:

@@ -48,7 +48,10 @@ def replace_result(old: ResultNodes, new: ResultNodes) -> None:
         else:
             _remove(node)
     if folder:
+        title = hierarchy.GetItemName(folder).removeprefix(STALE)
         hierarchy.RemoveItem(folder, False, False)  # what is left in it moves up
+        if hierarchy.GetItemName(own := new.folder()[1]).startswith(title):
+            hierarchy.SetItemName(own, title)
     for node in new.nodes:  # their names were numbered, since the old ones were still there
         if not scene.GetFirstNodeByName(plain := read_json(node, AS_MADE)["name"]):
             node.SetName(plain)
@@ -92,7 +95,8 @@ def _users_of(node: slicer.vtkMRMLNode, result: ResultNodes) -> list[slicer.vtkM
         other.GetNodeReferenceRoles(roles := list[str]())
         numbered = ((role, n) for role in roles for n in range(other.GetNumberOfNodeReferences(role)))
         if any(other.GetNthNodeReferenceID(*each) == node.GetID() for each in numbered):
-            users += [other] * (other not in own and not any(map(other.IsA, _ONLY_CHOOSE)))
+            only_shows = other.GetAttribute("LungDIR.Scratch") or any(map(other.IsA, _ONLY_CHOOSE))
+            users += [other] * (other not in own and not only_shows)
     return users
 
 

@@ -101,7 +101,7 @@ class ResultNodes:
     @property
     def method(self) -> str:
         """How it was made: as asked, or "imported" or "edited" for a transform that was only checked."""
-        return str(self.record.get("method", self.settings.method))
+        return str(self.record.get("made_by", self.settings.method))
 
     @property
     def key(self) -> str:

@@ -70,7 +70,7 @@ def _delivered(
     if made.spread is not None:
         send("spread", made.spread)
     record = {"checks": list(map(asdict, made.verdict.checks)), "scope": made.verdict.scope, "seconds": made.seconds}
-    record |= {"method": made.method, "device": str(made.device), "patient": run.settings["patient"]}
+    record |= {"made_by": made.method, "device": str(made.device), "patient": run.settings["patient"]}
     record |= {"regions": made.regions(), "lesions": _lesions(made.pair.fixed.lesions)}
     record |= {"guides": made.guides, "corrected_from": made.corrected_from}
     _kept[key] = RegistrationRun(made, None, run.settings)
