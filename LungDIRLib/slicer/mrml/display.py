@@ -10,6 +10,7 @@ import slicer
 LUNG_WINDOW_HU = (-1000, 400)
 WINDOWS_HU = {"lung": LUNG_WINDOW_HU, "soft": (-160, 240), "bone": (-500, 1300)}
 GREY = "vtkMRMLColorTableNodeGrey"
+_ROUND_STEP = 5
 
 Colour = tuple[float, float, float]
 
@@ -29,8 +30,8 @@ class Scale:
     unit: str = ""
     neutral: float = 0
     """A threshold hides the values that are nearer to this."""
-    threshold_fraction: float = 0
-    """Of the window's top, until the user chooses a threshold."""
+    threshold: float = 0
+    """Until the user chooses one. It is stretched with the window."""
 
 
 JACOBIAN = Scale(
@@ -47,6 +48,7 @@ JACOBIAN = Scale(
     digits=2,
     not_positive=(0.0, 1.0, 0.0),
     neutral=1,
+    threshold=0.05,
 )
 VENTILATION = Scale(
     "Ventilation",
@@ -68,30 +70,30 @@ ERROR = Scale(
     "Error",
     (0, 5),
     {0: (0.1, 0.2, 0.55), 1: (0.15, 0.55, 0.75), 2: (0.95, 0.95, 0.4), 3: (0.95, 0.5, 0.1), 5: (0.8, 0.0, 0.1)},
-    labels=6,
-    digits=0,
+    labels=11,
+    digits=1,
     unit="mm",
 )
 SPREAD = Scale(
-    "Spread", (0, 2), {0: (0.1, 0.1, 0.1), 1: (0.6, 0.3, 0.75), 2: (1, 0.85, 1)}, labels=5, digits=1, unit="mm"
+    "Spread", (0, 2), {0: (0.1, 0.1, 0.1), 1: (0.6, 0.3, 0.75), 2: (1, 0.85, 1)}, labels=11, digits=1, unit="mm"
 )
 """Unlike the error's colours, so that one is not taken for the other."""
 DOSE = Scale(
     "Dose",
     (0, 1),
     {0: (0, 0, 0.6), 0.25: (0, 0.7, 1), 0.5: (0.1, 0.85, 0.2), 0.75: (1, 0.9, 0), 1: (0.9, 0, 0)},
-    labels=6,
+    labels=11,
     digits=1,
     clear_at_zero=True,
     unit="Gy",
-    threshold_fraction=0.1,
+    threshold=0.1,
 )
 DISPLACEMENT = Scale(
     "Displacement",
     (0, 1),
     {0: (0.05, 0.03, 0.53), 0.35: (0.6, 0.1, 0.62), 0.7: (0.95, 0.5, 0.28), 1: (0.94, 0.97, 0.13)},
-    labels=6,
-    digits=0,
+    labels=11,
+    digits=1,
     unit="mm",
 )
 _SCALES = {scale.name.lower(): scale for scale in (JACOBIAN, VENTILATION, ERROR, SPREAD, DOSE, DISPLACEMENT)}
@@ -116,9 +118,15 @@ def show_as_jacobian(node: slicer.vtkMRMLScalarVolumeNode, fixed_name: str, movi
 
 
 def show_on_scale(node: slicer.vtkMRMLScalarVolumeNode, scale: Scale, title: str, times: float = 1) -> None:
-    """Show a volume in colour, with a legend. `times` stretches the scale."""
+    """Show a volume in colour, with a legend. `times` stretches the scale, to a round number."""
+    times = times if times <= _ROUND_STEP else rounded_up(times)
     show_as(node, (times * scale.window[0], times * scale.window[1]), _colours(node.GetScene(), scale).GetID())
     add_legend(node, scale, title)
+
+
+def rounded_up(value: float) -> float:
+    """The top of a scale that holds a value, and has round labels."""
+    return _ROUND_STEP * max(1, float(np.ceil(value / _ROUND_STEP)))
 
 
 def scale_of(node: slicer.vtkMRMLScalarVolumeNode) -> Scale | None:

@@ -11,11 +11,11 @@ from ...core import AIR_HU, Array, Volume
 from ...core.inputs import without_offset
 from ..steps import Steps
 from .convert import local_volume, own_transform, placed_mask, resampled, transform_parts
-from .display import DISPLACEMENT, GREY, scale_of, show_as
+from .display import DISPLACEMENT, GREY, rounded_up, scale_of, show_as
 from .placement import Placement, applied_with
 from .results import ResultNodes, scan_extent
 from .side_by_side import SideBySide
-from .views import Views, composites, jump_views, slice_views
+from .views import Views, composites, jump_views, show_contours, slice_views
 from .washes import Wash, clipped
 
 COMPARISONS = ("overlay", "checkerboard", "difference", "flicker")
@@ -26,7 +26,6 @@ MODES = (*COMPARISONS, "pair", "grid", "arrows", "displacement", *MAPS)
 _SQUARE_MM = 40
 _SQUARE_LIFT_HU = 70  # or a good result would show no squares at all
 _DIFFERENCE_HU = 500
-_DISPLACEMENT_STEP_MM = 5
 
 
 class Review:
@@ -48,10 +47,9 @@ class Review:
         elif mode == "displacement":
             lengths = yield from _displacement(result)
             node = yield from clipped(lengths, fixed, Placement.of(fixed, fixed))
-            longest = yield from _highest(local_volume(node))
-            top = _DISPLACEMENT_STEP_MM * max(1, float(np.ceil(longest / _DISPLACEMENT_STEP_MM)))
+            top = rounded_up((yield from _highest(local_volume(node))))
             with self._replacing(fixed):
-                self.wash = Wash(views, node, DISPLACEMENT, top, "Displacement,\nmm")
+                self.wash = Wash(views, node, DISPLACEMENT, top, "Displacement\nwithout the\nrigid part, mm")
                 views.show(self._add_scan(fixed), node)
         elif mode in ("checkerboard", "difference"):
             mixed = yield from _mixed(result, mode, before)
@@ -89,11 +87,22 @@ class Review:
                 self.views.place(shown, Placement(results))
             self.views.show(self._add_scan(scan, through=results), shown)
 
+    def add_contours(self, contours: slicer.vtkMRMLNode, scan: slicer.vtkMRMLScalarVolumeNode) -> None:
+        """Show new contours with their scan, as outlines that leave the anatomy to be seen."""
+        self.lies_on[contours] = scan
+        if contours.IsA("vtkMRMLSegmentationNode") and contours.GetDisplayNode():
+            contours.GetDisplayNode().SetVisibility2DFill(False)
+
     def leave_on(self, scan: slicer.vtkMRMLScalarVolumeNode, front: slicer.vtkMRMLNode | None = None) -> None:
         """Show one of the user's scans, to stay."""
         self._left_on = scan
         self.close()
         self.views.leave_on(scan, front)
+
+    def show_contours_of(self, scan: slicer.vtkMRMLScalarVolumeNode | None) -> None:
+        """Of the contours whose scan is known, show those of one scan and of any that is applied to it."""
+        for contours, own in self.lies_on.items():
+            show_contours(contours, own is scan or bool(scan and applied_with(own)))
 
     def flick(self) -> None:
         """Show the other scan."""
@@ -113,8 +122,7 @@ class Review:
             self.views.close()
 
     def _replacing(self, scan: slicer.vtkMRMLScalarVolumeNode | None) -> AbstractContextManager[None]:
-        for contours, own in self.lies_on.items():
-            contours.SetDisplayVisibility(own is scan or bool(scan and applied_with(own)))
+        self.show_contours_of(scan)
         if self.pair:
             self.pair.close()
         self.wash = self.pair = None
@@ -143,7 +151,7 @@ class Review:
             node.SetAndObserveTransformToParent(field)
         display = self.views.keep(slicer.vtkMRMLTransformDisplayNode(), "Deformation, display")
         display.SetVisualizationMode(display.VIS_MODE_GRID if mode == "grid" else display.VIS_MODE_GLYPH)
-        display.SetGridSpacingMm(10)
+        display.SetGridSpacingMm(15)
         display.SetGridResolutionMm(2.5)
         display.SetGlyphSpacingMm(15)
         display.SetGlyphDisplayRangeMinMm(0.5)

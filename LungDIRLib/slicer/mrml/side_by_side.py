@@ -48,6 +48,7 @@ class SideBySide:
             centre = slicer.util.arrayFromVTKMatrix(upper.GetSliceToRAS())[:3, 3]
             jump_views([lower], self._across("fixed", apply_matrix(RAS_TO_LPS, centre)))
         self._follow("fixed")
+        self._mark(place_of(self.rows["fixed"]))
         crosshair = self._scene.GetFirstNodeByClass("vtkMRMLCrosshairNode")
         self._observations = [
             (view, view.AddObserver(vtk.vtkCommand.ModifiedEvent, self._on_scrolled))
@@ -61,8 +62,7 @@ class SideBySide:
         with self._moving_rows():
             jump_views(self.rows["fixed"], point)
         self.show_match(point)
-        self._put_cursor("fixed", point)
-        self._put_cursor("moving", self._across("fixed", point))
+        self._mark(point)
 
     def show_match(self, point: Array) -> None:
         """Centre only the lower row, on the match of a point of the fixed scan."""
@@ -105,6 +105,10 @@ class SideBySide:
             yield
         finally:
             self._following, self._places = False, {side: place_of(row) for side, row in self.rows.items()}
+
+    def _mark(self, point: Array) -> None:
+        self._put_cursor("fixed", point)
+        self._put_cursor("moving", self._across("fixed", point))
 
     def _hide_cursors(self) -> None:
         for cursor in self._cursors.values():

@@ -20,6 +20,7 @@ from .settings import read_json, write_json
 SCRATCH = "LungDIR.Scratch"
 """The attribute of the nodes that exist only to be looked at."""
 MAP_OPACITY = 0.5
+_NOTHING = -30_000
 
 
 class Views:
@@ -183,6 +184,16 @@ def slice_views(scene: slicer.vtkMRMLScene) -> list[slicer.vtkMRMLSliceNode]:
     return list(slicer.util.getNodesByClass("vtkMRMLSliceNode", scene))
 
 
+def show_contours(contours: slicer.vtkMRMLNode, visible: bool) -> None:
+    """Show or hide a segmentation, or a label map, which is a layer of the views."""
+    if not contours.IsA("vtkMRMLLabelMapVolumeNode"):
+        contours.SetDisplayVisibility(visible)
+        return
+    for view in composites(contours.GetScene()):
+        if visible or view.GetLabelVolumeID() == contours.GetID():
+            view.SetLabelVolumeID(contours.GetID() if visible else None)
+
+
 def fit_views(scene: slicer.vtkMRMLScene) -> None:
     """Let each slice view show all of its scan, as it does after Slicer has loaded one."""
     for view in slice_views(scene):
@@ -249,5 +260,8 @@ def _set_layers(
         view.SetForegroundVolumeID(front and front.GetID())
         view.SetForegroundOpacity(opacity)
         view.SetCompositing(compositing)
+    if logic := slicer.app.applicationLogic().GetSliceLogicByLayoutName(view.GetLayoutName()):
+        # When it adds layers, Slicer draws this value where one has no voxels. Its own 0 would look like tissue.
+        logic.GetForegroundLayer().GetReslice().SetBackgroundLevel(_NOTHING if compositing == view.Add else 0)
     for legend in slicer.util.getNodesByClass("vtkMRMLColorLegendDisplayNode", view.GetScene()):
         legend.Modified()  # by themselves, legends follow only the layers that a user picks in a view's controller

@@ -27,12 +27,12 @@ class Wash:
     ) -> None:
         """`node` comes from `clipped`, and `top` is the value of the last colour."""
         self.node, self.scale, self.top = node, scale, top
-        self._times = top / scale.window[1]
+        self.times = top / scale.window[1]
         self._colours = slicer.vtkMRMLColorTableNode()
         fill_colours(self._colours, scale)
         name = f"{node.GetName()}, in the body"
         colours = views.keep(self._colours, name).GetID()
-        show_as(views.keep(node, name), (self._times * scale.window[0], top), colours)
+        show_as(views.keep(node, name), (self.times * scale.window[0], top), colours)
         display = node.GetDisplayNode()
         display.SetThreshold(-1e9, 1e9)  # which NaN alone fails
         display.ApplyThresholdOn()
@@ -40,7 +40,7 @@ class Wash:
 
     def set_threshold(self, threshold: float) -> None:
         """Hide the values that lie within this of the scale's neutral value."""
-        fill_colours(self._colours, self.scale, threshold / self._times)
+        fill_colours(self._colours, self.scale, threshold / self.times)
 
 
 def hottest(node: slicer.vtkMRMLScalarVolumeNode) -> Array | None:

@@ -5,6 +5,8 @@ from typing import Any
 
 import qt
 
+_LINE_LETTERS = 60
+
 
 def set_columns(table: Any, titles: Sequence[str]) -> None:
     """Give a table its headings."""
@@ -32,10 +34,15 @@ def fit_height(table: Any, most: int = 220) -> None:
     table.setFixedHeight(min(most, table.horizontalHeader().sizeHint.height() + table.verticalHeader().length() + 4))
 
 
-def fit_list(widget: Any, most: int = 150) -> None:
+def fit_list(widget: Any, most: int = 180) -> None:
     """Make a list as tall as its rows, up to `most` pixels, and hide it while it is empty."""
     widget.visible = widget.count > 0
-    widget.setFixedHeight(min(most, 6 + sum(map(widget.sizeHintForRow, range(widget.count)))))
+    rows = range(widget.count)
+    # Qt wraps the rows only once it knows the list's width, so that is estimated.
+    lines = [1 + len(widget.item(row).text()) // _LINE_LETTERS * widget.wordWrap for row in rows]
+    line = widget.fontMetrics().lineSpacing()
+    heights = [max(widget.sizeHintForRow(row), lines[row] * line) for row in rows]
+    widget.setFixedHeight(min(most, 8 + sum(heights)))
 
 
 def _text(value: float | str | None) -> str:

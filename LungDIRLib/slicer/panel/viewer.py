@@ -89,7 +89,9 @@ class Viewer:
 
     def show_scan(self, scan: slicer.vtkMRMLNode, front: slicer.vtkMRMLNode = None) -> None:
         """Show a scan, to stay, perhaps with a map or another scan on it."""
-        if (scan, front) != self._scan_and_map:
+        if (scan, front) == self._scan_and_map:
+            self.shown.show_contours_of(scan)
+        else:
             self._stop()
             self._scan_and_map = scan, front
             self.shown.leave_on(scan, front)
@@ -190,8 +192,8 @@ class Viewer:
 
     def _offer_threshold(self, wash: Wash) -> None:
         spin, scale = self.ui.thresholdSpin, wash.scale
-        most = min(wash.top, scale.neutral or wash.top) * 0.9  # so that a fold or the highest dose is never hidden
-        value = min(most, self._thresholds.get(scale.name, scale.threshold_fraction * wash.top))
+        most = min(wash.top, scale.neutral or wash.top) * 0.9  # so that a fold is never hidden
+        value = min(most, self._thresholds.get(scale.name, scale.threshold * wash.times))
         spin.blockSignals(True)
         spin.prefix = (_("Hide changes under") if scale.neutral else _("Hide values under")) + " "
         spin.suffix, spin.decimals, spin.maximum = f" {scale.unit}", 1 if scale.unit else 2, most
@@ -223,7 +225,7 @@ def _hints() -> dict[str, str]:
         "spread": _("How far the network's answers scatter under dropout. A spread, and not an error."),
         "arrows": _("From {fixed} to {moving}, at true length and without the rigid alignment."),
         "grid": _(
-            "A 10 mm grid on {fixed}, carried to {moving}. It should bend smoothly, except where the lung slides."
+            "A 15 mm grid on {fixed}, carried to {moving}. It should bend smoothly, except where the lung slides."
         ),
         "displacement": _("How far each point of {fixed} moves, without the rigid alignment."),
     }

@@ -42,10 +42,10 @@ class ContoursSection(Section):
         options = {"structures": structures, "suffix": self.ui.suffixText.text.rstrip()}
 
         def propagated(done: Propagated) -> None:
-            lies_on = self.panel.review.shown.lies_on
-            lies_on[done.contours] = done.scan
+            shown = self.panel.review.shown
             if not isinstance(source, Path):
-                lies_on[source] = next(scan for scan in result.scans.values() if scan is not done.scan)
+                shown.lies_on[source] = next(scan for scan in result.scans.values() if scan is not done.scan)
+            shown.add_contours(done.contours, done.scan)
             self.show_scan(done.scan)
             text = _("Propagated from {from} to {to}. Review them before use.").format(**done.record)
             self.report(text, done.rows, contour_columns(), node=done.table)
@@ -77,7 +77,7 @@ class AdaptationSection(Section):
         self.control.start(partial(adapt, self.result, *choices), self._on_done)
 
     def _on_done(self, done: AdaptedNodes) -> None:
-        self.panel.review.shown.lies_on[done.contours] = done.ct
+        self.panel.review.shown.add_contours(done.contours, done.ct)
         self.show_scan(done.ct)
         text = _("The cone-beam CT did not see {ml:.0f} mL of it. That part is outlined, and is as on the planning CT.")
         self.report(text.format(ml=done.not_seen_ml), done.rows, contour_columns(), node=done.table)

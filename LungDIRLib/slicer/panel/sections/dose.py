@@ -192,7 +192,7 @@ class AccumulationSection(_LoadingSection):
 
 def _routes(current: ResultNodes | None) -> dict[Route, str]:
     """Each scan that a dose may lie on, with the way from there to the scan of the sum. The current result is first."""
-    titles: dict[Route, str] = {(None, None): _("the scan of the sum, so it is not mapped")}
+    titles: dict[Route, str] = {(None, None): _("the scan of the sum (not mapped)")}
     results = [each for each in ResultNodes.all_in(slicer.mrmlScene) if each != current]
     for result in filter(None, [current, *results]):
         if not result.transform.GetName().startswith("STALE"):
@@ -208,7 +208,7 @@ def _routes(current: ResultNodes | None) -> dict[Route, str]:
 def _describe(entry: DoseEntry, route: str) -> str:
     stated = {
         _("on {}"): route,
-        _("{} planned"): entry.fractions,
+        _("{} fractions planned"): entry.fractions,
         _("{} delivered"): entry.delivered,
         _("phase {}"): entry.phase,
         _("weights {}"): entry.weights,
