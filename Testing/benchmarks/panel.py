@@ -1,23 +1,28 @@
 """Time the Slicer panel on breathing-large, under the tests' stand-in for Qt.
 
-From Testing/: python -m benchmarks.panel [ROUNDS] for Register, and python -m benchmarks.panel jobs [NAME...] for the
-other jobs. LUNGDIR_TEST_DATA names the data.
+From Testing/: python -m benchmarks.panel [ROUNDS] to register, review and correct, and
+python -m benchmarks.panel jobs [NAME...] for the other jobs. LUNGDIR_TEST_DATA names the data.
 """
 
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import slicer
+from scipy import ndimage
 from standins import application
-from standins.nodes import read_by_slicer
+from standins.nodes import FLIP, read_by_slicer
 from standins.views import Layout
 
 import LungDIRLib
+from LungDIRLib.io.records import unpacked
 from LungDIRLib.slicer.mrml.results import ResultNodes
 from LungDIRLib.slicer.mrml.review import MODES
+from LungDIRLib.slicer.mrml.settings import read_json
 
 from .cases import Case
 from .peers import timed
@@ -33,6 +38,35 @@ def opened(folder):
     for selector, path in zip((ui.fixedSelector, ui.movingSelector), case.paths(), strict=True):
         window.choose(selector, read_by_slicer(scene, "vtkMRMLScalarVolumeNode", path))
     return case, window
+
+
+def time_corrections(window, rounds):
+    """Put a point on each scan, 5 mm from the automatic answer, and undo that. Give the median and the longest hold."""
+    ui, result, seconds = window.panel.sections["Correction"].ui, window.panel.shown_result, []
+    lungs = unpacked(read_json(result.transform, "Regions"))
+    inner = np.argwhere(ndimage.binary_erosion(lungs.array == 2, iterations=4))
+    window.longest_hold_s = 0
+
+    def click(point):
+        """As Slicer's placing mode does."""
+        slicer.mrmlScene.GetNodeByID(selection.GetActivePlaceNodeID()).AddControlPoint((point * FLIP).tolist())
+        window.wait_until(lambda: "lower row" in ui.statusLabel.text or window.panel.job.running)
+
+    def correct(point):
+        click(point)
+        window.wait_until(lambda: window.panel.shown_result != result or "Stopped" in ui.statusLabel.text)
+        window.wait_until(lambda: not window.panel.review.busy)
+
+    selection = slicer.mrmlScene.GetSingletonNode("Singleton", "vtkMRMLSelectionNode")
+    for here in lungs.grid.to_patient(np.random.default_rng(0).choice(inner, rounds)):
+        window.click(ui.pairPointsButton)
+        window.settle()
+        click(here)
+        seconds.append(timed(partial(correct, result.fixed_to_moving(here[None])[0] + (3, 0, 4)))[1])
+        assert window.ui.overlayButton.checked and window.panel.shown_result.earlier == result, ui.statusLabel.text
+        window.click(ui.undoButton)
+        window.settle()
+    return median(seconds), window.longest_hold_s
 
 
 def main(folder, rounds):
@@ -56,6 +90,10 @@ def main(folder, rounds):
             window.click(button)
             window.settle()
     print(f"Longest hold while reviewing, without drawing: {window.longest_hold_s:.3f} s")
+
+    seconds, hold = time_corrections(window, rounds)
+    print(f"Correcting click to new overlay: {seconds:.2f} s, or {seconds / library:.2f} of a registration")
+    print(f"Longest hold while correcting: {hold:.3f} s")
 
     window.click(ui.registerButton)
     window.wait_until(lambda: ui.progressBar.value > 25)

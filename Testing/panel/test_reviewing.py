@@ -1,6 +1,5 @@
 """Landmark tables, stale marks, findings and the review modes."""
 
-import ctypes.util
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +9,7 @@ from helpers import distances, voxel_points
 from standins.fixtures import SHIFT
 from standins.nodes import FLIP, add, add_transform, column, fiducials, put_under, segmentation
 from standins.pythonqt import real
-from standins.views import Layout, RenderedView, SliceView
+from standins.views import Layout, RenderedView, SliceView, needs_osmesa
 
 from LungDIRLib.core import rigid_matrix
 from LungDIRLib.slicer.mrml.convert import local_volume
@@ -18,8 +17,6 @@ from LungDIRLib.slicer.mrml.results import ResultNodes
 from LungDIRLib.slicer.mrml.views import place_of
 from LungDIRLib.slicer.mrml.washes import body_of
 from LungDIRLib.slicer.steps import finish
-
-needs_osmesa = pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="rendering needs OSMesa: see .ci/run")
 
 
 def register(window, scene, scans):
@@ -146,6 +143,7 @@ def test_each_review_mode_shows_the_misfit_before_and_none_after(window, scene, 
 
     def before_and_after(button, measure):
         window.click(button)
+        window.settle()
         shares = []
         for _stage in ("before", "after"):
             window.click(ui.beforeButton)
@@ -168,7 +166,7 @@ def test_each_review_mode_shows_the_misfit_before_and_none_after(window, scene, 
         (ui.differenceButton, lambda pixels: pixels - 127),
     ):
         if button is ui.differenceButton:
-            scene.RemoveNode(result.warped)  # Slicer then resamples the moving scan
+            scene.RemoveNode(result.warped)  # the worker then makes it again
         before, after = before_and_after(button, measure)
         assert before > 0.02 and after < before / 10, button.name
     window.click(ui.differenceButton)

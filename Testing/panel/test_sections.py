@@ -15,6 +15,7 @@ from standins.pythonqt import answers, opened, questions, real
 from standins.views import SliceView
 
 from LungDIRLib.core import rigid_matrix
+from LungDIRLib.slicer.mrml.convert import volume_node
 from LungDIRLib.slicer.mrml.results import ResultNodes
 
 
@@ -44,6 +45,8 @@ def test_each_tab_says_what_it_needs_next(window):
     assert all(label.text.startswith("There is no result yet") for label in window.panel.tabs.result_labels)
     for name in window.panel.sections:
         ui = window.section(name)
+        if name == "Correction":  # it comes with the first result
+            continue
         assert ui.statusLabel.visible and ui.statusLabel.text.startswith("Next: "), name
         assert not any(each.visible and each.enabled for key, each in vars(ui).items() if key.endswith("Button"))
 
@@ -129,6 +132,8 @@ def test_phases_are_ticked_registered_and_their_itv_rebuilt(window, scene, coars
     ui.itvList.item(0).setCheckState(Qt.Unchecked)
     run(window, ui.rebuildButton)
     assert ui.statusLabel.text.startswith("ITV of phases T10") and slicer.util.getNode("Superseded ITV of all phases")
+    run(window, window.section("Ventilation").estimateButton)
+    assert view.boxes[1].startswith("Ventilation") and window.panel.review.ui.thresholdSpin.visible
 
 
 def test_doses_are_warped_summed_measured_and_exported(window, scene, shown, shifted_scans, tmp_path):
@@ -141,7 +146,7 @@ def test_doses_are_warped_summed_measured_and_exported(window, scene, shown, shi
     assert view.boxes == ["today, in review", "plan on today, in the body"]
     assert "direct dose mapping" in ui.statusLabel.text
     spin = window.panel.review.ui.thresholdSpin
-    assert spin.value == pytest.approx(0.1 * slicer.util.arrayFromVolume(warped).max(), abs=0.15) and spin.visible
+    assert spin.value == 5.5 and spin.visible and 50 < slicer.util.arrayFromVolume(warped).max() <= 55
     view.node.JumpSliceByCentering(*np.multiply(SHIFT, FLIP))
     washed = (np.ptp(view.layers(), axis=2) > 20).sum()
     spin.value = 30  # the dose in the middle of the ramp
@@ -183,6 +188,36 @@ def test_doses_are_warped_summed_measured_and_exported(window, scene, shown, shi
     ui.folderPathEdit.currentPath = str(tmp_path / "out")
     run(window, ui.objectsButton)
     assert ui.ctSelector.currentNode().GetName() == "Adaptive CT" and list(tmp_path.glob("out/*/CT/*.dcm"))
+
+
+def test_an_earlier_course_with_recovery_is_checked_against_constraints(window, scene, shown, shifted_scans, tmp_path):
+    ui, view = window.section("Accumulation"), SliceView(scene)
+    for gy, route, percent in ((40, "today, mapped to planning", 25), (20, "the scan of the sum (not mapped)", 0)):
+        window.choose(ui.doseSelector, add(scene, dose_of(gy, name=f"{gy} Gy").volume))
+        assert not ui.addButton.enabled and ui.recoverySpin.value == 0
+        window.pick(ui.routeBox, route)
+        ui.plannedSpin.value, ui.recoverySpin.value = gy // 2, percent
+        window.click(ui.addButton)
+    (tmp_path / "limits.csv").write_text("structure,metric,limit\nGTV,Dmean,54 Gy\nGTV,Dmax,45 Gy\n")
+    ui.constraintsPathEdit.currentPath, ui.folderPathEdit.currentPath = (
+        str(tmp_path / "limits.csv"),
+        str(tmp_path / "out"),
+    )
+    assert ui.statusLabel.text == "Next: choose contours for the constraints."
+    window.choose(ui.contoursSelector, gtv(scene, shown.settings.fixed, shifted_scans[0].grid))
+    ui.alphaBetaText.text = "3"
+    shown.adopt(
+        "error", volume_node(replace(shifted_scans[0], array=np.ones(shifted_scans[0].grid.shape, "f"))), "Error"
+    )
+    run(window, ui.sumButton)
+    # Both courses have 2 Gy fractions, so the EQD2 is 0.75 x 40 + 20. 24 Gy EQD2 is left, which is 10 x 2.27 Gy.
+    first, second = cells(ui.outcomeTable)
+    assert first[1:5] == ["54.00", "50.00", "50.0 to 50.0", "yes"] and second[4] == "NO"
+    assert float(first[5]) * (float(first[5]) / 10 + 3) / 5 == pytest.approx(24, abs=0.05)
+    assert opened.pop().toLocalFile() == str(*tmp_path.glob("out/*/report.html"))
+    view.node.JumpSliceByCentering(50, 50, 50)
+    window.click_row(real(ui.outcomeTable), 1)
+    assert distances(view.centre, (0, 0, 0)) < 4 and view.boxes[1].startswith("Summed dose")
 
 
 def test_the_spread_the_error_map_and_the_report(window, scene, coarse, tmp_path):

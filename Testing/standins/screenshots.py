@@ -36,8 +36,10 @@ class Camera:
 
     def panel(self, height=2 * VIEW[1]):
         self.window.settle()
-        self.window.frame.resize(WIDTH, height)
-        self.window.settle()
+        for _ in range(2):  # Slicer would scroll it
+            frame = self.window.frame
+            frame.resize(WIDTH, max(height, frame.heightForWidth(WIDTH), frame.sizeHint().height()))
+            self.window.settle()
         return Image.fromqpixmap(self.window.frame.grab()).convert("RGB")
 
     def view(self, name, title=""):
@@ -48,7 +50,12 @@ class Camera:
 
     def screen(self, names=PLANES[:2]):
         """The panel, and beside it some views in two rows."""
-        return beside(self.panel(), sheet([self.view(name) for name in names], len(names) // 2))
+        panel = self.panel()
+        views = sheet([self.view(name) for name in names], len(names) // 2)
+        whole = Image.new("RGB", (panel.width + views.width, panel.height))
+        whole.paste(panel)
+        whole.paste(views, (panel.width, (panel.height - views.height) // 2))
+        return whole
 
     def save(self, image, name):
         image.save(self.folder / name, optimize=True, quality=85, subsampling=0)
@@ -66,24 +73,20 @@ def sheet(pictures, columns):
     return whole
 
 
-def beside(*pictures):
-    whole = Image.new("RGB", (sum(each.width for each in pictures), max(each.height for each in pictures)), "white")
-    for number, each in enumerate(pictures):
-        whole.paste(each, (sum(before.width for before in pictures[:number]), 0))
-    return whole
-
-
 def review(camera):
     ui = camera.window.ui
     camera.press(ui.registerButton)
     camera.save(camera.screen(), "panel.png")
-    camera.press(ui.pairButton)
+    camera.press(camera.window.panel.sections["Correction"].ui.pairPointsButton)
+    camera.layout["Green"].click(camera.layout["Green"].centre)
     camera.save(camera.screen(("Red", "Green", "Red+", "Green+")), "correcting.jpg")
     camera.press(ui.overlayButton)
     camera.layout["Green"].node.JumpSliceByCentering(*middle_of(camera, camera.layout["Green"].centre))
     tiles = []
     for title, mode in TILES.items():
         camera.press(getattr(ui, f"{mode}Button"))
+        if mode == "checkerboard":
+            camera.press(ui.beforeButton)
         tiles.append(camera.view("Green", title))
     camera.save(sheet(tiles, 3), "review.jpg")
 
@@ -94,7 +97,7 @@ def middle_of(camera, point):
     return -x, -point[1], z
 
 
-def radiotherapy(camera, scene):
+def radiotherapy(camera, scene, scratch):
     """A made-up target at the place where the review began, and a made-up course on each scan."""
     window, result = camera.window, camera.window.panel.shown_result
     fixed, moving = result.scans.values()
@@ -121,10 +124,13 @@ def radiotherapy(camera, scene):
         )
         window.choose(ui.doseSelector, add(scene, wash.volume))
         ui.routeBox.currentIndex, ui.plannedSpin.value = route, gy // 2 if route == 2 else 8
+        ui.recoverySpin.value = 25 if route == 2 else 0
         camera.press(ui.addButton)
     window.choose(ui.contoursSelector, window.panel.tabs.export.ui.contoursSelector.currentNode())
-    ui.alphaBetaText.text = "3"
+    (scratch / "limits.csv").write_text("structure,metric,limit\nGTV,Dmean,90 Gy\nPTV,Dmax,90 Gy\n")
+    ui.alphaBetaText.text, ui.constraintsPathEdit.currentPath = "3", str(scratch / "limits.csv")
     camera.press(ui.sumButton)
+    ui.constraintsPathEdit.currentPath = "limits.csv"
     camera.save(camera.screen(), "dose.jpg")
 
 
@@ -142,7 +148,7 @@ def main(scratch, arguments):
     camera = Camera(window, layout, Path(arguments[2]) if arguments else application.CHECKOUT / "docs" / "images")
     window.settle()
     review(camera)
-    radiotherapy(camera, scene)
+    radiotherapy(camera, scene, Path(scratch))
     window.widget.cleanup()
     layout.close()
 

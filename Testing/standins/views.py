@@ -1,8 +1,10 @@
 """A slice view, drawn by Slicer's own slice logic and displayable managers."""
 
+import ctypes.util
 import os
 
 import numpy as np
+import pytest
 import slicer
 import vtk
 from vtk.util.numpy_support import vtk_to_numpy
@@ -10,6 +12,7 @@ from vtk.util.numpy_support import vtk_to_numpy
 from .nodes import FLIP
 
 os.environ["VTK_DEFAULT_OPENGL_WINDOW"] = "vtkOSOpenGLRenderWindow"
+needs_osmesa = pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="rendering needs OSMesa: see .ci/run")
 _MANAGERS = (
     "vtkMRMLColorLegendDisplayableManager",
     "vtkMRMLTransformsDisplayableManager2D",

@@ -16,6 +16,7 @@ from ..mrml.convert import local_volume
 from ..mrml.provenance import ROLE
 from ..mrml.settings import ALL_OUTPUTS, Settings
 from ..mrml.views import SCRATCH
+from .guides import GuideForm
 
 _DEVICES = ("auto", "cpu", "cuda")
 
@@ -25,6 +26,7 @@ class Form:
 
     def __init__(self, ui: Any, edited: Callable[[], None]) -> None:
         self._ui, self._edited, self._showing = ui, edited, False
+        self._guides = GuideForm(ui, self._on_edit)
         self.selectors = {
             "fixed": ui.fixedSelector,
             "moving": ui.movingSelector,
@@ -33,6 +35,7 @@ class Form:
             "moving_mask": ui.movingMaskSelector,
             "fixed_landmarks": ui.fixedLandmarksSelector,
             "moving_landmarks": ui.movingLandmarksSelector,
+            **self._guides.selectors,
         }
         self.segment_lists = {"fixed": ui.fixedSegments, "moving": ui.movingSegments}
         self._outputs = {name: getattr(ui, f"{name}Check") for name in ALL_OUTPUTS}
@@ -46,7 +49,7 @@ class Form:
         for widgets, signal in (
             (self.selectors.values(), "currentNodeChanged(vtkMRMLNode*)"),
             (self.segment_lists.values(), "selectionChanged(QItemSelection,QItemSelection)"),
-            ((*self._outputs.values(), ui.replaceCheck), "toggled(bool)"),
+            ((*self._outputs.values(), ui.replaceCheck, ui.lesionSearchCheck), "toggled(bool)"),
             ((ui.methodBox, ui.deviceBox, *self._offsets.values()), "currentIndexChanged(int)"),
             ((ui.weightsEdit,), "currentPathChanged(QString)"),
             ((ui.weightsEdit,), "validInputChanged(bool)"),  # all that it sends when it is emptied
@@ -62,12 +65,14 @@ class Form:
             values[f"{side}_segments"] = tuple(segments.selectedSegmentIDs()) if listed else ()
         values |= {name: HU_OFFSETS[box.currentIndex] for name, box in self._offsets.items()}
         return Settings(
+            lesion_search=self._ui.lesionSearchCheck.checked,
             replace=self._ui.replaceCheck.checked,
             method=self._ui.methodBox.currentText,
             device=self._ui.deviceBox.currentText,
             weights=self._ui.weightsEdit.currentPath,
             outputs=tuple(name for name, box in self._outputs.items() if box.checked),
             **values,
+            **self._guides.read(),
         )
 
     def show(self, settings: Settings) -> None:
@@ -89,6 +94,8 @@ class Form:
             for name, box in self._offsets.items():
                 box.currentIndex = HU_OFFSETS.index(getattr(settings, name))
             self._ui.replaceCheck.checked = settings.replace
+            self._ui.lesionSearchCheck.checked = settings.lesion_search
+            self._guides.show(settings)
         finally:
             self._showing = False
 
@@ -112,10 +119,10 @@ def offset_titles() -> list[str]:
 
 
 def swapped(settings: Settings) -> Settings:
-    """Exchange the scans, with all that belongs to each. An initial transform would point the wrong way."""
+    """Exchange the scans, with all that belongs to each. What held for one direction only is let go."""
     pairs = [(name, name.replace("fixed", "moving", 1)) for name in vars(settings) if name.startswith("fixed")]
     values = {one: getattr(settings, other) for pair in pairs for one, other in (pair, pair[::-1])}
-    return replace(settings, initial=None, **values)
+    return replace(settings, initial=None, focus="", **values)
 
 
 def users_nodes(kind: str) -> list[slicer.vtkMRMLNode]:

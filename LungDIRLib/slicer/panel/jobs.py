@@ -75,7 +75,7 @@ class JobControl:
 
     def fail(self, error: Exception) -> None:
         """Show why a job stopped."""
-        if not isinstance(error, InputError):
+        if not isinstance(error, InputError | packages.NotInstalled):
             # As text, which holds on to no scans, and without the message, which may name a patient's files.
             logging.error("%s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
         self.message = _("Stopped: {reason}").format(reason=_plain(error))

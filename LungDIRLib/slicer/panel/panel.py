@@ -12,14 +12,16 @@ from slicer.i18n import tr as _
 from ...core import InputError
 from ..jobs.apply import apply
 from ..jobs.export import load_transform
-from ..jobs.register import map_error, register
+from ..jobs.register import add_outputs, map_error, register
 from ..mrml.applying import applied_nodes, take_off
+from ..mrml.history import make_current
 from ..mrml.provenance import ROLE
 from ..mrml.results import ResultNodes
 from ..mrml.settings import Settings, refer
 from ..mrml.views import SCRATCH
 from ..worker import packages
 from .form import Form, obstacle, swapped, users_scans
+from .guides import FIELDS, steering_note
 from .jobs import JobControl, Jobs
 from .monitor import monitor_of
 from .result import LandmarkTables, PlaceList, show_verdict
@@ -44,7 +46,7 @@ class Panel(slicer.util.VTKObservationMixin):
         self._hidden: list[str] = []
         self.jobs = Jobs(logic.installPackages, changed=self._show_controls)
         self.job, self.control = self.jobs.runner, JobControl(ui, self.jobs)
-        self.review = Viewer(self, make_error_map=self._map_errors)
+        self.review = Viewer(self, make_output=self._make_output)
         self._places = PlaceList(ui.placesList, self.review.go_to_fixed)
         self._tables = LandmarkTables(ui, self.review.go_to_fixed)
         self.tabs = Tabs(self)
@@ -56,6 +58,7 @@ class Panel(slicer.util.VTKObservationMixin):
         ui.resultSelector.connect("currentNodeChanged(vtkMRMLNode*)", self._on_result_chosen)
         ui.registerButton.connect("clicked()", self._on_register)
         ui.swapButton.connect("clicked()", lambda: self.store(swapped(self.settings)))
+        ui.clearGuidesButton.connect("clicked()", self._on_clear_guides)
         ui.applyButton.connect("clicked()", self._on_apply)
         ui.loadInitialButton.connect("clicked()", self._on_load_initial)
         ui.initialEdit.connect("currentPathChanged(QString)", lambda _path: self._show_controls())
@@ -160,10 +163,15 @@ class Panel(slicer.util.VTKObservationMixin):
     def _on_form_edited(self) -> None:
         if self._is_listening:
             self.control.message = self.control.message if self.job.running else ""
-            self.store(self.settings)
+            settings, focus = self.settings, Settings.load(self._parameters).focus
+            if bool(settings.focus) != bool(focus):  # only the rigid method can match one structure
+                settings = replace(settings, method="rigid" if settings.focus else Settings.method)
+            self.store(settings)
 
     def _on_result_chosen(self, transform: slicer.vtkMRMLTransformNode | None) -> None:
         if self._is_listening:
+            if transform:
+                make_current(ResultNodes(transform))
             refer(self._parameters, "result", transform)
             self._share_landmarks()
 
@@ -199,12 +207,19 @@ class Panel(slicer.util.VTKObservationMixin):
         self.adopt(result)
         self.review.begin()
 
-    def _map_errors(self, result: ResultNodes) -> None:
-        def mapped(_node: slicer.vtkMRMLNode) -> None:
+    def _make_output(self, result: ResultNodes, role: str, mode: str) -> None:
+        def made(_nodes: object) -> None:
             self.show()
-            self.review.choose("error")
+            self.review.choose(mode)
 
-        self.control.start(partial(map_error, result), mapped, None)
+        self.control.start(
+            partial(map_error, result) if role == "error" else partial(add_outputs, result, [role]), made, None
+        )
+
+    def _on_clear_guides(self) -> None:
+        settings = self.settings
+        defaults = {name: getattr(Settings, name) for name in (*FIELDS, *["method"] * bool(settings.focus))}
+        self.store(replace(settings, **defaults))
 
     def _on_apply(self) -> None:
         def applied(nodes: list[slicer.vtkMRMLNode]) -> None:
@@ -254,7 +269,7 @@ class Panel(slicer.util.VTKObservationMixin):
         applied = bool(self.shown_result and applied_nodes(self.shown_result))
         ui.applyButton.text = _("Put the moving scan back") if applied else _("Apply to the moving scan")
         ui.applyButton.enabled = not running and (applied or self.review.result is not None)
-        self.control.show("" if running else reason)
+        self.control.show("" if running else reason or steering_note(self.settings))
         self.review.show_state()
         self.tabs.refresh()
         self.hide_scratch()

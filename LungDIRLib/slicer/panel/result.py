@@ -27,33 +27,40 @@ def show_verdict(ui: Any, result: ResultNodes, icons: Path) -> None:
         lines = [
             _("Passed all {count} quality checks, for {scope}.").format(count=len(verdict.checks), scope=verdict.scope)
         ]
-        lines.append(_("That rules out gross failure. Review it before use."))
+        lines += [] if result.approval else [_("That rules out gross failure. Review it before use.")]
     else:
         icon, lines = "Failed", [_("FAILED its quality checks. Do not use this result.")]
         lines += [f"- {check}" for check in verdict.failures]
     if verdict.findings and not stale:
         icon = "Caution" if verdict.passed else icon
         lines.append(_("Places in doubt: {count}. Click each one below.").format(count=len(verdict.findings)))
+    if approval := result.approval:
+        icon = "Failed" if approval.rejected else icon
+        lines.insert(0 if approval.rejected else len(lines), f"{approval}.")
     ui.verdictIcon.setPixmap(qt.QPixmap(str(icons / f"{icon}.png")))
     ui.verdictLabel.text = "\n".join(lines)
     ui.verdictLabel.toolTip = "\n".join(f"{name}: {value:.3g}" for name, value in verdict.figures.items())
-    run = _("Method {method}, on {device}, in {seconds:.1f} s.").format(method=result.settings.method, **record)
+    run = _("Method {method}, on {device}, in {seconds:.1f} s.").format(**record | {"method": result.method})
     confirmed = (
         [_("Patient: {record}.").format(record=record["patient"])] if "confirmed" in record.get("patient", "") else []
     )
-    ui.detailsLabel.text = "\n".join([run, *confirmed, *_expected_error(result), *record["warnings"], *result.cautions])
+    guidance = [f"{result.guidance}."] * bool(result.guidance)
+    ui.detailsLabel.text = "\n".join(
+        [run, *guidance, *confirmed, *_expected_error(result), *record["warnings"], *result.cautions]
+    )
 
 
 def result_line(result: ResultNodes | None) -> str:
     """Say in one line which result a tab works from."""
     if result is None:
         return _("There is no result yet. Register two scans in the first tab, for whatever needs one.")
-    verdict, names = result.verdict, result.record["names"]
+    verdict = result.verdict
     state = _("Passed its checks.") if verdict.passed else _("FAILED its checks.")
     if verdict.findings:
         state += " " + _("Places in doubt: {count}.").format(count=len(verdict.findings))
+    state += f" {result.approval}." * bool(result.approval)
     state = _("Stale: register again.") if result.stale else state
-    return _("Current result: {moving} deformed to match {fixed}. {state}").format(state=state, **names)
+    return f"{result.named(_('Current result: {moving} deformed to match {fixed}'))}. {state}"
 
 
 def finding_lines(findings: Sequence[Finding]) -> list[str]:
@@ -126,14 +133,15 @@ class LandmarkTables:
         ui.landmarksLabel.text = _describe(tre) if tre else note
         if tre is None:
             return
-        stages = {_("Before"): tre.before, _("After"): tre.after}
+        counted = tre.independent()
+        stages = {_("Before"): counted.before, _("After"): counted.after} if counted else {}
         fill(ui.summaryTable, list(stages), [list(statistics(errors).values()) for errors in stages.values()])
         fit_height(ui.summaryTable)
         labels = [
-            _("{label} (outlier)").format(label=label) if far else label
-            for label, far in zip(tre.pairs.labels, tre.outliers(), strict=True)
+            (_("{} (guide)") if used else _("{} (outlier)") if far else "{}").format(label)
+            for label, far, used in zip(tre.pairs.labels, tre.outliers(), _used(tre), strict=True)
         ]
-        lengths = [np.linalg.norm(errors, axis=1) for errors in stages.values()]
+        lengths = [np.linalg.norm(errors, axis=1) for errors in (tre.before, tre.after)]
         fill(ui.pointsTable, labels, np.column_stack([*lengths, tre.after]).tolist())
         fit_height(ui.pointsTable)
         self._tre = tre  # last, so that refilling does not move the views
@@ -143,9 +151,15 @@ class LandmarkTables:
             self._go_to(self._tre.pairs.fixed[row])
 
 
+def _used(tre: LandmarkErrors) -> Array:
+    return np.zeros(len(tre.after), bool) if tre.used is None else tre.used
+
+
 def _describe(tre: LandmarkErrors) -> str:
     paired = _("{count} pairs, by label.") if tre.pairs.paired_by == "label" else _("{count} pairs, by order.")
     parts = [paired.format(count=len(tre.after)), _("L, P and S are the error after, by axis.")]
-    if outliers := int(tre.outliers().sum()):
+    if outliers := int((tre.outliers() & ~_used(tre)).sum()):
         parts.append(_("Outliers: {count}. They count in the figures; check them.").format(count=outliers))
+    if guides := int(_used(tre).sum()):
+        parts.append(_("Pairs at guide points: {count}. They are no evidence, and do not count.").format(count=guides))
     return " ".join(parts)

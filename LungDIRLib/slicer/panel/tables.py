@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import qt
+import slicer
 
 _LINE_LETTERS = 60
 
@@ -49,6 +50,12 @@ def _text(value: float | str | None) -> str:
     return "" if value is None else value if isinstance(value, str) else f"{value:z.2f}"
 
 
+def segment_names(node: object) -> list[str]:
+    """The names of a segmentation's segments; none for anything else."""
+    whole = node.GetSegmentation() if isinstance(node, slicer.vtkMRMLSegmentationNode) else None
+    return [whole.GetNthSegment(n).GetName() for n in range(whole.GetNumberOfSegments())] if whole else []
+
+
 class CheckList:
     """A `QListWidget` of things to tick."""
 
@@ -69,6 +76,11 @@ class CheckList:
         for row, title in enumerate(titles.values()):
             self._widget.item(row).setText(title)
         fit_list(self._widget, 110)
+
+    def choose(self, keys: Sequence[Any]) -> None:
+        """Tick these, and no others."""
+        for row, key in enumerate(self._keys):
+            self._widget.item(row).setCheckState(qt.Qt.Checked if key in keys else qt.Qt.Unchecked)
 
     @property
     def chosen(self) -> list[Any]:

@@ -1,6 +1,6 @@
 """A tab for each thing that people come to do, and the sections in it."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import slicer
 from slicer.i18n import tr as _
@@ -8,10 +8,11 @@ from slicer.i18n import tr as _
 from .result import result_line
 from .sections.base import Section
 from .sections.contours import AdaptationSection, ContoursSection
+from .sections.correction import CorrectionSection
 from .sections.dose import AccumulationSection, DoseSection, DvhSection
 from .sections.export import ExportSection
 from .sections.four_d import FourDSection, VentilationSection
-from .sections.qa import QaSection
+from .sections.qa import ApprovalSection, QaSection
 
 if TYPE_CHECKING:
     from .panel import Panel
@@ -24,11 +25,12 @@ class Tabs:
         self._panel, ui = panel, panel.ui
         self.sections: dict[str, Section] = {}
         self._pages, self._view_slots, self.result_labels = [ui.registerPage], [ui.registerViews], []
+        self._add(CorrectionSection, ui.registerSections)
         for title, kinds in {
             _("Contours"): (ContoursSection, AdaptationSection),
             _("4D CT"): (FourDSection, VentilationSection),
             _("Dose"): (AccumulationSection, DoseSection, DvhSection),
-            _("Report and export"): (QaSection, ExportSection),
+            _("Report and export"): (ApprovalSection, QaSection, ExportSection),
         }.items():
             widget = slicer.util.loadUI(str(panel.resources / "UI" / "Page.ui"))
             page = slicer.util.childWidgetVariables(widget)
@@ -37,8 +39,7 @@ class Tabs:
             self._view_slots.append(page.views)
             self.result_labels.append(page.resultLabel)
             for kind in kinds:
-                self.sections[kind.NAME] = section = kind(panel)
-                page.sections.layout().addWidget(section.widget)
+                self._add(kind, page.sections)
         ui.tabs.connect("currentChanged(int)", self._on_changed)
         self._on_changed(0)
 
@@ -56,6 +57,10 @@ class Tabs:
             label.text = line
         for section in self.sections.values():
             section.refresh()
+
+    def _add(self, kind: type[Section], box: Any) -> None:
+        self.sections[kind.NAME] = section = kind(self._panel)
+        box.layout().addWidget(section.widget)
 
     def _on_changed(self, current: int) -> None:
         for index, page in enumerate(self._pages):

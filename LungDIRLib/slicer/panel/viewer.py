@@ -21,14 +21,17 @@ if TYPE_CHECKING:
     from .panel import Panel
 
 _FLICKER_MS = 500
+_NEEDS = {"error": "error", "jacobian": "jacobian", "checkerboard": "warped", "difference": "warped"}
+"""The node of a result that the worker makes for a mode, on the first click."""
 _WINDOW = "Window"
 
 
 class Viewer:
     """Shows the current result in one of the review modes, or a scan with what a job has made for it."""
 
-    def __init__(self, panel: "Panel", make_error_map: Callable[[ResultNodes], None]) -> None:
-        self._panel, self._make_error_map, self._runner = panel, make_error_map, Runner()
+    def __init__(self, panel: "Panel", make_output: Callable[[ResultNodes, str, str], None]) -> None:
+        """`make_output` adds a node that a result lacks, by its role, and then shows a mode."""
+        self._panel, self._make_output, self._runner = panel, make_output, Runner()
         self.bar = slicer.util.loadUI(str(panel.resources / "UI" / "Views.ui"))
         self.ui = ui = slicer.util.childWidgetVariables(self.bar)
         self.result: ResultNodes | None = None
@@ -37,6 +40,7 @@ class Viewer:
         self._then: Callable[[], None] | None = None
         self._thresholds: dict[str, float] = {}
         self._window = ""
+        self.before_changing: list[Callable[[], None]] = []
         self._flicker = qt.QTimer()
         self._flicker.connect("timeout()", self.shown.flick)
         self._modes = {mode: getattr(panel.ui, f"{mode}Button") for mode in MODES}
@@ -70,14 +74,15 @@ class Viewer:
             if self.result and (focus := self.result.focus) is not None:
                 self.shown.go_to(focus)
 
-        self._panel.ui.beforeButton.checked = False
-        self.choose("overlay", centre)
+        self.choose("overlay", centre, as_registered=True)
 
-    def choose(self, mode: str, then: Callable[[], None] | None = None) -> None:
-        """Show the result in a mode, and `then` do something."""
+    def choose(self, mode: str, then: Callable[[], None] | None = None, *, as_registered: bool = False) -> None:
+        """Show the result in a mode, and `then` do something. `as_registered` ends "Show before"."""
         if self.result:
-            self.mode, self._scan_and_map = mode, ()
-            before = self._panel.ui.beforeButton.checked = self._panel.ui.beforeButton.checked and mode in COMPARISONS
+            self._stop()
+            self.mode = mode
+            button = self._panel.ui.beforeButton
+            before = button.checked = button.checked and mode in COMPARISONS and not as_registered
             self._start(self.shown.show(self.result, mode, before=before), then)
 
     def go_to_fixed(self, point: Array) -> None:
@@ -125,7 +130,7 @@ class Viewer:
         for mode, button in self._modes.items():
             is_there = result is not None and (mode not in MAPS or getattr(result, mode) is not None)
             button.checked = mode == self.mode
-            button.enabled = is_there or (mode == "error" and result is not None and not self._panel.jobs.busy)
+            button.enabled = is_there or (mode in _NEEDS and result is not None and not self._panel.jobs.busy)
             button.visible = is_there or mode != "spread"
         self._panel.ui.beforeButton.enabled = self.mode in COMPARISONS
         self._follow_window()
@@ -159,8 +164,8 @@ class Viewer:
     def _on_mode_clicked(self, mode: str) -> None:
         if mode == self.mode:
             self.give_back()
-        elif mode == "error" and self.result and not self.result.error:
-            self._make_error_map(self.result)
+        elif self.result and mode in _NEEDS and not getattr(self.result, _NEEDS[mode]) and not self._panel.jobs.busy:
+            self._make_output(self.result, _NEEDS[mode], mode)
         else:
             self.choose(mode)
 
@@ -170,12 +175,13 @@ class Viewer:
             wash.set_threshold(value)
 
     def _start(self, steps: Steps[None], then: Callable[[], None] | None) -> None:
-        self._flicker.stop()
         self._then = then
         self._runner.start(steps, self._on_shown, self._on_failure)
         self.show_state()
 
     def _stop(self) -> None:
+        for listener in self.before_changing:
+            listener()
         self._runner.cancel()
         self._flicker.stop()
         self.mode, self._scan_and_map = "", ()

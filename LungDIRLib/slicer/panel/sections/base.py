@@ -30,7 +30,7 @@ class Section:
         self._chart: slicer.vtkMRMLPlotChartNode | None = None
         self._table: slicer.vtkMRMLTableNode | None = None
         self._shown: tuple[slicer.vtkMRMLNode | None, ...] = (None, None)
-        self._hint = ""
+        self.hint = ""
         self.widget, outcome = (
             slicer.util.loadUI(str(panel.resources / "UI" / f"{name}.ui")) for name in (self.NAME, "Outcome")
         )
@@ -63,10 +63,10 @@ class Section:
             return
         self._refreshing = True
         try:
-            self._hint = ""
+            self.hint = ""
             self.ui.plotButton.visible = bool(self._chart and slicer.mrmlScene.IsNodePresent(self._chart))
             self.update()
-            self.control.show("" if self.panel.jobs.busy else self._hint)
+            self.control.show("" if self.panel.jobs.busy else self.hint)
         finally:
             self._refreshing = False
 
@@ -91,7 +91,7 @@ class Section:
     def lead_to(self, button: Any, needs: Mapping[str, object]) -> None:
         """Enable the section's main button, or name the first of its needs that is not met."""
         self.allow(button, *needs.values())
-        self._hint = next((_("Next: {step}.").format(step=step) for step, met in needs.items() if not met), "")
+        self.hint = next((_("Next: {step}.").format(step=step) for step, met in needs.items() if not met), "")
 
     @property
     def needs_result(self) -> dict[str, object]:
@@ -202,12 +202,6 @@ class SideChoice:
 def open_page(page: Path) -> None:
     """Open a report in the browser."""
     qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(page.absolute())))
-
-
-def segment_names(node: object) -> list[str]:
-    """The names of a segmentation's segments; none for anything else."""
-    whole = node.GetSegmentation() if isinstance(node, slicer.vtkMRMLSegmentationNode) else None
-    return [whole.GetNthSegment(n).GetName() for n in range(whole.GetNumberOfSegments())] if whole else []
 
 
 def listed(edit: Any) -> list[str]:

@@ -6,8 +6,8 @@ from pathlib import Path
 from slicer.i18n import tr as _
 
 from ...jobs.contours import AdaptedNodes, Propagated, adapt, propagate
-from ..tables import CheckList
-from .base import ContourChoice, Section, SideChoice, contour_columns, listed, segment_names
+from ..tables import CheckList, segment_names
+from .base import ContourChoice, Section, SideChoice, contour_columns, listed
 
 
 class ContoursSection(Section):

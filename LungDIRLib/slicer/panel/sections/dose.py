@@ -1,5 +1,6 @@
 """The sections that warp, sum and measure dose."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,17 @@ import slicer
 from slicer.i18n import tr as _
 
 from ....core import InputError
-from ....radiotherapy import SIDES, DoseEntry
+from ....radiotherapy import SIDES, DoseEntry, Row
 from ....radiotherapy.dose.courses import QUANTITIES
 from ....radiotherapy.dose.declarations import DOSE_TYPES, SUMMATION_TYPES
 from ...jobs.dose import DvhNodes, SumNodes, accumulate, dvh, load_dose, warp
 from ...mrml.cycles import CycleNodes
-from ...mrml.places import scan_of
+from ...mrml.history import is_current
+from ...mrml.lineage import STALE
 from ...mrml.provenance import provenance_of
 from ...mrml.results import ResultNodes
 from ..tables import fit_list
-from .base import ContourChoice, Section, SideChoice, dvh_columns, listed
+from .base import ContourChoice, Section, SideChoice, dvh_columns, listed, open_page
 
 Route = tuple[ResultNodes | CycleNodes | None, str | None]
 """The result that maps a dose, and the side that the dose lies on."""
@@ -160,6 +162,8 @@ class AccumulationSection(_LoadingSection):
             phase=ui.phaseText.text.strip() if is_4d else "",
             weights=weights or None,
             course=ui.courseText.text.strip(),
+            date=ui.dateText.text.strip(),
+            recovery=ui.recoverySpin.value / 100 or None,
             dose_type=("", *DOSE_TYPES)[ui.doseTypeBox.currentIndex],
             summation_type=("", *SUMMATION_TYPES)[ui.summationTypeBox.currentIndex],
         )
@@ -178,16 +182,66 @@ class AccumulationSection(_LoadingSection):
         ui = self.ui
         inputs, options = (tuple(self._entries), self._contours.chosen, ui.scanSelector.currentNode()), _dvh_options(ui)
         options |= {"quantity": ui.quantityBox.currentText, "alpha_beta": listed(ui.alphaBetaText)}
+        for name, edit in {"constraints": ui.constraintsPathEdit, "report_folder": ui.folderPathEdit}.items():
+            options[name] = Path(edit.currentPath) if edit.currentPath else None
+        options["new_fractions"] = ui.newFractionsSpin.value or None
         self.control.start(partial(accumulate, *inputs, energy=ui.energyCheck.checked, **options), self._on_done)
 
     def _on_done(self, done: SumNodes) -> None:
-        self._show(done.dvh and scan_of(done.dvh.table), done.dose)
+        self._show(done.scan, done.dose)
         text = _("Summed, in {notes}.").format(notes=done.dose.GetDescription())
-        if done.dvh:
+        if done.page:
+            text += "\n" + _("The report is written to {path}").format(path=done.page)
+            open_page(done.page)
+        if done.constraints:
+            rows, plot = list(map(_constraint_row, done.constraints)), done.dvh and done.dvh.plot
+            self.report(
+                "\n".join([text, *_allowance_note(done.constraints)]),
+                rows,
+                _constraint_columns(),
+                plot,
+                done.constraints_table,
+            )
+        elif done.dvh:
             ratios = {"alpha_beta_gy": _("Alpha/beta")} if len(done.doses) > 1 else {}
             self.report(text, done.dvh.rows, dvh_columns() | ratios, done.dvh.plot, done.dvh.table)
         else:
             self.report(text, done.rows, {"dose": _("Dose"), "factor": _("Counts")})
+
+
+def _constraint_columns() -> dict[str, str]:
+    return {
+        "name": _("Constraint"),
+        "limit": _("Limit"),
+        "value": _("Value"),
+        "range": _("Range"),
+        "met": _("Met"),
+        "allowance_physical_gy": _("Allowance,\nphysical Gy"),
+    }
+
+
+def _constraint_row(row: dict[str, Any]) -> Row:
+    """A plain "yes" is kept for a constraint that is met throughout its range. Other outcomes are spelt out."""
+    low, high, outcome = row["range_low"], row["range_high"], row["outcome"]
+    is_safe = row["met"] and high <= row["limit"]
+    met = _("yes") if is_safe else _("NO") if row["met"] is False else _("in doubt")
+    flags = "; ".join(filter(None, ["" if is_safe else outcome, row["flags"]]))
+    span = None if low is None or high is None else f"{low:.1f} to {high:.1f}"
+    return row | {
+        "name": f"{row['structure']} {row['metric']}, {row['unit']}",
+        "range": span,
+        "met": met,
+        "flags": flags,
+    }
+
+
+def _allowance_note(rows: Sequence[Row]) -> list[str]:
+    lines = [_("The range is the value with the mapped dose moved by the expected error.")]
+    if rows[0]["new_fractions"]:
+        lines.append(
+            _("The allowance is all that {new_course} may give, in {new_fractions} fractions.").format(**rows[0])
+        )
+    return lines
 
 
 def _routes(current: ResultNodes | None) -> dict[Route, str]:
@@ -195,7 +249,7 @@ def _routes(current: ResultNodes | None) -> dict[Route, str]:
     titles: dict[Route, str] = {(None, None): _("the scan of the sum (not mapped)")}
     results = [each for each in ResultNodes.all_in(slicer.mrmlScene) if each != current]
     for result in filter(None, [current, *results]):
-        if not result.transform.GetName().startswith("STALE"):
+        if is_current(result) and not result.transform.GetName().startswith(STALE):
             names = result.record["names"]
             by = "" if result == current else f" ({result.transform.GetName()})"
             for side, other in (SIDES[::-1], SIDES):
@@ -213,6 +267,8 @@ def _describe(entry: DoseEntry, route: str) -> str:
         _("phase {}"): entry.phase,
         _("weights {}"): entry.weights,
         _("course {}"): entry.course,
+        _("of {}"): entry.date,
+        _("{:.0%} recovered"): entry.recovery,
         _("{} dose"): entry.dose_type,
         _("dose of {}"): SUMMATION_TYPES.get(entry.summation_type),
     }

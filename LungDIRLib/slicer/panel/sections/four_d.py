@@ -99,7 +99,8 @@ class FourDSection(Section):
         self.ui.referenceBox.currentIndex = 1 + cycle.names.index(cycle.record["reference"])
         self.show_scan(proxy_of(cycle.phases))
         self.go_to_row(0)
-        self.panel.tabs.export.ui.cycleSelector.setCurrentNode(cycle.transforms)
+        for section in (self.panel.tabs.export, self.panel.sections[VentilationSection.NAME]):
+            section.ui.cycleSelector.setCurrentNode(cycle.transforms)
 
     def _on_cycle_chosen(self, *_node: object) -> None:
         if not (cycle := self._cycle):
@@ -149,6 +150,7 @@ class VentilationSection(Section):
 
     def set_up(self) -> None:
         self._nodes: VentilationNodes | None = None
+        self.ui.cycleSelector.addAttribute("vtkMRMLSequenceNode", ROLE, "cycle")
         self.on_click(self.ui.estimateButton, self._estimate)
         self.ui.byJacobianButton.connect("clicked()", lambda: self._show("by_jacobian"))
         self.ui.byHuButton.connect("clicked()", lambda: self._show("by_hu"))
@@ -158,10 +160,11 @@ class VentilationSection(Section):
         if nodes and not all(map(slicer.mrmlScene.IsNodePresent, (nodes.by_jacobian, nodes.by_hu, nodes.exhale))):
             self._nodes = None
         self.ui.byJacobianButton.visible = self.ui.byHuButton.visible = self._nodes is not None
-        self.lead_to(self.ui.estimateButton, self.needs_result)
+        self.lead_to(self.ui.estimateButton, {} if self.ui.cycleSelector.currentNode() else self.needs_result)
 
     def _estimate(self) -> None:
-        self.control.start(partial(ventilation, self.result), self._on_done)
+        cycle = self.ui.cycleSelector.currentNode()
+        self.control.start(partial(ventilation, CycleNodes(cycle) if cycle else self.result), self._on_done)
 
     def _on_done(self, nodes: VentilationNodes) -> None:
         self._nodes = nodes
