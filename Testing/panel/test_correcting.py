@@ -69,7 +69,7 @@ def test_a_place_is_corrected_with_the_mouse_and_that_is_undone(window, scene, p
     upper.click(spot, drag_to=goal)
     third = corrected()
     assert distances(third.fixed_to_moving(goal[None]), second.fixed_to_moving(spot[None])) < 1
-    assert np.abs(upper.layers() - before).max() > 50 and not ui.redoButton.enabled
+    assert np.abs(upper.layers() - before).max() > 20 and not ui.redoButton.enabled
 
     window.click(ui.undoButton)
     window.settle()

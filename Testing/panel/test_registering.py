@@ -2,6 +2,7 @@
 
 import os
 import signal
+import tarfile
 import time
 from dataclasses import replace
 
@@ -10,9 +11,10 @@ import pytest
 import slicer
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLabel
+from standins.application import CHECKOUT
 from standins.nodes import add, add_transform, save_and_reopen, segmentation
 from standins.pythonqt import real
-from standins.views import Layout
+from standins.views import Layout, SliceView
 
 from LungDIRLib.core.methods import METHODS
 from LungDIRLib.slicer.mrml.results import ResultNodes
@@ -120,6 +122,28 @@ def test_settings_and_result_survive_saving_and_reopening(window, scene, scans, 
     slicer.util.updateSegmentBinaryLabelmapFromArray(emptied, result.settings.fixed_mask, "left", result.settings.fixed)
     window.settle()
     assert "contours has been edited" in ui.verdictLabel.text
+
+
+def test_a_scene_of_release_0_2_opens_with_its_settings_and_can_be_reviewed(window, scene, tmp_path):
+    with tarfile.open(CHECKOUT / "Testing" / "releases" / "0.2.tar.xz") as archive:
+        (member,) = (each for each in archive if each.name.endswith("scene.mrb"))
+        (tmp_path / "scene.mrb").write_bytes(archive.extractfile(member).read())
+    ui, view = window.ui, SliceView(scene)
+    assert scene.ReadFromMRB(str(tmp_path / "scene.mrb"), True)
+    result, rigid = ResultNodes.all_in(scene)
+    # That release kept the panel's settings on the parameter node just as it kept a result's on its transform.
+    with slicer.util.NodeModify(parameters := window.panel.parameters):
+        for name in ("LungDIR.Settings", "LungDIR.FormatVersion"):
+            parameters.SetAttribute(name, rigid.transform.GetAttribute(name))
+        for role in ("LungDIR.fixed", "LungDIR.moving", "LungDIR.initial"):
+            parameters.SetNodeReferenceID(role, rigid.transform.GetNodeReferenceID(role))
+    assert (
+        window.panel.settings == rigid.settings and ui.methodBox.currentText == "rigid" and not ui.inverseCheck.checked
+    )
+    window.choose(ui.resultSelector, result.transform)
+    window.click(ui.overlayButton)
+    window.settle()
+    assert ui.verdictLabel.text.startswith("Passed") and view.boxes == ["exhale, in review", "inhale, deformed"]
 
 
 def test_a_failed_result_says_so_in_the_panel_and_in_every_name(window, scene, pair):

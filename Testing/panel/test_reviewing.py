@@ -191,6 +191,8 @@ def test_a_window_stays_chosen_and_allows_for_an_offset(window, scene, shifted_s
         return [(each.GetWindowLevelMin(), each.GetWindowLevelMax()) for each in displays]
 
     assert windows() == [(-1000, 400), (24, 1424)] and bar.lungButton.checked
+    view.zoom(900)
+    assert view.layers()[..., 0][:, :20].max() == 0  # where the moving scan has no voxels, it must not look like tissue
     window.click(bar.softButton)
     window.click(ui.checkerboardButton)
     assert windows() == [(-160, 240)] and bar.softButton.checked and not bar.lungButton.checked

@@ -123,6 +123,7 @@ class Viewer:
         self.result = None
         self.give_back()
         self._thresholds.clear()
+        self.shown.lies_on.clear()
 
     def show_state(self) -> None:
         """Bring the buttons up to date."""

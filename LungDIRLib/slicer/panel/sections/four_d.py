@@ -56,6 +56,10 @@ class FourDSection(Section):
         self.lead_to(ui.registerPhasesButton, needs)
         self.allow(ui.rebuildButton, cycle and cycle.contours and cycle.phases is self._phases, self._itv.chosen)
 
+    def clear(self) -> None:
+        super().clear()
+        self.ui.offsetBox.currentIndex = 0
+
     @property
     def _cycle(self) -> CycleNodes | None:
         return (node := self.ui.cycleSelector.currentNode()) and CycleNodes(node)
