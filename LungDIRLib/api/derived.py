@@ -77,7 +77,9 @@ def adapt(
     cone_beam = in_dicom(registration)[1]
     record = done.record() | {"not_seen_ml": done.not_seen.volume_ml, "table": done.table}
     day = registration.reversed().source_ct()
-    picture = anatomy.adaptive_picture(done.ct, day, done.contours.items, done.side == "fixed", done.provenance)
+    picture = anatomy.adaptive_picture(
+        done.ct, day, done.contours.items, done.not_seen, done.side == "fixed", done.provenance
+    )
     with folder.writing(record) as unfinished:
         (unfinished / "adaptive.png").write_bytes(picture)
         write_derived(unfinished / "adaptive.nrrd", done.ct, done.provenance)

@@ -80,7 +80,8 @@ class Provenance:
     @property
     def statements(self) -> list[str]:
         """What people are told of the corrections and reviews of the registrations behind the data."""
-        return [*self.corrected.splitlines(), *self.approval.splitlines()]
+        lines = [*self.corrected.splitlines(), *self.approval.splitlines()]
+        return [line if line == UNREVIEWED else f"Registration: {line}" for line in lines]
 
     def marked(self, title: str) -> str:
         """Begin a title with FAILED, if the data has."""

@@ -3,6 +3,7 @@
 import io
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ..core import Contoured, Provenance, Structure, Volume
+from ..core import AIR_HU, Array, Contoured, Provenance, Structure, Volume
+from ..core.structure import FULL, INSIDE
+from ..quality.error_map import values_at
 from .pictures import Box, Picture, Scale, View, box_around, middle_of_a_lung, point_within, width_for
 from .targets import pictured_targets
 
@@ -50,21 +53,39 @@ def ventilation_picture(exhale: Volume, by_jacobian: Volume, by_hu: Volume, mask
 
 
 def adaptive_picture(
-    ct: Volume, cone_beam: Volume, contours: Sequence[Contoured], is_fixed: bool, made: Provenance
+    ct: Volume, cone_beam: Volume, contours: Sequence[Contoured], not_seen: Structure, is_fixed: bool, made: Provenance
 ) -> bytes:
     """Show the adaptive CT with its contours, and over the cone-beam CT. `is_fixed` is said of the planning CT."""
     targets = pictured_targets(structures := _structures(contours))
     centre = point_within(targets[0]) if targets else cone_beam.grid.corners.mean(0)
-    names, (green, magenta) = ["cone-beam CT", "adaptive CT"], (ct, cone_beam) if is_fixed else (cone_beam, ct)
-    overlay = "The {} in green, and the {} in magenta".format(*(names[::-1] if is_fixed else names))
+    unseen = Volume(not_seen.occupancy, not_seen.grid)
+    shaded = View.through(centre, ct).washed(unseen, Scale("Wistia", 0, FULL), least=INSIDE, opacity=0.25)
+    scans = [("cone-beam CT", _on_grey_scale_of(ct, cone_beam)), ("adaptive CT", ct)]
+    (first, green), (second, magenta) = scans[::-1] if is_fixed else scans
+    overlay = View.through(centre, green, cone_beam.grid.bounds).overlaid(magenta)
     rows = [
-        ("The adaptive CT", View.through(centre, ct).outlined(structures)),
-        (overlay, View.through(centre, green, cone_beam.grid.bounds).overlaid(magenta)),
+        (
+            "The adaptive CT, shaded where the cone-beam CT saw nothing",
+            replace(shaded, scale=None).outlined(structures),
+        ),
+        (f"The {first} in green and the {second} in magenta, with their grey scales matched", overlay),
     ]
     for target in targets[:_MOST_TARGETS]:
         view = View.through(point_within(target), cone_beam, _around(target)).outlined([target])
         rows.append((f"The propagated {target.name} on the cone-beam CT", view))
     return _png("The planning CT, deformed to the cone-beam CT", rows, made)
+
+
+def _on_grey_scale_of(ct: Volume, cone_beam: Volume) -> Volume:
+    """Match lung and soft tissue, or the cone-beam CT's offset in HU would look like a misalignment."""
+    sample = cone_beam.cropped(np.s_[::4, ::4, ::4])
+    true = values_at(ct, sample.grid.to_patient(np.moveaxis(np.indices(sample.grid.shape), 0, -1)))
+    tissues = [(true > low) & (true < high) & (sample.array > AIR_HU) for low, high in ((-900, -600), (-100, 100))]
+    if not all(each.any() for each in tissues):
+        return cone_beam
+    (lung, soft), (true_lung, true_soft) = ([np.median(hu[each]) for each in tissues] for hu in (sample.array, true))
+    slope = float((true_soft - true_lung) / max(soft - lung, 100))
+    return replace(cone_beam, array=(cone_beam.array.astype(np.float32) - float(soft)) * slope + float(true_soft))
 
 
 def _structures(contours: Sequence[Contoured]) -> list[Structure]:
@@ -75,7 +96,7 @@ def _around(structure: Structure) -> Box:
     return box_around(centre := point_within(structure), width_for(structure, centre))
 
 
-def _in_lung(scan: Volume) -> Any:
+def _in_lung(scan: Volume) -> Array:
     """Without a mask, by the values that lung has."""
     coarse = scan.cropped(np.s_[::4, ::4, ::2])
     like_lung = (coarse.array > -900) & (coarse.array < -500)

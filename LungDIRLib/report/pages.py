@@ -27,6 +27,7 @@ from .wording import CHECK_TITLES, METHOD_TITLES, SETTING_TITLES
 _MILLIMETRES, _VOLUME_RATIO = Scale("inferno", 0, 6, "mm"), Scale("RdBu_r", 0.5, 2, logarithmic=True)
 _TARGET_COLOURS = (255, 220, 0), (0, 220, 255)
 """Of the fixed and the moving scan's. A target's own colour may be lost in the overlay."""
+_LEAST_LUNG_FRACTION = 0.15  # of a place's surroundings, for it to be shown in the lung window
 _FOLDED = Label("Folded", colour=(0, 255, 0))
 
 
@@ -90,8 +91,8 @@ class _Views:
                 for side, colour in zip((fixed, moving), _TARGET_COLOURS, strict=True)
             )
         lungs = self.error_map.lungs
-        is_in_lung = lungs.array[lungs.grid.box_around(box_around(place.centre, place.width_mm / 3))].any()
-        window_hu = LUNG_WINDOW_HU if is_in_lung else SOFT_TISSUE_WINDOW_HU
+        around = lungs.array[lungs.grid.box_around(box_around(place.centre, place.width_mm / 2))]
+        window_hu = LUNG_WINDOW_HU if around.mean() > _LEAST_LUNG_FRACTION else SOFT_TISSUE_WINDOW_HU
         plain = View.through(place.centre, self.registration.fixed, box_around(place.centre, place.width_mm), window_hu)
         return self._overlays(plain.outlined([*fixed, *filter(None, [place.outline])]), moving)
 

@@ -153,8 +153,8 @@ def test_what_is_made_from_a_result_says_how_it_was_reviewed(folder, scans, tmp_
     drawn = Contours((sphere(scans[0].grid, (-70, 10, 30), 12, "GTV"),), ImageReference("the contours"))
     LungDIRLib.propagate(folder, drawn, tmp_path / "out.seg.nrrd", side="fixed")
     made = open_contours(tmp_path / "out.seg.nrrd").provenance
-    assert made.statements == [str(approval)] and "not approved for radiotherapy" in caplog.text
-    assert Provenance(source="another scan").including(made).statements == [str(approval), UNREVIEWED]
+    assert made.statements == [f"Registration: {approval}"] and "not approved for radiotherapy" in caplog.text
+    assert Provenance(source="another scan").including(made).statements == [*made.statements, UNREVIEWED]
 
 
 @pytest.mark.parametrize(("level", "by", "cause"), [(5, BY, "no accuracy level 5"), (0, " \n", "reviewer's name")])

@@ -142,7 +142,7 @@ def test_guides_are_listed_and_are_no_evidence(run):
     assert tests["Landmark error, mean of 4"]["value"] == pytest.approx(others) and "Guide Clip" in text
     corrected = "Corrected by hand: 1 guide point; the guide contours of Cord"
     assert corrected in text[: text.index("The reviewer decides")] and "0123456789ab" in text and "Probe" not in text
-    assert SpatialRegistration.of(guided).authorize(Overrides()).statements == [corrected]
+    assert SpatialRegistration.of(guided).authorize(Overrides()).corrected == corrected
 
 
 def test_identifiers_can_be_left_out_and_tolerances_are_settings(run, phantom):

@@ -4,6 +4,7 @@ The two run opposite ways. A matrix takes its item's frame into the object's own
 takes a point x of the registered frame to post(pre(x) + offset(x)) in its item's frame, the source.
 """
 
+import textwrap
 from dataclasses import replace
 from datetime import datetime
 from functools import reduce
@@ -64,12 +65,12 @@ def write_registration(
 
 def _description(made: Provenance, approval: Approval | None) -> str:
     """The gravest first, since a description holds 64 characters."""
-    parts = ["FAILED its checks, exported by override"] * made.failed
+    review = [f"Approved, TG-132 level {approval.level}, by {approval.by}"] if approval else []
+    failure = ["FAILED its checks, exported by override"] * made.failed
     if approval and approval.rejected:
-        parts = [f"FAILED review, TG-132 level {approval.level}, exported by override"]
-    elif approval:
-        parts.append(f"Approved, TG-132 level {approval.level}, by {approval.by}")
-    return "; ".join([*parts, *made.corrected.splitlines()])
+        failure, review = [f"FAILED review, TG-132 level {approval.level}, exported by override"], []
+    origins = [line.partition(":")[0] for line in made.corrected.splitlines()]
+    return textwrap.shorten("; ".join([*failure, *origins, *review]), 64, placeholder="...")
 
 
 def _state_history(dataset: Dataset, made: Provenance, approval: Approval | None) -> None:
