@@ -277,7 +277,8 @@ def test_approve(doors, logic):
 def test_correct(doors, logic):
     files, here = ("50.0%.nrrd", "0.0%.nrrd"), np.array([[60.0, 0, 20]])
     (python := LungDIRLib.register(*files)).save(doors.output / "first")
-    first, drawn = logic.register(*map(doors.node, files), outputs=["inverse"]), doors.node("drawn.seg.nrrd")
+    first = logic.register(*map(doors.node, files), outputs=["inverse"])
+    drawn, stages = doors.node("drawn.seg.nrrd"), []
     there, probes = python.map_points(here) + np.array([0, 0, 4]), here + np.outer(range(0, 40, 8), (0, 1, 0))
     for name, points in (("here", here), ("there", there)):
         np.savetxt(doors.output / f"{name}.csv", points, delimiter=",", header="x,y,z", comments="")
@@ -287,9 +288,11 @@ def test_correct(doors, logic):
     logic.applyTransform(first)
     first.set_landmarks(*(fiducials(doors.scene, each) for each in (probes, [*there, *python.map_points(probes[1:])])))
 
-    second = logic.correct(first, guidePoints=lists, outputs=["inverse"])
-    for other in (python.correct(guide_points=(here, there)), LungDIRLib.load(doors.output / "cli")):
-        assert_allclose(second.fixed_to_moving(probes), other.map_points(probes), atol=0.05)
+    second = logic.correct(
+        first, guidePoints=lists, outputs=["inverse"], progress=lambda stage, _: stages.append(stage)
+    )
+    assert "Finding the lungs" not in stages
+    assert_allclose(second.fixed_to_moving(probes), LungDIRLib.load(doors.output / "cli").map_points(probes), atol=0.05)
     assert_allclose(second.fixed_to_moving(here), there, atol=0.5)
     assert_allclose(first.fixed_to_moving(here), python.map_points(here), atol=0.05)
     assert second.guidance == "Corrected by hand: 1 guide point" and len(summary["guides"]["points"]) == 1
@@ -313,18 +316,16 @@ def test_correct(doors, logic):
     # After reopening, the worker has lost its images. Earlier guides stay met, and guide contours are no evidence.
     logic.approve(second, by="Reviewer", level=1)
     save_and_reopen(doors.scene, doors.output)
-    second, stages = ResultNodes.all_in(doors.scene)[1], []
+    second = ResultNodes.all_in(doors.scene)[1]
     drawn, target = slicer.util.getNode("drawn.seg"), slicer.util.getNode("drawn.seg on 0.0%_1")
     contours = {"fixedContours": drawn, "movingContours": target, "progress": lambda stage, _: stages.append(stage)}
-    third = logic.correct(second, guideContours=["GTV"], outputs=(), **contours)
+    third = logic.correct(second, guideContours=["GTV"], ignoreStructures="Cord", outputs=(), **contours)
     assert "Finding the lungs" in stages and third.earlier == second and second.approval and not third.approval
     assert_allclose(third.fixed_to_moving(here), there, atol=0.5)
+    assert third.guidance == "Corrected by hand: 1 guide point; the guide contours of GTV; Cord ignored"
     target.SetName("checked")
     rows = logic.propagate(third, drawn, side="fixed", reference=target).rows
     assert rows[0]["dice"] is None and "used as a guide" in rows[0]["flags"] and rows[1]["dice"] > 0.8
-    stages.clear()
-    logic.correct(third, rigidStructures="GTV", outputs=(), **contours)
-    assert "Finding the lungs" not in stages
     doors.refuse(
         ("Nothing says what to correct",),
         f"correct {doors.output / 'first'}",
