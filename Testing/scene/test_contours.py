@@ -33,7 +33,7 @@ from LungDIRLib.io.images import read_volume
 from LungDIRLib.slicer.mrml.convert import own_transform, transform_node
 from LungDIRLib.slicer.mrml.provenance import provenance_of
 from LungDIRLib.slicer.mrml.results import ResultNodes
-from LungDIRLib.slicer.mrml.review import show_over
+from LungDIRLib.slicer.mrml.views import show_over
 
 CENTRE = np.array([-70.0, 20, 0])
 NAME = "Läsion 肺: a=b"
