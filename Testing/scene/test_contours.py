@@ -33,7 +33,7 @@ from LungDIRLib.io.images import read_volume
 from LungDIRLib.slicer.mrml.convert import own_transform, transform_node
 from LungDIRLib.slicer.mrml.provenance import provenance_of
 from LungDIRLib.slicer.mrml.results import ResultNodes
-from LungDIRLib.slicer.mrml.views import show_over
+from LungDIRLib.slicer.mrml.views import Views
 
 CENTRE = np.array([-70.0, 20, 0])
 NAME = "Läsion 肺: a=b"
@@ -294,8 +294,8 @@ def test_ventilation_lies_on_the_exhale_scan_with_a_legend_and_shares(logic, sce
     assert row["total_ml"] == pytest.approx(row["inhale_lung_ml"] - row["exhale_lung_ml"], rel=0.1)
     assert 0.08 < slicer.util.arrayFromVolume(nodes.by_jacobian)[lungs].mean() < 0.25
     view = SliceView(scene)
-    show_over(exhale)
+    Views(scene).leave_on(exhale)
     plain = view.layers().astype(int)
-    show_over(exhale, nodes.by_jacobian)
+    Views(scene).leave_on(exhale, nodes.by_jacobian)
     assert 0.05 < (np.abs(view.layers() - plain).max(2) > 2).mean() < 0.3  # only the lungs are coloured
     assert "surrogate" in slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(nodes.by_hu).GetTitleText()

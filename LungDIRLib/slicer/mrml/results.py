@@ -340,11 +340,16 @@ def paired_landmarks(settings: Settings) -> LandmarkPairs | None:
     )
 
 
-def scan_in_hu(ct: slicer.vtkMRMLScalarVolumeNode) -> Steps[Volume]:
-    """Read a CT, without the offset that it was last registered with if it still has one."""
+def hu_offset_of(scan: slicer.vtkMRMLScalarVolumeNode) -> int:
+    """The offset that a scan was last registered with, if its values still have one."""
     results = reversed(ResultNodes.all_in(slicer.mrmlScene))
-    offsets = (each.settings.hu_offset(side) for each in results for side, scan in each.scans.items() if scan is ct)
-    return placed_scan(ct, hu_offset=next(offsets, 0) * stored_with_offset(local_volume(ct)))
+    offsets = (each.settings.hu_offset(side) for each in results for side, node in each.scans.items() if node is scan)
+    return offset if (offset := next(offsets, 0)) and stored_with_offset(local_volume(scan)) else 0
+
+
+def scan_in_hu(scan: slicer.vtkMRMLScalarVolumeNode) -> Steps[Volume]:
+    """Read a scan where it is shown, without any such offset."""
+    return placed_scan(scan, hu_offset=hu_offset_of(scan))
 
 
 def scan_extent(node: slicer.vtkMRMLScalarVolumeNode) -> Volume:
