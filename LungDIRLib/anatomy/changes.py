@@ -88,5 +88,6 @@ class Outlines:
 
 
 def _coarse_masks(thorax: Thorax) -> tuple[Grid, Tensor]:
-    grid, channels = thorax.grid.resized(_VOXEL_MM), (thorax.lungs, thorax.masses, thorax.field_of_view, thorax.hu)
+    masses = thorax.masses if thorax.ignored is None else thorax.masses & ~thorax.ignored
+    grid, channels = thorax.grid.resized(_VOXEL_MM), (thorax.lungs, masses, thorax.compared, thorax.hu)
     return grid, torch.stack([shrink(each, thorax.grid, grid) for each in channels])

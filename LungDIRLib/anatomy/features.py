@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from functools import wraps
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..core import Grid
-from ..fields.separable import as_float, gaussian, interpolation
+from ..fields.separable import as_float, blur, gaussian, interpolation
 from . import shapes
 from .thorax import Thorax
 
@@ -81,7 +82,7 @@ def cavity_features(thorax: Thorax, voxels_mm: Sequence[float]) -> list[Features
         if thorax.has_wall:  # otherwise what surrounds the lungs may be filling, and not anatomy
             soft = _texture(solid_hu, solid, grid, _SOFT_WINDOW_VOXELS * detail, _SOFT_FLOOR_HU, above_noise=True)
             values.add_(soft, alpha=_SOFT_WEIGHT / thorax.coarseness)
-        values.addcdiv_(outline, field_of_view + 1e-3, value=-_LUNG_OUTLINE_WEIGHT)
+        values.sub_(_outline(thorax, outline, field_of_view, grid), alpha=_LUNG_OUTLINE_WEIGHT)
         levels.append(Features(grid, values, field_of_view, cavity, solid))
     return levels[::-1]
 
@@ -112,7 +113,7 @@ def _wall_features(
     for voxel, grid, (wall_hu, wall, body, field_of_view) in _pyramid(channels, thorax.grid, voxels_mm):
         values = _texture(wall_hu, wall, grid, _WINDOW_VOXELS * voxel, floor_hu)
         if with_skin:
-            values.addcdiv_(body, field_of_view + 1e-3)
+            values.add_(_outline(thorax, body, field_of_view, grid))
         levels.append(Features(grid, values, field_of_view, wall, wall))
     return levels[::-1]
 
@@ -147,6 +148,14 @@ def plain_texture(thorax: Thorax, mask: Tensor, voxel_mm: float) -> Features:
         core,
         core,
     )
+
+
+def _outline(thorax: Thorax, tissue: Tensor, compared: Tensor, grid: Grid) -> Tensor:
+    """The fraction of what is compared that is this tissue. It goes on into what is ignored, whose rim is no edge."""
+    if thorax.ignored is not None:
+        both = torch.stack([tissue, compared])
+        tissue, compared = both.addcmul_(blur(both, grid, _WINDOW_VOXELS * grid.spacing), 1 - compared)
+    return tissue / (compared + 1e-3)
 
 
 def _core(mask: Tensor, field_of_view: Tensor) -> Tensor:

@@ -11,11 +11,12 @@ from .findings import Finding
 from .pair import Pair
 from .places import place_text
 
-_NEAR_MM, _WIDE_MM = 4.5, 10.0  # the sigmas of the windows around a point
+_NEAR_MM, _WIDE_MM = 5.5, 10.0  # the sigmas of the windows around a point
 _STEP_IN_SIGMAS = 0.25
 _LUNG_HU, _TISSUE_HU = (-1000, 0), (-300, 700)
-_CLEAR_MATCH, _CLEAR_LOSS = 0.6, 0.35
-_LEAST_SHIFT_MM = 2.0
+_CLEAR_MATCH, _CLEAR_LOSS, _LEAST_LOSS, _LOSS_PER_MISMATCH = 0.6, 0.35, 0.1, 2
+_SHARED_WITHIN = 0.15
+_LEAST_SHIFT_MM, _MOVED_FRACTION = 2.0, 0.1
 _DOUBTED_MM = 15.0
 _MARGIN_VOXELS = 3
 
@@ -23,7 +24,7 @@ _MARGIN_VOXELS = 3
 def surroundings_agree(pair: Pair, transform: Transform, point: Array, shift: Array) -> bool:
     """Whether the images around a point match at least about as well once they are all shifted with it."""
     match = _correlation_around(pair, transform, point, _WIDE_MM)
-    return match(shift) > match(0 * shift) - 0.15
+    return match(shift) > match(0 * shift) - _SHARED_WITHIN
 
 
 def contradicts_point(pair: Pair, before: Transform, point: Array, target: Array) -> bool:
@@ -37,7 +38,7 @@ def contradicts_region(pair: Pair, before: Transform, after: Transform, region: 
     points = region.grid.to_patient(np.argwhere(ndimage.binary_dilation(region.array, iterations=1)))
     old, new = before.map_points(points), after.map_points(points)
     moved = np.linalg.norm(new - old, axis=1) > _LEAST_SHIFT_MM
-    if moved.mean() < 0.1:
+    if moved.mean() < _MOVED_FRACTION:
         return False
     here, weights = _hu(pair.fixed, points[moved]), np.ones(moved.sum())
     return _is_lost(*(_correlation(here, _hu(pair.moving, landed[moved]), weights) for landed in (old, new)))
@@ -66,7 +67,8 @@ def guide_finding(kind: str, message: str, place: Volume | Array, fixed: Thorax)
 
 
 def _is_lost(before: float, after: float) -> bool:
-    return before > _CLEAR_MATCH and after < before - _CLEAR_LOSS
+    """The nearer to perfect a match was, the smaller the loss that noise cannot explain."""
+    return before > _CLEAR_MATCH and before - after > min(_CLEAR_LOSS, _LEAST_LOSS + _LOSS_PER_MISMATCH * (1 - before))
 
 
 def _correlation_around(pair: Pair, transform: Transform, point: Array, sigma_mm: float) -> Callable[[Array], float]:

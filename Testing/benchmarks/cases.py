@@ -5,6 +5,7 @@ columns are group, fixed_x, fixed_y, fixed_z, moving_x, moving_y and moving_z.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -33,10 +34,18 @@ class Case:
             return {}
         return dict(zip(("fixed_mask", "moving_mask"), self.images("_lungs"), strict=True))
 
+    @cached_property
+    def _table(self):
+        return np.genfromtxt(self.folder / "points.csv", delimiter=",", names=True, dtype=None, encoding="utf-8")
+
+    def points(self, group=None):
+        """Those of the fixed scan, and their partners."""
+        table = self._table if group is None else self._table[self._table["group"] == group]
+        return [np.column_stack([table[f"{side}_{axis}"] for axis in "xyz"]) for side in self.sides]
+
     def errors(self, transform):
         """Mean millimetres for each group of points."""
-        table = np.genfromtxt(self.folder / "points.csv", delimiter=",", names=True, dtype=None, encoding="utf-8")
-        start, end = (np.column_stack([table[f"{side}_{axis}"] for axis in "xyz"]) for side in self.sides)
+        table, (start, end) = self._table, self.points()
         misses = distances(through_itk(transform, start), end)
         return {str(group): misses[table["group"] == group].mean() for group in dict.fromkeys(table["group"])}
 

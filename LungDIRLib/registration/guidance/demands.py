@@ -44,6 +44,10 @@ class Demand:
         ends = self.region.grid.bounds if isinstance(self.region, Volume) else (self.region, self.region)
         return np.array(ends) + np.array([[-1], [1]]) * (self.reach_mm + _EDGE_MM)
 
+    def reaches(self, points: Array) -> bool:
+        """Whether any of the points (n, 3) lies within its bounds."""
+        return bool(((points > self.bounds[0]) & (points < self.bounds[1])).all(1).any())
+
     def touches(self, mask: Volume) -> bool:
         """Whether its place overlaps a mask."""
         if isinstance(self.region, Volume):
@@ -156,10 +160,12 @@ def demands_of(pair: Pair, transform: Transform, inverse: Transform, guides: Gui
         found.new += [demand] * is_new
     for structure in guides.ignored_fixed:
         if structure not in earlier.ignored_fixed:
-            found.ignored.append(Demand(structure.name, region_of(structure), REACH_MM))
+            found.ignored.append(Demand(f"ignored structure {structure.name!r}", region_of(structure), REACH_MM))
     for structure in guides.ignored_moving:
         if structure not in earlier.ignored_moving:
-            found.ignored.append(Demand(structure.name, on_fixed_scan(structure, inverse), REACH_MM))
+            found.ignored.append(
+                Demand(f"ignored structure {structure.name!r}", on_fixed_scan(structure, inverse), REACH_MM)
+            )
     found.new += [*found.bodies, *found.surfaces, *found.ignored]
     found.kept = [each.region for each in found.earlier]
     return found
@@ -202,11 +208,12 @@ def require_possible(pair: Pair, transform: Transform, inverse: Transform, guide
                 raise InputError(f"The {names} cross: they lie in opposite order on the two scans.")
 
 
-def require_met(demands: Demands, transform: Transform) -> None:
-    """Refuse a correction that has left any guide unmet, as happens where to meet it would fold tissue."""
+def require_met(demands: Demands, transform: Transform, folds: Array) -> None:
+    """Refuse a correction that has left any guide unmet, or has `folds`, which are points (n, 3), near one."""
     verified = (*demands.points, *demands.bodies, *demands.surfaces, *demands.earlier)
-    if unmet := list(dict.fromkeys(each.name for each in verified if each.miss_mm(transform) > each.limit_mm)):
-        raise InputError(f"The {' and the '.join(unmet)} cannot be followed without folding tissue or undoing a guide.")
+    unmet = [each.name for each in verified if each.miss_mm(transform) > each.limit_mm]
+    if names := list(dict.fromkeys(unmet or [each.name for each in demands.new if each.reaches(folds)])):
+        raise InputError(f"The {' and the '.join(names)} cannot be followed without a fold, or undoing another guide.")
 
 
 def _of_point(pair: Pair, transform: Transform, point: GuidePoint, may_share: bool, *, pulls: bool) -> PointDemand:

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
-from ...anatomy.regions import EDGE_MARGIN_MM, mask_on, region_of
+from ...anatomy.regions import mask_on, region_of
 from ...anatomy.thorax import Thorax
-from ...core import InputError, Structure, Transform, Volume
+from ...core import Array, InputError, Structure, Transform, Volume
 from ...fields.inversion import invert_near
+from ...fields.jacobian import determinant
 from ...quality.findings import Finding
 from ...quality.guides import contradicts_point, contradicts_region, guide_finding
 from ...quality.lesions import lesion_findings
@@ -42,7 +44,7 @@ def follow_guides(
         return Guided(transform, inverse)
     demands.kept += _lesions_in_place(pair, transform, inverse, demands)
     corrected, box = meet_demands(solver, transform, demands)
-    require_met(demands, corrected)
+    require_met(demands, corrected, _new_folds(transform, corrected, box))
     contradicted = _contradicted(pair, transform, corrected, demands)
     return Guided(corrected, invert_near(corrected, inverse, box, pair.device), contradicted)
 
@@ -74,17 +76,24 @@ def ignored_findings(pair: Pair, inverse: Transform, guides: Guides) -> list[Fin
 def _ignoring(scan: Thorax, structures: Sequence[Structure]) -> Thorax:
     if not structures:
         return scan
-    ignored = mask_on([region_of(each, EDGE_MARGIN_MM) for each in structures], scan.grid, scan.hu.device)
+    ignored = mask_on([region_of(each) for each in structures], scan.grid, scan.hu.device)
     if (scan.lungs & ~ignored).sum() < _LEAST_LUNG_FRACTION * scan.lungs.sum():
         names = " and ".join(repr(each.name) for each in structures)
         raise InputError(f"To ignore {names} would leave under {_LEAST_LUNG_FRACTION:.0%} of the lungs to match.")
     return replace(scan, ignored=ignored, features={})
 
 
+def _new_folds(before: Transform, after: Transform, box: tuple[slice, ...]) -> Array:
+    """The places (n, 3) of the nodes that are folded now, and were not."""
+    grid = before.grid.cropped(box)
+    old, new = (determinant(torch.from_numpy(each.displacement[:, *box]), grid) <= 0 for each in (before, after))
+    return grid.to_patient((new & ~old).nonzero().numpy())
+
+
 def _lesions_in_place(pair: Pair, transform: Transform, inverse: Transform, demands: Demands) -> list[Volume]:
     """A lesion that lies on its partner stays there, unless a guide is about that very lesion."""
     centres = pair.fixed.lesions.surfaces.centres.cpu().numpy()
-    if not any(((centres > each.bounds[0]) & (centres < each.bounds[1])).all(1).any() for each in demands.new):
+    if not any(each.reaches(centres) for each in demands.new):
         return []
     lesions = lesion_findings(pair, transform, inverse)[1]
     return [

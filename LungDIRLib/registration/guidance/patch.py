@@ -77,7 +77,8 @@ class _Patch:
             self._kept = self._kept.maximum(_closeness(self._distance(region)))
         self._kept.mul_(1 - self._guided)  # a later guide outranks an earlier one
         self._free = (1 - self._kept).mul_(~self._faces())
-        self._rigid = mask_on([each.region for each in demands.bodies if each.is_rigid], self._grid, self._field.device)
+        rigid = [each.region for each in demands.bodies if each.is_rigid]
+        self._rigid = shapes.dilate(mask_on(rigid, self._grid, self._field.device))  # every corner of their cells
 
     def fill_ignored(self, margin_mm: float) -> None:
         """Carry the motion around each ignored structure on through it and a margin."""
