@@ -1,6 +1,7 @@
 """Correcting a result by hand."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +70,7 @@ def correct(
 def _reopened(result: Result, given: Mapping[str, Any]) -> RegistrationRun:
     assert result.folder is not None
     made, listed = result.spatial_registration, result.summary["settings"]
-    fixed, moving = (made.starting_at(side).source_ct() for side in SIDES)
+    fixed, moving = (replace(made.starting_at(side).source_ct(), name=result.summary[side]["name"]) for side in SIDES)
     masks = {f"{side}_mask": _mask(given[f"{side}_mask"], listed.get(f"{side}_mask"), side) for side in SIDES}
     landmarks = None if given["fixed_landmarks"] is not None else read_tre_pairs(result.folder, result.summary)
     return workflow.reopen(fixed, moving, made, listed, landmarks=landmarks, device=given["device"], **masks)

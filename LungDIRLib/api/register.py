@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from ..core import InputError, Option, Overrides, Progress, Transform, Volume, silent
 from ..core.inputs import without_offset
+from ..core.methods import EDITED
 from ..io import PathLike
 from ..io.images import read_transform_between
 from ..io.itk import transform_from_itk
@@ -144,7 +145,7 @@ def review(
                 )
         options["listed"] |= {name: settings.get(name) for name in ("initial", "weights")}
         options["listed"] |= {name: settings[name] for name in ("stiffness", "lesion_search") if name in settings}
-        options |= {"transform": made.forward, "method": made.method}
+        options |= {"transform": made.forward, "method": EDITED if made.edited else made.method}
         options |= {"findings": made.findings, "patient": made.patient, "approval": made.approval}
         options |= {"guides": made.guides, "corrected_from": result.summary.get("corrected_from")}
     else:

@@ -9,7 +9,7 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
-from ..core import InputError, Landmarks, Structure, Volume
+from ..core import Landmarks, Structure, Volume
 from ..io import PathLike
 from ..io.images import ReadAhead, read_volume
 from ..io.itk import grid_of, volume_from_itk, volume_to_itk
@@ -82,10 +82,7 @@ def as_landmarks(points: ArrayLike | PathLike, name: str) -> Landmarks:
     """Take a file of points, or an array of them."""
     if isinstance(points, str | os.PathLike):
         return read_landmarks(Path(points))
-    array = np.atleast_2d(np.asarray(points, float))
-    if array.shape[1:] != (3,) or not np.isfinite(array).all():
-        raise InputError(f"{name}: finite points of shape (n, 3) are needed, and these have shape {array.shape}.")
-    return Landmarks(array, ("",) * len(array), name)
+    return Landmarks.of(points, name)
 
 
 def describe_input(given: object) -> str | None:

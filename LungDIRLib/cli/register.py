@@ -55,10 +55,11 @@ def _add_inputs(parser: argparse.ArgumentParser, output: str) -> None:
 
 def _add_measures(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    contours = "a label map, .seg.nrrd or RTSTRUCT: holds the structures that options name, and the report measures"
     for side in SIDES:
         add(f"--{side}-landmarks", metavar="F", help=".mrk.json, .fcsv or CSV; they only measure the error")
         add(f"--{side}-mask", metavar="F", help="a lung mask, in place of the automatic one")
-        add(f"--{side}-contours", metavar="F", help="a label map, .seg.nrrd or RTSTRUCT, to name or for the report")
+        add(f"--{side}-contours", metavar="F", help=contours)
     add(
         "--report-points",
         metavar="F",

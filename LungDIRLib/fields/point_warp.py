@@ -44,14 +44,15 @@ def pull_points(field: Tensor, grid: Grid, pulls: Sequence[PointPull]) -> None:
         if lengths.max() < _MET_MM:
             break
         steps = (targets - centres) * min(1, (_STEP_IN_RADII * radii / (lengths + 1e-9)).min())
-        kernel = _wendland(torch.from_numpy(cdist(centres, centres) / radii)).numpy() * allowed
+        kernel = wendland(torch.from_numpy(cdist(centres, centres) / radii)).numpy() * allowed
         weights = np.linalg.solve(kernel + _RIDGE * np.eye(len(pulls)), steps)
         landed = nodes + field
         for pull, centre, weight in zip(pulls, centres, weights, strict=True):
             offsets = landed[:, *pull.box] - as_tensor(centre, field.device).view(3, 1, 1, 1)
-            strength = _wendland(dot(offsets, offsets).sqrt_().div_(pull.radius_mm)).mul_(pull.allowed)
+            strength = wendland(dot(offsets, offsets).sqrt_().div_(pull.radius_mm)).mul_(pull.allowed)
             field[:, *pull.box].addcmul_(strength, as_tensor(weight, field.device).view(3, 1, 1, 1))
 
 
-def _wendland(distance: Tensor) -> Tensor:
+def wendland(distance: Tensor) -> Tensor:
+    """Wendland's smooth kernel: 1 at its centre, and 0 from a distance of 1."""
     return (1 - distance).clamp_(min=0).square_().square_().mul_(4 * distance + 1)

@@ -1,36 +1,45 @@
-"""What the images say of a guide: whether its surroundings move with it, and whether they contradict it."""
+"""What the images say of a guide: how much of its surroundings move with it, and whether they contradict it."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
+import torch
 from scipy import ndimage
 
 from ..anatomy.thorax import Thorax
 from ..core import Array, Grid, Transform, Volume
+from ..fields.point_warp import wendland
 from .findings import Finding
 from .pair import Pair
 from .places import place_text
 
 _NEAR_MM, _WIDE_MM = 5.5, 10.0  # the sigmas of the windows around a point
-_STEP_IN_SIGMAS = 0.25
+_STEP_IN_SIGMAS, _LEAST_STEP_MM = 0.25, 1.5
 _LUNG_HU, _TISSUE_HU = (-1000, 0), (-300, 700)
 _CLEAR_MATCH, _CLEAR_LOSS, _LEAST_LOSS, _LOSS_PER_MISMATCH = 0.6, 0.35, 0.1, 2
-_SHARED_WITHIN = 0.15
 _LEAST_SHIFT_MM, _MOVED_FRACTION = 2.0, 0.1
 _DOUBTED_MM = 15.0
 _MARGIN_VOXELS = 3
 
 
-def surroundings_agree(pair: Pair, transform: Transform, point: Array, shift: Array) -> bool:
-    """Whether the images around a point match at least about as well once they are all shifted with it."""
-    match = _correlation_around(pair, transform, point, _WIDE_MM)
-    return match(shift) > match(0 * shift) - _SHARED_WITHIN
+def best_radius(pair: Pair, transform: Transform, point: Array, target: Array, radii_mm: Sequence[float]) -> float:
+    """Choose how far around a point the tissue is drawn along with it: by the radius that the images match best."""
+    window = _Window(pair, point, _WIDE_MM)
+    landed, shift = transform.map_points(window.points), target - transform.map_points(point)
+    distances = torch.from_numpy(np.linalg.norm(window.points - point, axis=1, keepdims=True))
+    return max(radii_mm, key=lambda radius: window.match(landed + shift * wendland(distances / radius).numpy()))
 
 
 def contradicts_point(pair: Pair, before: Transform, point: Array, target: Array) -> bool:
-    """Whether the images clearly matched where `before` took a point, and clearly do not at its target."""
-    shift, match = target - before.map_points(point), _correlation_around(pair, before, point, _NEAR_MM)
-    return bool(np.linalg.norm(shift) > _LEAST_SHIFT_MM) and _is_lost(match(0 * shift), match(shift))
+    """Whether the patch around a point clearly matched where `before` took it, and clearly does not at its target."""
+    window, place = _Window(pair, point, _NEAR_MM), before.map_points(point)
+    if np.linalg.norm(target - place) < _LEAST_SHIFT_MM:
+        return False
+    # The patch is only stretched evenly, since the field may be bent sharply at the very place that is corrected.
+    offsets, weights = window.points - point, np.sqrt(window.weights)[:, None]
+    rows = np.column_stack([offsets, np.ones(len(offsets))]) * weights
+    patch = offsets @ np.linalg.lstsq(rows, before.map_points(window.points) * weights, rcond=None)[0][:3]
+    return _is_lost(window.match(patch + place), window.match(patch + target))
 
 
 def contradicts_region(pair: Pair, before: Transform, after: Transform, region: Volume) -> bool:
@@ -71,15 +80,21 @@ def _is_lost(before: float, after: float) -> bool:
     return before > _CLEAR_MATCH and before - after > min(_CLEAR_LOSS, _LEAST_LOSS + _LOSS_PER_MISMATCH * (1 - before))
 
 
-def _correlation_around(pair: Pair, transform: Transform, point: Array, sigma_mm: float) -> Callable[[Array], float]:
-    """The correlation in a window, as a function of a shift. Only the point's own tissue counts, lung or other."""
-    points = _nodes(Grid.filling(point - 2 * sigma_mm, point + 2 * sigma_mm, max(1.5, _STEP_IN_SIGMAS * sigma_mm)))
-    lung = pair.fixed.holds(pair.fixed.lungs, np.vstack([point, points]))
-    weights = np.exp(-0.5 * np.square(points - point).sum(1) / sigma_mm**2) * (lung[1:] == lung[0])
-    weights *= pair.fixed.holds(pair.fixed.compared, points)
-    limits, landed = _LUNG_HU if lung[0] else _TISSUE_HU, transform.map_points(points)
-    here = _hu(pair.fixed, points).clip(*limits)
-    return lambda shift: _correlation(here, _hu(pair.moving, landed + shift).clip(*limits), weights)
+class _Window:
+    """A Gaussian window around a point of the fixed scan. Only the point's own tissue counts: lung, or the rest."""
+
+    def __init__(self, pair: Pair, point: Array, sigma_mm: float) -> None:
+        fixed, step = pair.fixed, max(_LEAST_STEP_MM, _STEP_IN_SIGMAS * sigma_mm)
+        self.points = _nodes(Grid.filling(point - 2 * sigma_mm, point + 2 * sigma_mm, step))
+        in_lung = fixed.holds(fixed.lungs, point[None])[0]
+        alike = (fixed.holds(fixed.lungs, self.points) == in_lung) & fixed.holds(fixed.compared, self.points)
+        self.weights = np.exp(-0.5 * np.square(self.points - point).sum(1) / sigma_mm**2) * alike
+        self._moving, self._limits = pair.moving, _LUNG_HU if in_lung else _TISSUE_HU
+        self._hu = _hu(fixed, self.points).clip(*self._limits)
+
+    def match(self, landed: Array) -> float:
+        """The correlation with the moving scan, given where the window's points land."""
+        return _correlation(self._hu, _hu(self._moving, landed).clip(*self._limits), self.weights)
 
 
 def _correlation(here: Array, there: Array, weights: Array) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..core import InputError, Landmarks, Option, Overrides, Volume
 from ..core.approval import transform_digest
+from ..core.methods import EDITED
 from ..core.progress import Progress, part_of, silent
 from ..quality.landmarks import LandmarkPairs
 from ..quality.verdict import Verdict
@@ -34,7 +35,9 @@ def reopen(
             message = f"The result was made with a lung mask for the {side} scan. Give it again"
             raise InputError(message, Option(f"{side}_mask"), ".")
     made = made.starting_at("fixed")
-    restored = restore_registration(fixed, moving, made.forward, made.backward, made.method, made.guides, **options)
+    restored = restore_registration(
+        fixed, moving, made.forward, made.backward, EDITED if made.edited else made.method, made.guides, **options
+    )
     settings = adjusted(DEFAULT_SETTINGS, listed.get("stiffness"), listed.get("lesion_search"))
     restored = replace(restored, verdict=Verdict((), findings=made.findings), settings=settings)
     kept = {name: value for name, value in listed.items() if name not in ("method", "device")}

@@ -12,15 +12,16 @@ from ...core import Array, Grid, InputError, Structure, Transform, Volume, apply
 from ...fields.constraints import RigidConstraint
 from ...fields.surface_warp import Surface, nearest, surface_gaps
 from ...quality.findings import in_region
-from ...quality.guides import surroundings_agree
+from ...quality.guides import best_radius
 from ...quality.pair import Pair
 from ..rigid import refit_structure
 from .guides import GuideContour, GuidePoint, Guides, rigid_name, same_name
 
-REACH_MM = 45.0
+_REACH_MM = 45.0
 """Beyond this distance from a guide point nothing changes, unless the point moves by over a third of it."""
 _STRUCTURE_REACH_MM, _REACH_PER_MM = 28.0, 3.0
-FARTHEST_MM = 50.0
+NARROW_MM, _WIDER_MM, _RADIUS_PER_MM = 14.0, (28.0, 42.0, 65.0), 2.2
+_FARTHEST_MM = 50.0
 _COMPACT_MM = 120  # a smaller structure moves as a whole; in a larger one the images lead
 _IN_PLACE_MM = 0.75
 _RIGID_MARGIN_MM = 2.0
@@ -61,9 +62,8 @@ class PointDemand(Demand):
 
     fixed: Array
     moving: Array
-    shift_mm: float
-    shared: bool
-    """Whether the images around it ask for the same shift."""
+    radius_mm: float
+    """How far around it tissue is drawn along, before the images are matched again."""
     pulls: bool
     """False if it lies in a body, which takes it along."""
     aim_mm, limit_mm = 0.2, 0.5
@@ -160,11 +160,11 @@ def demands_of(pair: Pair, transform: Transform, inverse: Transform, guides: Gui
         found.new += [demand] * is_new
     for structure in guides.ignored_fixed:
         if structure not in earlier.ignored_fixed:
-            found.ignored.append(Demand(f"ignored structure {structure.name!r}", region_of(structure), REACH_MM))
+            found.ignored.append(Demand(f"ignored structure {structure.name!r}", region_of(structure), _REACH_MM))
     for structure in guides.ignored_moving:
         if structure not in earlier.ignored_moving:
             found.ignored.append(
-                Demand(f"ignored structure {structure.name!r}", on_fixed_scan(structure, inverse), REACH_MM)
+                Demand(f"ignored structure {structure.name!r}", on_fixed_scan(structure, inverse), _REACH_MM)
             )
     found.new += [*found.bodies, *found.surfaces, *found.ignored]
     found.kept = [each.region for each in found.earlier]
@@ -186,14 +186,14 @@ def require_possible(pair: Pair, transform: Transform, inverse: Transform, guide
             if not within:
                 raise InputError(f"The {point} lies outside the part of the {side} scan that is registered.")
     for point, miss in zip(guides.points, np.linalg.norm(transform.map_points(here) - there, axis=1), strict=True):
-        if miss > FARTHEST_MM:
+        if miss > _FARTHEST_MM:
             raise InputError(
                 f"The {point} lies {miss:.0f} mm from where the registration puts it, and to follow more than "
-                f"{FARTHEST_MM:.0f} mm would need a fold. Are its two points on the right scans, and in LPS?"
+                f"{_FARTHEST_MM:.0f} mm would need a fold. Are its two points on the right scans, and in LPS?"
             )
     # Lung and wall do pass one another, so the partners are compared where the result has them on the fixed scan.
     back, cavity = inverse.map_points(there), pair.fixed.holds(pair.fixed.cavity, here)
-    close = squareform(pdist(here)) < 2 * FARTHEST_MM
+    close = squareform(pdist(here)) < 2 * _FARTHEST_MM
     for first, second in combinations(range(len(here)), 2):
         if close[first, second] and cavity[first] == cavity[second]:
             apart = here[first] - here[second], there[first] - there[second], back[first] - back[second]
@@ -216,12 +216,12 @@ def require_met(demands: Demands, transform: Transform, folds: Array) -> None:
         raise InputError(f"The {' and the '.join(names)} cannot be followed without a fold, or undoing another guide.")
 
 
-def _of_point(pair: Pair, transform: Transform, point: GuidePoint, may_share: bool, *, pulls: bool) -> PointDemand:
+def _of_point(pair: Pair, transform: Transform, point: GuidePoint, draws_along: bool, *, pulls: bool) -> PointDemand:
     here, there = np.array(point.fixed), np.array(point.moving)
-    shift = there - transform.map_points(here)
-    length = float(np.linalg.norm(shift))
-    shared = may_share and surroundings_agree(pair, transform, here, shift)
-    return PointDemand(str(point), here, max(REACH_MM, _REACH_PER_MM * length), here, there, length, shared, pulls)
+    shift_mm = float(np.linalg.norm(there - transform.map_points(here)))
+    radii = [max(radius, _RADIUS_PER_MM * shift_mm) for radius in (NARROW_MM, *_WIDER_MM)]
+    radius = best_radius(pair, transform, here, there, radii) if draws_along else NARROW_MM
+    return PointDemand(str(point), here, max(_REACH_MM, _REACH_PER_MM * shift_mm), here, there, radius, pulls)
 
 
 def _of_mass(pair: Pair, transform: Transform, point: GuidePoint, every: tuple[GuidePoint, ...]) -> BodyDemand | None:
@@ -235,7 +235,7 @@ def _of_mass(pair: Pair, transform: Transform, point: GuidePoint, every: tuple[G
     behind = mass.widened_where_hidden(2 * _HIDDEN_MARGIN).points[0][mass.exposed[0] == 0].cpu().numpy()
     lags = np.linalg.norm(transform.map_points(behind) - apply_matrix(matrix, behind), axis=1)
     mass = wider if len(lags) and np.median(lags) < _SAME_MOTION_MM else mass  # it moves with what it has grown into
-    reach = max(0, REACH_MM - float((mass.points[0] - mass.centres.new_tensor(here)).norm(dim=1).max()))
+    reach = max(0, _REACH_MM - float((mass.points[0] - mass.centres.new_tensor(here)).norm(dim=1).max()))
     return BodyDemand(str(point), mass.region(), max(reach, 2 * _EDGE_MM + 12), matrix, is_rigid=False)
 
 
@@ -249,10 +249,10 @@ def _of_contour(pair: Pair, transform: Transform, contour: GuideContour) -> tupl
     if not (shown.any() and partners.any()):
         raise InputError(f"The {contour} lies outside the part of the scans that is registered.")
     gaps = np.linalg.norm(surface_gaps(ours.points[shown], landed[shown], theirs[partners])[1], axis=1)
-    if np.median(gaps) > FARTHEST_MM:
+    if np.median(gaps) > _FARTHEST_MM:
         raise InputError(
             f"The two outlines of the {contour} lie {np.median(gaps):.0f} mm apart after registration, and to follow "
-            f"more than {FARTHEST_MM:.0f} mm would need a fold."
+            f"more than {_FARTHEST_MM:.0f} mm would need a fold."
         )
     reach = max(_STRUCTURE_REACH_MM, _REACH_PER_MM * float(np.percentile(gaps, 95)))
     surface = SurfaceDemand(str(contour), _marked(ours.points[shown], 2.5), reach, ours.points[shown], theirs[partners])

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...anatomy import shapes
 from ...anatomy.regions import mask_on
-from ...core import Array, Grid, Transform, Volume
+from ...core import Array, Grid, Transform, Volume, apply_matrix
 from ...fields.constraints import constrain
 from ...fields.point_warp import PointPull, pull_points
 from ...fields.sampling import as_tensor
@@ -18,12 +18,11 @@ from ...fields.separable import blur, shrink
 from ...fields.surface_warp import pull_surface
 from ...fields.unfolding import unfold
 from ..solver import Solver
-from .demands import REACH_MM, BodyDemand, Demands, PointDemand
+from .demands import NARROW_MM, BodyDemand, Demands, PointDemand
 from .rematching import fill, rematch
 
 _FADE_MM = 10.0  # over which a correction ends
 _HELD_MM, _RELEASE_MM = 2.0, 5.0  # around a guide the images have no say, and then gain it
-_NARROW_MM, _NARROW_PER_MM, _WIDE_MM = 14.0, 2.2, 42.0
 _SLIP_MM = 2.5
 _MISLED_MM = 8.0  # around a structure that should have been ignored, the field is not trusted
 _ROUNDS = 4
@@ -57,7 +56,7 @@ class _Patch:
     def __init__(self, solver: Solver, transform: Transform, box: tuple[slice, ...], demands: Demands) -> None:
         self._solver, self._demands, self._grid = solver, demands, transform.grid.cropped(box)
         self._before = torch.from_numpy(transform.displacement[:, *box]).to(solver.pair.device)
-        self._field, self._unturn = self._before.clone(), np.linalg.inv(transform.rigid)
+        self._field, self._inverse_rigid = self._before.clone(), np.linalg.inv(transform.rigid)
         fixed = solver.pair.fixed
         part = fixed.cropped(fixed.grid.box_around(self._grid.padded(4).corners))
         self._cavity = shrink(part.cavity, part.grid, self._grid) if solver.pair.has_walls else self._filled(1)
@@ -94,7 +93,7 @@ class _Patch:
         bodies: Sequence[BodyDemand] = [each for each in demands.bodies if first or each.is_rigid]
         constrain(field, self._grid, self._solver.rigid, [e.constraint for e in bodies if not e.is_rigid], self._cavity)
         for surface in demands.surfaces if first else ():
-            pull_surface(field, self._grid, surface.points, surface.target.moved(self._unturn))
+            pull_surface(field, self._grid, surface.points, surface.target.moved(self._inverse_rigid))
         constrain(field, self._grid, self._solver.rigid, [e.constraint for e in bodies if e.is_rigid], self._cavity)
         self._field = start.lerp_(field, self._free)
         movable = self._free * ~self._rigid
@@ -117,15 +116,13 @@ class _Patch:
 
     def _pull(self, demand: PointDemand, movable: Tensor, first: bool) -> PointPull:
         box, window, _ = self._windows[demand]
-        radius = max(_NARROW_MM, _NARROW_PER_MM * demand.shift_mm if first else 0)
-        radius = max(radius, _WIDE_MM) if first and demand.shared else radius
         allowed = window * movable[box] * (self._side(demand)[box] if first else 1)
-        target = self._unturn[:3, :3] @ demand.moving + self._unturn[:3, 3]
-        return PointPull(demand.fixed, target, radius, box, allowed)
+        target = apply_matrix(self._inverse_rigid, demand.moving)
+        return PointPull(demand.fixed, target, demand.radius_mm if first else NARROW_MM, box, allowed)
 
     def _window(self, demand: PointDemand) -> tuple[tuple[slice, ...], Tensor, Tensor]:
         """The nodes around a point, how far its pull reaches each, and their distances from it."""
-        reach = max(REACH_MM, demand.reach_mm)
+        reach = demand.reach_mm
         box = self._grid.box_around(demand.fixed + np.array([[-reach], [reach]]))
         distance = _distance_from(demand.fixed, self._grid.cropped(box), self._field.device)
         return box, ((reach - distance) / _FADE_MM).clamp_(0, 1), distance
