@@ -188,7 +188,7 @@ def test_a_saved_result_keeps_its_regions_and_one_without_them_still_works(
     save_and_reopen(scene, tmp_path)
     (result,), drawn = ResultNodes.all_in(scene), slicer.util.getNode("contours")
     result.transform.SetAttribute(  # as if a network had made it: the flag needs the regions
-        "LungDIR.Settings", result.transform.GetAttribute("LungDIR.Settings").replace("rigid", "mjcnn")
+        "LungDIR.Record", result.transform.GetAttribute("LungDIR.Record").replace("imported", "mjcnn")
     )
     assert "% lies outside the lung" in logic.propagate(result, drawn, side="fixed").rows[0]["flags"]
     result.transform.RemoveAttribute("LungDIR.Regions")
