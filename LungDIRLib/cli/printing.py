@@ -14,6 +14,12 @@ from ..registration.guidance.guides import guides_text
 from ..registration.history import ORIGINS
 
 DONE, BAD_INPUT, FAILED_CHECKS = 0, 2, 3
+_COVERAGE = {
+    "unknown": "has no dose",
+    "partial": "has only some of the doses",
+    "unregistered": "lies outside the registered region",
+    "covered": "is covered",
+}
 
 
 @contextmanager
@@ -67,7 +73,7 @@ def print_summary(summary: Mapping[str, Any], folder: Path) -> int:
         lungs = summary["error_map"]["lungs"]
         print(f"Expected error in the lungs: mean {lungs['mean_mm']:.1f} mm, 95th percentile {lungs['p95_mm']:.1f} mm")
     for test in summary.get("report", {}).get("tests", []):
-        if not test["passed"]:
+        if not test["passed"] and test["name"] != "Findings":  # those are printed above
             value = "not measurable" if test["value"] is None else f"{test['value']:.3g} {test['unit']}".strip()
             print(f"OUTSIDE TOLERANCE: {test['name']}: {value}, and must be {test['bound']} {test['limit']:g}")
     print(f"Written to {folder}")
@@ -95,8 +101,9 @@ def print_rows(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) ->
 def print_dose(record: Mapping[str, Any]) -> None:
     """Print a dose's maximum, coverage, notes and findings."""
     dose = record["dose"]
-    levels = ", ".join(f"{percent:.1f} % {level}" for level, percent in dose["coverage_percent"].items() if percent)
-    print(f"Up to {dose['maximum']:.2f} {dose['label']}. Of its grid: {levels}")
+    shares = dose["coverage_percent"].items()
+    levels = ", ".join(f"{percent:.1f} % {_COVERAGE[level]}" for level, percent in shares if percent)
+    print(f"Up to {dose['maximum']:.2f} {dose['label']}. Of its grid, {levels}")
     for note in dose["notes"]:
         if note not in record.get("override", ""):  # the outcome says that
             print(f"Note: {note}")

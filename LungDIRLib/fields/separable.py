@@ -21,23 +21,16 @@ from ..core import Array, Grid, Volume
 Kernel = Callable[[Array], Array]
 
 _SLAB_VOXELS = 2_000_000
-_BLOCK_ROWS = 32
+_BLOCK_ROWS, _BLOCKS_ABOVE_PRODUCTS = 16, 25_000_000
 _REMEMBERED_FILTERS = 256  # of each kind; one registration uses about this many
 
 
 class _AxisFilter:
-    """A banded (outputs, inputs) matrix, cut into blocks of rows so that products skip its zeros."""
+    """A banded (outputs, inputs) matrix. For large volumes on a CPU it is cut into blocks of rows, to skip zeros."""
 
     def __init__(self, matrix: Array, device: torch.device) -> None:
-        self.count, self._inputs = matrix.shape
-        self._rows = _BLOCK_ROWS if device.type == "cpu" and max(matrix.shape) > 2.5 * _BLOCK_ROWS else len(matrix)
-        self._blocks = []
-        for start in range(0, len(matrix), self._rows):
-            block = matrix[start : start + self._rows]
-            used = np.flatnonzero(block.any(0))
-            first, last = (int(used[0]), int(used[-1])) if len(used) else (0, 0)
-            weights = torch.from_numpy(np.array(block[:, first : last + 1], np.float32, order="C")).to(device)
-            self._blocks.append((first, last + 1 - first, weights[None], weights.T))
+        self.count, self._matrix = len(matrix), np.array(matrix, np.float32, order="C")
+        self._weights = torch.from_numpy(self._matrix).to(device)
 
     def __call__(self, volume: Tensor, axis: int) -> Tensor:
         """Along axis -3, -2 or -1."""
@@ -45,21 +38,34 @@ class _AxisFilter:
         before, count, after = prod(shape[:axis]), shape[axis], prod(shape[len(shape) + axis + 1 :])
         shape[axis] = self.count
         source = volume.reshape((before, count) if axis == -1 else (before, count, after))
-        target = source.new_empty(before, shape[axis], *source.shape[2:])
-        for (first, width, weights, transposed), part in zip(self._blocks, target.split(self._rows, 1), strict=True):
+        if not volume.is_cpu or volume.numel() * self.count < _BLOCKS_ABOVE_PRODUCTS:
             if axis == -1:
-                torch.mm(source.narrow(1, first, width), transposed, out=part)
-            elif before <= 3 or len(self._blocks) == 1:
+                return F.linear(source, self._weights).view(shape)
+            return torch.bmm(self._weights.expand(before, -1, -1), source).view(shape)
+        target = source.new_empty(before, shape[axis], *source.shape[2:])
+        for (first, width, weights), part in zip(self._blocks, target.split(_BLOCK_ROWS, 1), strict=True):
+            if axis == -1:
+                torch.mm(source.narrow(1, first, width), weights.T, out=part)
+            elif before <= 3:
                 torch.bmm(weights.expand(before, -1, -1), source.narrow(1, first, width), out=part)
             else:  # many small products are quick only into contiguous memory
                 part.copy_(torch.bmm(weights.expand(before, -1, -1), source.narrow(1, first, width)))
         return target.view(shape)
 
     @cached_property
+    def _blocks(self) -> list[tuple[int, int, Tensor]]:
+        """The first column of each block that is not zero, the number of such columns, and their weights."""
+        blocks = []
+        for start in range(0, self.count, _BLOCK_ROWS):
+            block = self._matrix[start : start + _BLOCK_ROWS]
+            used = np.flatnonzero(block.any(0))
+            first, last = (int(used[0]), int(used[-1])) if len(used) else (0, 0)
+            blocks.append((first, last + 1 - first, torch.from_numpy(block[:, first : last + 1].copy())))
+        return blocks
+
+    @cached_property
     def pooling(self) -> _AxisFilter:
-        rows = [F.pad(weights[0], (first, self._inputs - first - width)) for first, width, weights, _ in self._blocks]
-        matrix = torch.cat(rows).cpu().numpy()
-        return _AxisFilter((matrix / matrix.sum(0).clip(1e-6)).T, rows[0].device)
+        return _AxisFilter((self._matrix / self._matrix.sum(0).clip(1e-6)).T, self._weights.device)
 
 
 class Filter:
