@@ -38,8 +38,9 @@ def before_and_after():
     figure.savefig(IMAGES / "before-after.jpg", dpi=110, pil_kwargs={"quality": 85})
 
 
-def screenshot(page):
-    """The top of a page, as a browser shows it."""
+def screenshot(page, folder):
+    """The top of a page as a browser shows it, without the name of the temporary folder."""
+    page.write_text(page.read_text(encoding="utf-8").replace(f"{folder}/", ""), encoding="utf-8")
     picture = page.with_suffix(".png")
     options = "--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=900,740", f"--screenshot={picture}"
     subprocess.run(["chromium", *options, page.as_uri()], check=True, capture_output=True)
@@ -49,7 +50,7 @@ def screenshot(page):
 def tutorial_picture(case, folder):
     run_tutorial(case, folder)
     shown = folder / SHOWN[case]
-    picture = Image.open(screenshot(shown) if shown.suffix == ".html" else shown).convert("RGB")
+    picture = Image.open(screenshot(shown, folder) if shown.suffix == ".html" else shown).convert("RGB")
     picture.thumbnail((900, 1200))
     picture.save(IMAGES / f"tutorial-{case}.jpg", quality=85)
 
