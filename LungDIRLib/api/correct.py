@@ -24,6 +24,7 @@ def correct(
     *,
     guide_points: tuple[ArrayLike | PathLike, ArrayLike | PathLike] | None = None,
     guide_contours: tuple[ContoursLike, ContoursLike] | None = None,
+    guide_structures: Sequence[str] = (),
     rigid_structures: Sequence[str] = (),
     ignore_structures: Sequence[str] = (),
     stiffness: float | None = None,

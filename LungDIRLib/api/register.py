@@ -28,7 +28,7 @@ from .values import ContoursLike, ImageLike, as_landmarks, as_volume, describe_i
 
 _OF_REGISTERING = {
     *("method", "initial", "weights", "error_map", "report", "stiffness", "lesion_search"),
-    *("guide_points", "guide_contours", "rigid_structures", "ignore_structures", "focus"),
+    *("guide_points", "guide_contours", "guide_structures", "rigid_structures", "ignore_structures", "focus"),
 }
 
 
@@ -44,6 +44,7 @@ def register(
     report: bool = False,
     guide_points: tuple[ArrayLike | PathLike, ArrayLike | PathLike] | None = None,
     guide_contours: tuple[ContoursLike, ContoursLike] | None = None,
+    guide_structures: Sequence[str] = (),
     rigid_structures: Sequence[str] = (),
     ignore_structures: Sequence[str] = (),
     focus: str | None = None,
@@ -76,6 +77,7 @@ def register(
         report: Also make the QA report, and the error map.
         guide_points: Points of the fixed scan, and those of the moving scan that they must go to.
         guide_contours: Contours on each scan. The surfaces of those that have the same name are brought together.
+        guide_structures: The names of the guide contours to use, if not all.
         rigid_structures: The names of structures in `fixed_contours` that keep their shape.
         ignore_structures: The names of structures, on either scan, in which the images are not compared.
         focus: With the "rigid" method, the name of the structure to align in place of the spine.
@@ -195,6 +197,7 @@ def read_guidance(given: Mapping[str, Any], scans: Sequence[Volume]) -> dict[str
         names("rigid_structures"),
         names("ignore_structures"),
         given.get("focus"),
+        names("guide_structures"),
     )
     here, there = (points(given[f"{side}_landmarks"], f"the {side} landmarks") for side in SIDES)
     contours = [given[f"{side}_contours"] for side in SIDES]

@@ -77,6 +77,7 @@ def _add_guides(parser: argparse.ArgumentParser, stiffness: float | None) -> Any
     add("--guide-points", **pair, help="two lists of points (.mrk.json, .fcsv or CSV) that must meet")
     add("--guide-contours", **pair, help="two sets of contours; the surfaces of those with the same name must meet")
     names: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME"}
+    add("--guide-structure", dest="guide_structures", **names, help="use only this guide contour; may be repeated")
     add("--rigid-structure", dest="rigid_structures", **names, help="keep this structure's shape; may be repeated")
     add(
         "--ignore-structure", dest="ignore_structures", **names, help="do not compare the images in it; may be repeated"

@@ -24,6 +24,8 @@ class GuideInputs:
     ignore_structures: Sequence[str] = ()
     focus: str | None = None
     """These three name structures of the scans' contours, or of the guide contours."""
+    guide_structures: Sequence[str] = ()
+    """The guide contours to use, if not all."""
 
     @property
     def names_structures(self) -> bool:
@@ -72,7 +74,7 @@ def guides_of(
     ignored = [named(name, (0, 1)) for name in dict.fromkeys(given.ignore_structures)]
     return Guides(
         _points(given.points, volumes, earlier) if given.points else (),
-        _contours(guiding, volumes) if guiding else (),
+        _contours(guiding, volumes, given.guide_structures) if guiding or given.guide_structures else (),
         tuple(filter(None, (named(name, (0,))[0] for name in dict.fromkeys(given.rigid_structures)))),
         tuple(filter(None, (each[0] for each in ignored))),
         tuple(filter(None, (each[1] for each in ignored))),
@@ -95,14 +97,20 @@ def _points(lists: Sequence[Landmarks], volumes: Sequence[Volume], earlier: Guid
     return tuple(points)
 
 
-def _contours(sets: Sequence[Contours], volumes: Sequence[Volume]) -> tuple[GuideContour, ...]:
+def _contours(sets: Sequence[Contours], volumes: Sequence[Volume], chosen: Sequence[str]) -> tuple[GuideContour, ...]:
+    if not sets:
+        raise InputError(f"To guide by {chosen[0]!r}, give its contours on both scans", Option("guide_contours"), ".")
     here, there = ([each for each in one.structures if each.volume_ml] for one in sets)
     if not (shared := [each.name for each in here if any(same_name(each.name, other.name) for other in there)]):
         names = (", ".join(each.name for each in one) for one in (here, there))
         raise InputError(
             "The guide contours share no name: the fixed scan's are {}, and the moving scan's {}.".format(*names)
         )
-    return tuple(GuideContour(_named(name, here, volumes[0]), _named(name, there, volumes[1])) for name in shared)  # type: ignore[arg-type]
+    for name in chosen:
+        if not any(same_name(name, each) for each in shared):
+            raise InputError(f"There is no guide contour {name!r} on both scans. There are: {', '.join(shared)}.")
+    used = [each for each in shared if not chosen or any(same_name(name, each) for name in chosen)]
+    return tuple(GuideContour(_named(name, here, volumes[0]), _named(name, there, volumes[1])) for name in used)  # type: ignore[arg-type]
 
 
 def _named(name: str, structures: Sequence[Structure], volume: Volume) -> Structure | None:

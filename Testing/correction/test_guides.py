@@ -116,7 +116,8 @@ def test_a_large_guide_contour_moves_its_surface_and_leaves_the_rest(scans, resu
         sphere(grid, centre, 70, "Organ"),
         Structure.from_mask(Label("Organ"), distances(back, centre) < radius, grid),
     )
-    bulged = result.correct(guide_contours=tuple(map(drawn, outlines)))
+    unused = sphere(grid, PLACE, 10), sphere(grid, -PLACE, 10)
+    bulged = result.correct(guide_contours=tuple(map(drawn, outlines, unused)), guide_structures="organ")
     moved = result.map_points(bulged.map_points([tip, -tip, centre]), inverse=True) - [tip, -tip, centre]
     assert moved[0, 0] == pytest.approx(5, abs=1.25) and np.abs(moved[1:]).max() < 1.25  # half a voxel
 
@@ -223,6 +224,7 @@ def test_structures_that_cannot_guide_are_refused(scans, result):
         ({"ignore_structures": ["Body"], "fixed_contours": drawn(body)}, "would leave under 30%"),
         ({"guide_contours": (drawn(gtv), drawn(body))}, "share no name"),
         ({"guide_contours": (drawn(gtv), drawn(sphere(scans[1].grid, -PLACE, 10)))}, "'GTV' lie .* apart"),
+        ({"guide_contours": (drawn(gtv), drawn(gtv)), "guide_structures": ["PTV"]}, "no guide contour 'PTV'.*GTV"),
         ({"guide_points": (PLACE, PLACE), "stiffness": 0}, "from 0.1 to 10"),
     ):
         with pytest.raises(InputError, match=words):

@@ -1,10 +1,8 @@
 """What each guide demands of a transform: where a point, a whole body or a surface must go."""
 
 from dataclasses import dataclass, field
-from itertools import combinations
 
 import numpy as np
-from scipy.spatial.distance import pdist, squareform
 
 from ...anatomy.regions import region_of
 from ...anatomy.surfaces import Surfaces
@@ -19,15 +17,14 @@ from .guides import GuideContour, GuidePoint, Guides, rigid_name, same_name
 
 _REACH_MM = 45.0
 """Beyond this distance from a guide point nothing changes, unless the point moves by over a third of it."""
-_STRUCTURE_REACH_MM, _REACH_PER_MM = 28.0, 3.0
+_STRUCTURE_REACH_MM, _MASS_REACH_MM, _REACH_PER_MM = 28.0, 18.0, 3.0
 NARROW_MM, _WIDER_MM, _RADIUS_PER_MM = 14.0, (28.0, 42.0, 65.0), 2.2
-_FARTHEST_MM = 50.0
+FARTHEST_MM = 50.0
 _COMPACT_MM = 120  # a smaller structure moves as a whole; in a larger one the images lead
-_IN_PLACE_MM = 0.75
+_IN_PLACE_MM = 0.4
 _RIGID_MARGIN_MM = 2.0
 _HIDDEN_MARGIN, _SAME_MOTION_MM = 0.25, 3.0
 _EDGE_MM = 3.0
-_APART_MM = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +131,7 @@ class Demands:
 def demands_of(pair: Pair, transform: Transform, inverse: Transform, guides: Guides, earlier: Guides) -> Demands:
     """Work out what `guides` demand of a transform. Those that are also among the `earlier` ones it meets already."""
     found = Demands()
-    for contour in guides.contours:
+    for contour in sorted(guides.contours, key=lambda each: -each.fixed.volume_ml):  # the smallest has the last word
         surface, start = _of_contour(pair, transform, contour)
         if contour in earlier.contours:
             found.earlier.append(surface)
@@ -176,46 +173,6 @@ def on_fixed_scan(structure: Structure, inverse: Transform) -> Volume:
     return _marked(inverse.map_points(structure.samples(100_000)[0]), 4)
 
 
-def require_possible(pair: Pair, transform: Transform, inverse: Transform, guides: Guides) -> None:
-    """Refuse guide points that lie outside what was registered, are too far from the result, or cross."""
-    if not guides.points:
-        return
-    here, there = (np.array([getattr(each, side) for each in guides.points]) for side in ("fixed", "moving"))
-    for side, scan, points in (("fixed", pair.fixed, here), ("moving", pair.moving, there)):
-        for point, within in zip(guides.points, scan.holds(scan.field_of_view, points), strict=True):
-            if not within:
-                raise InputError(f"The {point} lies outside the part of the {side} scan that is registered.")
-    for point, miss in zip(guides.points, np.linalg.norm(transform.map_points(here) - there, axis=1), strict=True):
-        if miss > _FARTHEST_MM:
-            raise InputError(
-                f"The {point} lies {miss:.0f} mm from where the registration puts it, and to follow more than "
-                f"{_FARTHEST_MM:.0f} mm would need a fold. Are its two points on the right scans, and in LPS?"
-            )
-    # Lung and wall do pass one another, so the partners are compared where the result has them on the fixed scan.
-    back, cavity = inverse.map_points(there), pair.fixed.holds(pair.fixed.cavity, here)
-    close = squareform(pdist(here)) < 2 * _FARTHEST_MM
-    for first, second in combinations(range(len(here)), 2):
-        if close[first, second] and cavity[first] == cavity[second]:
-            apart = here[first] - here[second], there[first] - there[second], back[first] - back[second]
-            lengths, names = np.linalg.norm(apart[:2], axis=1), f"{guides.points[first]} and {guides.points[second]}"
-            if lengths.min() < _APART_MM < lengths.max() / 2:
-                raise InputError(f"The {names} lie in one place on one scan and apart on the other.")
-            if (
-                lengths.min() >= _APART_MM
-                and apart[0] @ apart[2] < 0
-                and apart[0] @ transform.rigid[:3, :3].T @ apart[1] < 0
-            ):
-                raise InputError(f"The {names} cross: they lie in opposite order on the two scans.")
-
-
-def require_met(demands: Demands, transform: Transform, folds: Array) -> None:
-    """Refuse a correction that has left any guide unmet, or has `folds`, which are points (n, 3), near one."""
-    verified = (*demands.points, *demands.bodies, *demands.surfaces, *demands.earlier)
-    unmet = [each.name for each in verified if each.miss_mm(transform) > each.limit_mm]
-    if names := list(dict.fromkeys(unmet or [each.name for each in demands.new if each.reaches(folds)])):
-        raise InputError(f"The {' and the '.join(names)} cannot be followed without a fold, or undoing another guide.")
-
-
 def _of_point(pair: Pair, transform: Transform, point: GuidePoint, draws_along: bool, *, pulls: bool) -> PointDemand:
     here, there = np.array(point.fixed), np.array(point.moving)
     shift_mm = float(np.linalg.norm(there - transform.map_points(here)))
@@ -235,8 +192,8 @@ def _of_mass(pair: Pair, transform: Transform, point: GuidePoint, every: tuple[G
     behind = mass.widened_where_hidden(2 * _HIDDEN_MARGIN).points[0][mass.exposed[0] == 0].cpu().numpy()
     lags = np.linalg.norm(transform.map_points(behind) - apply_matrix(matrix, behind), axis=1)
     mass = wider if len(lags) and np.median(lags) < _SAME_MOTION_MM else mass  # it moves with what it has grown into
-    reach = max(0, _REACH_MM - float((mass.points[0] - mass.centres.new_tensor(here)).norm(dim=1).max()))
-    return BodyDemand(str(point), mass.region(), max(reach, 2 * _EDGE_MM + 12), matrix, is_rigid=False)
+    reach = _REACH_MM - float((mass.points[0] - mass.centres.new_tensor(here)).norm(dim=1).max())
+    return BodyDemand(str(point), mass.region(), max(reach, _MASS_REACH_MM), matrix, is_rigid=False)
 
 
 def _of_contour(pair: Pair, transform: Transform, contour: GuideContour) -> tuple[SurfaceDemand, list[BodyDemand]]:
@@ -249,14 +206,14 @@ def _of_contour(pair: Pair, transform: Transform, contour: GuideContour) -> tupl
     if not (shown.any() and partners.any()):
         raise InputError(f"The {contour} lies outside the part of the scans that is registered.")
     gaps = np.linalg.norm(surface_gaps(ours.points[shown], landed[shown], theirs[partners])[1], axis=1)
-    if np.median(gaps) > _FARTHEST_MM:
+    if np.median(gaps) > FARTHEST_MM:
         raise InputError(
             f"The two outlines of the {contour} lie {np.median(gaps):.0f} mm apart after registration, and to follow "
-            f"more than {_FARTHEST_MM:.0f} mm would need a fold."
+            f"more than {FARTHEST_MM:.0f} mm would need a fold."
         )
     reach = max(_STRUCTURE_REACH_MM, _REACH_PER_MM * float(np.percentile(gaps, 95)))
     surface = SurfaceDemand(str(contour), _marked(ours.points[shown], 2.5), reach, ours.points[shown], theirs[partners])
-    if not (shown.all() and partners.all() and _is_compact(contour.fixed)) or gaps.mean() < _IN_PLACE_MM / 2:
+    if not (shown.all() and partners.all() and _is_compact(contour.fixed)) or gaps.mean() < _IN_PLACE_MM:
         return surface, []
     matrix = transform.rigid.copy()
     matrix[:3, :3] *= (contour.moving.volume_ml / contour.fixed.volume_ml) ** (1 / 3)
@@ -279,7 +236,8 @@ def _of_rigid_structure(
     probes = probes[pair.fixed.grid.contains(probes)]
     if not len(probes):
         raise InputError(f"The {name} lies outside the part of the fixed scan that is registered.")
-    spread = region.grid.to_patient(np.argwhere(region.array)) if refit or len(probes) < 30 else probes
+    spread = region.grid.to_patient(np.argwhere(region.array))  # a thin structure alone would leave a rotation open
+    spread = spread[pair.fixed.grid.contains(spread)]
     matrix = best_rigid_fit(spread, transform.map_points(spread))
     if refit:
         matrix = refit_structure(pair.fixed, pair.moving, region, matrix)

@@ -16,9 +16,10 @@ from ...quality.guides import contradicts_point, contradicts_region, guide_findi
 from ...quality.lesions import lesion_findings
 from ...quality.pair import Pair
 from ..solver import Solver
-from .demands import BodyDemand, Demands, PointDemand, demands_of, on_fixed_scan, require_met, require_possible
+from .demands import BodyDemand, Demands, PointDemand, demands_of, on_fixed_scan
 from .guides import CONTRADICTED, IGNORED, NO_GUIDES, Guides
 from .patch import meet_demands
+from .refusals import require_met, require_possible
 
 _LEAST_LUNG_FRACTION = 0.3
 _LESION_CLEARANCE_MM = 3.0
