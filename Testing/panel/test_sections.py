@@ -213,6 +213,7 @@ def test_an_earlier_course_with_recovery_is_checked_against_constraints(window, 
     # Both courses have 2 Gy fractions, so the EQD2 is 0.75 x 40 + 20. 24 Gy EQD2 is left, which is 10 x 2.27 Gy.
     first, second = cells(ui.outcomeTable)
     assert first[1:5] == ["54.00", "50.00", "50.0 to 50.0", "yes"] and second[4] == "NO"
+    assert ui.flagsLabel.text == "GTV Dmax, Gy: not met" and "Flagged rows: 1." in ui.statusLabel.text
     assert float(first[5]) * (float(first[5]) / 10 + 3) / 5 == pytest.approx(24, abs=0.05)
     assert opened.pop().toLocalFile() == str(*tmp_path.glob("out/*/report.html"))
     view.node.JumpSliceByCentering(50, 50, 50)

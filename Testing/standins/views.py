@@ -122,8 +122,8 @@ class Layout(dict):
     def __init__(self, scene, kind=SliceView, **options):
         self.logic, self.make = slicer.vtkMRMLLayoutLogic(), lambda name: kind(scene, name=name, **options)
         self.logic.SetMRMLScene(scene)
-        self.node = self.logic.GetLayoutNode()
-        self.node.AddObserver("ModifiedEvent", self.add_views, -1)  # which also keeps this alive
+        scene.layout, self.node = self, self.logic.GetLayoutNode()
+        self.node.AddObserver("ModifiedEvent", self.add_views, -1)
         self.node.SetViewArrangement(self.node.SlicerLayoutFourUpView)
 
     def add_views(self, *_event):

@@ -2,6 +2,8 @@
 
 from fnmatch import fnmatch
 
+import slicer
+import vtk
 from PySide6.QtCore import Property, QObject, Qt, Signal
 from PySide6.QtUiTools import QUiLoader
 from PySide6.QtWidgets import QComboBox, QHBoxLayout, QLineEdit, QListWidget, QToolButton, QWidget
@@ -56,7 +58,7 @@ class qMRMLNodeComboBox(QWidget):
         self.box, self.nodes, self.current, self.attributes, self.watched = QComboBox(), [None], None, {}, set()
         self.box.setSizeAdjustPolicy(QComboBox.AdjustToMinimumContentsLengthWithIcon)
         self.box.activated.connect(lambda index: self.setCurrentNode(self.nodes[index]))
-        self.model = qMRMLSortFilterProxyModel(self.relist)
+        self.model, self.names = qMRMLSortFilterProxyModel(self.relist), []
         fill(self, self.box)
 
     def sortFilterProxyModel(self):
@@ -68,16 +70,22 @@ class qMRMLNodeComboBox(QWidget):
     def setMRMLScene(self, scene):
         assert self.noneEnabled, "only selectors that offer None are imitated"
         self.scene = scene
-        for event in (scene.NodeAddedEvent, scene.NodeRemovedEvent, scene.EndBatchProcessEvent):
-            scene.AddObserver(event, self.relist)
+        for event in (scene.NodeAddedEvent, scene.NodeRemovedEvent):
+            scene.AddObserver(event, self.on_node)
+        scene.AddObserver(scene.EndBatchProcessEvent, self.relist)
         self.relist()
 
+    @vtk.calldata_type(vtk.VTK_OBJECT)
+    def on_node(self, _scene, _event, node):
+        if any(map(node.IsA, self.nodeTypes)):
+            self.relist()
+
     def relist(self, *_):
-        kinds, children = self.nodeTypes, self.showChildNodeTypes
         typed = [
             node
-            for node in self.scene.GetNodes()
-            if any(node.IsA(k) if children else node.GetClassName() == k for k in kinds)
+            for kind in self.nodeTypes
+            for node in slicer.util.getNodesByClass(kind, self.scene)
+            if self.showChildNodeTypes or node.GetClassName() == kind
         ]
         for node in set(typed) - self.watched:
             self.watched.add(node)
@@ -91,8 +99,10 @@ class qMRMLNodeComboBox(QWidget):
             and all(node.GetAttribute(name) == value for (kind, name), value in wanted if node.IsA(kind))
         ]
         row, self.nodes = self.nodes.index(self.current), [None, *listed]
-        self.box.clear()
-        self.box.addItems([self.noneDisplay, *(node.GetName() for node in listed)])
+        if (names := [self.noneDisplay, *(node.GetName() for node in listed)]) != self.names:
+            self.names = names
+            self.box.clear()
+            self.box.addItems(names)
         # Like any combo box, it moves on to a neighbour when its item goes.
         self.setCurrentNode(self.current if self.current in self.nodes else self.nodes[min(row, len(listed))])
 

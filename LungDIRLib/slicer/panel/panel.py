@@ -1,5 +1,7 @@
 """The panel: ties the form, the job and the result to the parameter node."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -94,14 +96,17 @@ class Panel(slicer.util.VTKObservationMixin):
 
     def store(self, settings: Settings) -> None:
         """Change the settings, as if the user had."""
-        settings.store(self.parameters)
+        with self._unheard():
+            settings.store(self.parameters)
         self._share_landmarks()
+        self.show()
 
     def adopt(self, result: ResultNodes) -> None:
         """Make a result the current one."""
-        refer(self.parameters, "result", result.transform)
+        with self._unheard():
+            refer(self.parameters, "result", result.transform)
         self._share_landmarks()
-        self._monitor.refresh()
+        self._monitor.refresh()  # which shows it
 
     def enter(self) -> None:
         """Get ready, as the user opens the module."""
@@ -155,6 +160,15 @@ class Panel(slicer.util.VTKObservationMixin):
         """Selectors also signal while they are being filled."""
         return bool(self._parameters) and not self._showing
 
+    @contextmanager
+    def _unheard(self) -> Iterator[None]:
+        """The panel's own changes are not answered one by one."""
+        earlier, self._showing = self._showing, True
+        try:
+            yield
+        finally:
+            self._showing = earlier
+
     @property
     def _result(self) -> ResultNodes | None:
         transform = self._parameters and self._parameters.GetNodeReference("LungDIR.result")
@@ -174,18 +188,17 @@ class Panel(slicer.util.VTKObservationMixin):
                 make_current(ResultNodes(transform))
             refer(self._parameters, "result", transform)
             self._share_landmarks()
+            self.show()
 
     def _result_of_chosen_scans(self) -> ResultNodes | None:
         """The lists in the form belong to the scans in the form, and measure only a result of those."""
-        form, result = self._form.read(), self._result
-        scans = result and [result.transform.GetNodeReference(f"LungDIR.{side}") for side in ("fixed", "moving")]
-        return result if scans == [form.fixed, form.moving] else None
+        result = self._result
+        return result if result and _scans_of(result.transform) == _scans_of(self._parameters) else None
 
     def _share_landmarks(self) -> None:
         if result := self._result_of_chosen_scans():
-            form = self._form.read()
-            result.set_landmarks(form.fixed_landmarks, form.moving_landmarks)
-        self.show()
+            settings = Settings.load(self.parameters)
+            result.set_landmarks(settings.fixed_landmarks, settings.moving_landmarks)
 
     def _on_register(self) -> None:
         self.control.start(partial(register, self._form.read()), self._on_registered)
@@ -248,16 +261,14 @@ class Panel(slicer.util.VTKObservationMixin):
         """Show what the parameter node holds."""
         if not self._is_listening:
             return
-        self._showing = True
-        try:
-            self._suggest_scans()
-            self._form.show(Settings.load(self._parameters))
-            self._show_result(self._result)
-        except InputError as error:
-            self.control.message = str(error)
-            self._show_result(None)
-        finally:
-            self._showing = False
+        with self._unheard():
+            try:
+                self._suggest_scans()
+                self._form.show(Settings.load(self._parameters))
+                self._show_result(self._result)
+            except InputError as error:
+                self.control.message = str(error)
+                self._show_result(None)
         self._show_controls()
 
     def _show_controls(self) -> None:
@@ -291,5 +302,10 @@ class Panel(slicer.util.VTKObservationMixin):
             show_verdict(ui, result, self._icons)
         self.shown_result = result
         self.review.offer(result if result and not result.stale else None)
+        self.tabs.name_result(result)
         self._places.show(self.review.result)
         self._tables.show(result and self._result_of_chosen_scans())
+
+
+def _scans_of(node: slicer.vtkMRMLNode) -> list[slicer.vtkMRMLNode | None]:
+    return [node.GetNodeReference(f"LungDIR.{side}") for side in ("fixed", "moving")]

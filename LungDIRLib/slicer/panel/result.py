@@ -40,7 +40,7 @@ def show_verdict(ui: Any, result: ResultNodes, icons: Path) -> None:
     ui.verdictIcon.setPixmap(qt.QPixmap(str(icons / f"{icon}.png")))
     ui.verdictLabel.text = "\n".join(lines)
     ui.verdictLabel.toolTip = "\n".join(f"{name}: {value:.3g}" for name, value in verdict.figures.items())
-    run = _("Method {method}, on {device}, in {seconds:.1f} s.").format(**record | {"method": result.method})
+    run = _("Method {method}, on {device}, in {seconds:.1f} s.").format(method=result.method, **record)
     confirmed = (
         [_("Patient: {record}.").format(record=record["patient"])] if "confirmed" in record.get("patient", "") else []
     )

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import slicer
 from slicer.i18n import tr as _
 
+from ..mrml.results import ResultNodes
 from .result import result_line
 from .sections.base import Section
 from .sections.contours import AdaptationSection, ContoursSection
@@ -52,11 +53,14 @@ class Tabs:
 
     def refresh(self) -> None:
         """Bring every tab up to date."""
-        line = result_line(self._panel.shown_result)
-        for label in self.result_labels:
-            label.text = line
         for section in self.sections.values():
             section.refresh()
+
+    def name_result(self, result: ResultNodes | None) -> None:
+        """Say at the top of each tab which result it works from."""
+        line = result_line(result)
+        for label in self.result_labels:
+            label.text = line
 
     def _add(self, kind: type[Section], box: Any) -> None:
         self.sections[kind.NAME] = section = kind(self._panel)

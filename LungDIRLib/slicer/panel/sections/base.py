@@ -115,7 +115,7 @@ class Section:
         chart: slicer.vtkMRMLPlotChartNode | None = None,
         node: slicer.vtkMRMLTableNode | None = None,
     ) -> None:
-        """The first of `columns` names a row. Flags follow the text. `node` is the whole table, with its places."""
+        """The first of `columns` names a row. Flags follow the table. `node` is the whole table, with its places."""
         self._chart, self._table, table = chart, node, self.ui.outcomeTable
         self._shown = self._shown if text else (None, None)
         table.toolTip = _("Click a row to go to its place.") if node else ""
@@ -129,7 +129,9 @@ class Section:
             table.horizontalHeader().setSectionResizeMode(0, qt.QHeaderView.Stretch)
             fit_height(table)
             remarks = [f"{row[first]}: {row['flags']}" for row in rows if row.get("flags")]
-        self.control.message = "\n".join(filter(None, [text, *remarks]))
+        self.ui.flagsLabel.text, self.ui.flagsLabel.visible = "\n".join(remarks), bool(remarks)
+        flagged = _("Flagged rows: {count}. See below the table.").format(count=len(remarks)) if remarks else ""
+        self.control.message = "\n".join(filter(None, [text, flagged]))
 
     def show_scan(self, scan: slicer.vtkMRMLNode | None, front: slicer.vtkMRMLNode | None = None) -> None:
         """Show a job's scan with a map on it, or the map alone. A click on a row comes back to these."""

@@ -268,7 +268,7 @@ def _describe(entry: DoseEntry, route: str) -> str:
         _("weights {}"): entry.weights,
         _("course {}"): entry.course,
         _("of {}"): entry.date,
-        _("{:.0%} recovered"): entry.recovery,
+        _("{:.0f} % recovered"): entry.recovery and 100 * entry.recovery,
         _("{} dose"): entry.dose_type,
         _("dose of {}"): SUMMATION_TYPES.get(entry.summation_type),
     }
