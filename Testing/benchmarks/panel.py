@@ -78,10 +78,10 @@ def main(folder, rounds):
         library.append(timed(lambda: LungDIRLib.register(*images))[1])
         panel.append(timed(window.register)[1])
         window.settle()
-    assert [len(result.nodes) for result in ResultNodes.all_in(scene)] == [4] * (2 + rounds), ui.statusLabel.text
+    assert [len(result.nodes) for result in ResultNodes.all_in(scene)] == [2] * (2 + rounds), ui.statusLabel.text
     library, panel = median(library[1:]), median(panel[1:])
     print(f"LungDIRLib.register, on images in memory: {library:.2f} s (median of {rounds})")
-    print(f"Click to overlay, with all outputs: {panel:.2f} s, or {panel / library:.2f} times as long")
+    print(f"Click to overlay: {panel:.2f} s, or {panel / library:.2f} times as long")
     print(f"Longest hold of the event loop while registering: {window.longest_hold_s:.3f} s")
 
     window.longest_hold_s = 0

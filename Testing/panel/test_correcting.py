@@ -75,7 +75,7 @@ def test_a_place_is_corrected_with_the_mouse_and_that_is_undone(window, scene, p
     window.settle()
     assert window.panel.shown_result == second and np.array_equal(upper.layers(), before)
     window.click(ui.redoButton)
-    window.click(window.ui.jacobianButton)  # which a correction leaves until it is asked for
+    window.click(window.ui.jacobianButton)
     window.settle()
     assert window.panel.shown_result == third and upper.boxes[1].startswith(third.jacobian.GetName())
     window.widget.exit()

@@ -93,7 +93,7 @@ def test_settings_and_result_survive_saving_and_reopening(window, scene, scans, 
     for row in (0, 2):
         window.click_row(real(ui.fixedSegments).list, row, Qt.ControlModifier)
     ui.methodBox.currentText = "rigid"
-    window.click(ui.warpedCheck)
+    window.click(ui.jacobianCheck)
     window.register()
     verdict = ui.verdictLabel.text
     assert verdict.startswith("Passed all") and not ui.progressRow.visible and ui.registerButton.enabled
@@ -114,7 +114,7 @@ def test_settings_and_result_survive_saving_and_reopening(window, scene, scans, 
     assert ui.fixedSegments.selectedSegmentIDs() == ("right", "left") and ui.methodBox.currentText == "rigid"
     assert view.composite.GetBackgroundVolumeID() == result.settings.fixed.GetID()
     assert view.composite.GetCompositing() == view.composite.Alpha
-    assert not ui.warpedCheck.checked and not [node for node in scene.GetNodes() if node.GetAttribute(SCRATCH)]
+    assert ui.jacobianCheck.checked and not [node for node in scene.GetNodes() if node.GetAttribute(SCRATCH)]
     assert layout.node.GetViewArrangement() == layout.node.SlicerLayoutFourUpView
     assert window.panel.review.ui.boneButton.checked
 

@@ -134,6 +134,7 @@ def test_two_loaded_scans_are_reviewed_and_their_contours_propagated_in_six_clic
 
 def test_each_review_mode_shows_the_misfit_before_and_none_after(window, scene, scans):
     ui, view = window.ui, SliceView(scene, size=(230, 180))
+    ui.jacobianCheck.checked = True
     result = register(window, scene, scans)
     window.click(ui.overlayButton)
     view.zoom(230)
@@ -165,8 +166,6 @@ def test_each_review_mode_shows_the_misfit_before_and_none_after(window, scene, 
         (ui.flickerButton, other_half),
         (ui.differenceButton, lambda pixels: pixels - 127),
     ):
-        if button is ui.differenceButton:
-            scene.RemoveNode(result.warped)  # the worker then makes it again
         before, after = before_and_after(button, measure)
         assert before > 0.02 and after < before / 10, button.name
     window.click(ui.differenceButton)
@@ -208,6 +207,9 @@ def test_a_window_stays_chosen_and_allows_for_an_offset(window, scene, shifted_s
     assert ResultNodes.all_in(scene) == [window.panel.shown_result] != [first] and windows()[0] == (-24, 76)
 
     scan, result = ui.movingSelector.currentNode(), window.panel.shown_result
+    window.click(ui.warpedCtButton)
+    window.settle()
+    assert view.boxes == [result.warped.GetName(), "None"] and not ui.warpedCtButton.enabled
     window.click(ui.applyButton)
     window.settle()
     assert scan.GetParentTransformNode() is result.transform and view.boxes == ["planning", "today"]

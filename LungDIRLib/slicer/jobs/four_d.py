@@ -118,8 +118,9 @@ def register_4d(
         if flagged:
             members["flag_table"] = folder.add(table_node(flagged, "By phase, as propagated."), "Flagged contours")
             set_row_places(members["flag_table"], places, members["reference"])
-        for role, node in members.items():
-            refer(result.transforms, role, node)
+        with slicer.util.NodeModify(result.transforms):  # each change would copy a field to its proxy
+            for role, node in members.items():
+                refer(result.transforms, role, node)
     return result
 
 

@@ -70,10 +70,12 @@ def play_together(master: slicer.vtkMRMLSequenceNode, *others: slicer.vtkMRMLSeq
     if is_new := (browser := browser_of(master)) is None:
         browser = scene.AddNewNodeByClass("vtkMRMLSequenceBrowserNode", f"{master.GetName()} browser")
     assert browser is not None
-    for sequence in [master] * is_new + list(others):
-        browser.AddSynchronizedSequenceNodeID(sequence.GetID())
-    browser.SetSelectedItemNumber(max(0, browser.GetSelectedItemNumber()))
-    slicer.modules.sequences.logic().UpdateProxyNodesFromSequences(browser)
+    with slicer.util.NodeModify(browser):  # or Slicer copies every frame to its proxy again at each change
+        for sequence in [master] * is_new + list(others):
+            browser.AddSynchronizedSequenceNodeID(sequence.GetID())
+        browser.SetSelectedItemNumber(max(0, browser.GetSelectedItemNumber()))
+    if not all(map(browser.GetProxyNode, (master, *others))):
+        slicer.modules.sequences.logic().UpdateProxyNodesFromSequences(browser)
     if is_new:
         show_as(browser.GetProxyNode(master), LUNG_WINDOW_HU)
     return browser

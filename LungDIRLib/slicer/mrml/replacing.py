@@ -30,9 +30,8 @@ def last_result(fixed: slicer.vtkMRMLNode, moving: slicer.vtkMRMLNode) -> Result
 def replace_result(old: ResultNodes, new: ResultNodes) -> None:
     """Remove `old`, and mark what was made from it. If it must stay, a warning of the new result says why."""
     if reason := _why_it_stays(old, new):
-        record = new.record
-        record["warnings"].append(f"The last result was kept, since {reason}.")
-        write_json(new.transform, "Record", record)
+        warnings = [*new.record["warnings"], f"The last result was kept, since {reason}."]
+        write_json(new.transform, "Record", new.record | {"warnings": warnings})
         return
     scene, (hierarchy, folder) = slicer.mrmlScene, old.folder()
     hand_over(old, new)

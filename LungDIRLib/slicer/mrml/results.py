@@ -1,7 +1,9 @@
 """A registration's nodes in the scene. All that is known of it hangs on its transform node, and is saved with that."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -37,6 +39,7 @@ from .provenance import ROLE, member, put_in_folder
 from .settings import Settings, read_json, refer, referred, write_json
 
 _MEMBERS = ("inverse", "with_parents", "warped", "jacobian", "error", "spread", "tre_table", "tre_summary")
+_parsed = lru_cache(64)(json.loads)  # the panel asks for a record many times at each change
 _approvals: dict[tuple[object, ...], Approval | None] = {}
 AS_MADE = "AsMade"
 """The record that tells whether the user has renamed or edited one of a result's nodes."""
@@ -95,8 +98,8 @@ class ResultNodes:
 
     @property
     def record(self) -> dict[str, Any]:
-        """What was stored with it."""
-        return read_json(self.transform, "Record")
+        """What was stored with it. Its lists are shared between calls, and must not be changed."""
+        return read_json(self.transform, "Record", _parsed)
 
     @property
     def method(self) -> str:

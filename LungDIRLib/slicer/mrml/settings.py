@@ -1,6 +1,7 @@
 """What a registration is asked to do, and how that is kept on a node so that it is saved with the scene."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -10,7 +11,7 @@ from ...core import InputError
 
 SCENE_FORMAT_VERSION = 1
 OUTPUTS = ("inverse", "warped", "jacobian")
-"""Made unless they are switched off."""
+"""What a script gets, unless it asks for others."""
 ALL_OUTPUTS = (*OUTPUTS, "error")
 NODE_FIELDS = (
     *("fixed", "moving", "fixed_mask", "moving_mask", "initial", "fixed_landmarks", "moving_landmarks"),
@@ -35,7 +36,8 @@ class Settings:
     method: str = "auto"
     device: str = "auto"
     weights: str = ""
-    outputs: tuple[str, ...] = OUTPUTS
+    outputs: tuple[str, ...] = ("inverse",)
+    """The panel makes the others when they are asked for."""
     fixed_hu_offset: int = 0
     """1000 or 1024, for a scan that is stored as Hounsfield units plus that."""
     moving_hu_offset: int = 0
@@ -108,8 +110,8 @@ def write_json(node: slicer.vtkMRMLNode, key: str, content: dict[str, Any]) -> N
     node.SetAttribute(f"LungDIR.{key}", json.dumps(content))
 
 
-def read_json(node: slicer.vtkMRMLNode, key: str) -> dict[str, Any]:
+def read_json(node: slicer.vtkMRMLNode, key: str, parse: Callable[[str], Any] = json.loads) -> dict[str, Any]:
     """Read a record from a node; empty if it has none."""
     if (version := node.GetAttribute("LungDIR.FormatVersion")) not in (None, str(SCENE_FORMAT_VERSION)):
         raise InputError(f"{node.GetName()}: saved by a newer LungDIR, in scene format {version}. Update LungDIR.")
-    return dict(json.loads(node.GetAttribute(f"LungDIR.{key}") or "{}"))
+    return dict(parse(node.GetAttribute(f"LungDIR.{key}") or "{}"))

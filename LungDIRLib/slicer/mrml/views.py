@@ -9,12 +9,11 @@ import slicer
 import vtk
 
 from ...core import Array, Volume, apply_matrix
-from ...radiotherapy import SIDES
 from . import RAS_TO_LPS
 from .convert import local_volume, point_list, volume_node
 from .display import GREY, LUNG_WINDOW_HU, Colour, show_as
 from .placement import Placement
-from .results import ResultNodes
+from .results import hu_offset_of
 from .settings import read_json, write_json
 
 SCRATCH = "LungDIR.Scratch"
@@ -127,12 +126,6 @@ class Views:
         window = display.GetWindowLevelMin() - offset, display.GetWindowLevelMax() - offset
         if display in self._windowed and not np.allclose(window, self.window):
             self.set_window(window)
-
-
-def hu_offset_of(scan: slicer.vtkMRMLScalarVolumeNode) -> int:
-    """What the latest registration of a scan subtracted from its values."""
-    sides = [(each.settings, side) for each in ResultNodes.all_in(scan.GetScene()) for side in SIDES]
-    return next((each.hu_offset(side) for each, side in reversed(sides) if getattr(each, side) is scan), 0)
 
 
 def add_scratch(scene: slicer.vtkMRMLScene, node: slicer.vtkMRMLNode, name: str) -> Any:

@@ -12,7 +12,8 @@ from . import RAS_TO_LPS
 from .convert import local_volume, resampled, voxels
 from .display import DOSE, Scale, add_legend, fill_colours, scale_of, show_as
 from .placement import Placement, ancestry
-from .views import Views, hu_offset_of
+from .results import hu_offset_of
+from .views import Views
 
 _TISSUE_HU = -400
 _BODY_VOXEL_MM = 2

@@ -61,6 +61,7 @@ class Panel(slicer.util.VTKObservationMixin):
         ui.registerButton.connect("clicked()", self._on_register)
         ui.swapButton.connect("clicked()", lambda: self.store(swapped(self.settings)))
         ui.clearGuidesButton.connect("clicked()", self._on_clear_guides)
+        ui.warpedCtButton.connect("clicked()", self._on_make_warped)
         ui.applyButton.connect("clicked()", self._on_apply)
         ui.loadInitialButton.connect("clicked()", self._on_load_initial)
         ui.initialEdit.connect("currentPathChanged(QString)", lambda _path: self._show_controls())
@@ -229,6 +230,13 @@ class Panel(slicer.util.VTKObservationMixin):
             partial(map_error, result) if role == "error" else partial(add_outputs, result, [role]), made, None
         )
 
+    def _on_make_warped(self) -> None:
+        def made(result: ResultNodes) -> None:
+            self.review.show_scan(result.warped)
+
+        if result := self.review.result:
+            self.control.start(partial(add_outputs, result, ["warped"]), made, None)
+
     def _on_clear_guides(self) -> None:
         settings = self.settings
         defaults = {name: getattr(Settings, name) for name in (*FIELDS, *["method"] * bool(settings.focus))}
@@ -280,6 +288,7 @@ class Panel(slicer.util.VTKObservationMixin):
         applied = bool(self.shown_result and applied_nodes(self.shown_result))
         ui.applyButton.text = _("Put the moving scan back") if applied else _("Apply to the moving scan")
         ui.applyButton.enabled = not running and (applied or self.review.result is not None)
+        ui.warpedCtButton.enabled = not running and bool(self.review.result and not self.review.result.warped)
         self.control.show("" if running else reason or steering_note(self.settings))
         self.review.show_state()
         self.tabs.refresh()
