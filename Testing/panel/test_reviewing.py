@@ -184,7 +184,7 @@ def test_a_window_stays_chosen_and_allows_for_an_offset(window, scene, shifted_s
     register(window, scene, (fixed, replace(moving, array=moving.array + 1024)))
 
     def windows():
-        window.wait_until(lambda: not window.panel.review.busy)
+        window.settle()
         layers = view.logic.GetBackgroundLayer(), view.logic.GetForegroundLayer()
         displays = [each.GetVolumeNode().GetDisplayNode() for each in layers if each.GetVolumeNode()]
         return [(each.GetWindowLevelMin(), each.GetWindowLevelMax()) for each in displays]

@@ -61,10 +61,12 @@ class Viewer:
         """Choose the result to review; None when there is none. The mode stays, if the scans do."""
         earlier, self.result = self.result, result
         same_scans = bool(result and earlier and result.scans == earlier.scans)
-        if self.mode and (not same_scans or (self.mode in MAPS and not getattr(result, self.mode))):
+        if self.mode and not same_scans:
             self.give_back()
+        elif self.mode in MAPS and not getattr(result, self.mode):
+            self.choose("overlay")
         elif self.mode and result != earlier:
-            self.choose(self.mode)
+            self.choose("overlay" if self.mode in _NEEDS and not getattr(result, _NEEDS[self.mode]) else self.mode)
 
     def begin(self) -> None:
         """Show a new result's overlay, at its first finding or else its largest lesion."""
