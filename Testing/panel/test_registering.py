@@ -65,7 +65,8 @@ def test_register_is_disabled_with_the_reason_until_the_inputs_make_sense(window
     assert reason() == ""
     ui.weightsEdit.currentPath = "absent.safetensors"
     assert "absent.safetensors does not exist" in reason()
-    ui.weightsEdit.currentPath = ""
+    for text in ("absent.safe", ""):  # as with the backspace key
+        ui.weightsEdit.currentPath = text
     window.panel.show()
     assert reason() == "" and ui.weightsEdit.currentPath == ""
     window.choose(ui.fixedMaskSelector, segmentation(scene, fixed, lung=scans[0].array < -500))

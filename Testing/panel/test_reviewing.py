@@ -136,8 +136,11 @@ def test_each_review_mode_shows_the_misfit_before_and_none_after(window, scene, 
     ui, view = window.ui, SliceView(scene, size=(230, 180))
     ui.jacobianCheck.checked = True
     result = register(window, scene, scans)
-    window.click(ui.overlayButton)
     view.zoom(230)
+    view.node.JumpSliceByCentering(*(np.array([-70, 0, scans[0].grid.bounds[0][2] + 4]) * FLIP))
+    red, green, _ = view.layers()[90, 115]
+    assert red == 0 and green > 50  # liver that the moving scan does not reach must not look as if the two agreed
+    window.click(ui.overlayButton)
     view.node.JumpSliceByCentering(0, -20, -5)
     put_under(result.transform, result.settings.moving)  # which must not turn "before" into "after"
     view.composite.SetBackgroundVolumeID(result.jacobian.GetID())
@@ -190,8 +193,6 @@ def test_a_window_stays_chosen_and_allows_for_an_offset(window, scene, shifted_s
         return [(each.GetWindowLevelMin(), each.GetWindowLevelMax()) for each in displays]
 
     assert windows() == [(-1000, 400), (24, 1424)] and bar.lungButton.checked
-    view.zoom(900)
-    assert view.layers()[..., 0][:, :20].max() == 0  # where the moving scan has no voxels, it must not look like tissue
     window.click(bar.softButton)
     window.click(ui.checkerboardButton)
     assert windows() == [(-160, 240)] and bar.softButton.checked and not bar.lungButton.checked

@@ -51,8 +51,7 @@ class Form:
             (self.segment_lists.values(), "selectionChanged(QItemSelection,QItemSelection)"),
             ((*self._outputs.values(), ui.replaceCheck, ui.lesionSearchCheck), "toggled(bool)"),
             ((ui.methodBox, ui.deviceBox, *self._offsets.values()), "currentIndexChanged(int)"),
-            ((ui.weightsEdit,), "currentPathChanged(QString)"),
-            ((ui.weightsEdit,), "validInputChanged(bool)"),  # all that it sends when it is emptied
+            ((ui.weightsEdit,), "currentPathChanged(QString)"),  # with name filters it would not tell of being emptied
         ):
             for widget in widgets:
                 widget.connect(signal, self._on_edit)

@@ -53,7 +53,7 @@ def show_verdict(ui: Any, result: ResultNodes, icons: Path) -> None:
 def result_line(result: ResultNodes | None) -> str:
     """Say in one line which result a tab works from."""
     if result is None:
-        return _("There is no result yet. Register two scans in the first tab, for whatever needs one.")
+        return _("There is no result yet.")
     verdict = result.verdict
     state = _("Passed its checks.") if verdict.passed else _("FAILED its checks.")
     if verdict.findings:

@@ -222,7 +222,9 @@ def _bound(action: Callable[[str], None], name: str) -> Callable[[], None]:
 
 def _hints() -> dict[str, str]:
     return {
-        "overlay": _("Green is {fixed} and magenta is {moving}. Grey is where they agree."),
+        "overlay": _(
+            "Green is {fixed} and magenta is {moving}. Grey is where they agree. Dark green is beyond the moving scan."
+        ),
         "pair": _(
             "Above is {fixed}, and below is {moving}, not deformed. The cross marks the place that matches the mouse."
         ),

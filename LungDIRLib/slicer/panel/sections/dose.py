@@ -236,7 +236,8 @@ def _constraint_row(row: dict[str, Any]) -> Row:
 
 
 def _allowance_note(rows: Sequence[Row]) -> list[str]:
-    lines = [_("The range is the value with the mapped dose moved by the expected error.")]
+    lines = [_("Limits and values of dose are in {dose_unit}.").format(**rows[0])]
+    lines.append(_("The range is the value with the mapped dose moved by the expected error."))
     if rows[0]["new_fractions"]:
         lines.append(
             _("The allowance is all that {new_course} may give, in {new_fractions} fractions.").format(**rows[0])
