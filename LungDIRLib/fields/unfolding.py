@@ -11,11 +11,12 @@ from .sampling import as_tensor
 
 _LEAST_DETERMINANT = 0.05
 _AIM = 0.2
-_GENTLE_ROUNDS = 10
 _CORNERS = list(product((0, 1), repeat=3))
 
 
-def unfold(field: Tensor, grid: Grid, rounds: int = 100, movable: Tensor | None = None) -> Tensor:
+def unfold(
+    field: Tensor, grid: Grid, rounds: int = 100, *, smooth_from: int = 10, movable: Tensor | None = None
+) -> Tensor:
     """Change `field` (on an axis-aligned grid) until the Jacobian at every corner of every cell is positive.
 
     Nodes move along the determinant's gradient, which is across a sliding surface, so the slip itself is kept.
@@ -45,7 +46,7 @@ def unfold(field: Tensor, grid: Grid, rounds: int = 100, movable: Tensor | None 
         shifts = nodes.new_zeros(3, len(moved)).index_add_(1, places, push.flatten(1)).div_(shared).clamp_(-0.5, 0.5)
         inner = free[moved]
         moved, shifts = moved[inner], shifts[:, inner]
-        if number >= _GENTLE_ROUNDS:  # what is left is a tangle, which only smoothing undoes
+        if number >= smooth_from:  # what is left is a tangle, which smoothing undoes sooner
             around = moved + torch.cat([strides, -strides])[:, None]
             shifts += 0.3 * (nodes[:, around].mean(1) - nodes[:, moved])
         nodes[:, moved] += shifts

@@ -163,6 +163,14 @@ def test_one_point_off_its_centre_takes_a_whole_tumour_along(unsearched, tumours
     assert volume == pytest.approx(1, abs=0.07) and not kinds_at(corrected, tumour.centres[0])
 
 
+def test_a_rigid_structure_may_span_the_slip_at_the_pleura(scans, result):
+    structure = sphere(scans[0].grid, (118, -5, -55), 15)
+    held = result.correct(fixed_contours=drawn(structure), rigid_structures=["GTV"])
+    inside = structure.samples(800)[0]
+    before, after = (abs(pdist(each.map_points(inside)) - pdist(inside)).max() for each in (result, held))
+    assert after < 0.3 < 8 < before and held.verdict.figures["folded_body_percent"] == 0
+
+
 def test_guide_contours_lay_tumours_on_one_another_and_are_no_evidence(scans, unsearched, tumours):
     def outlines(side):
         grid = scans[side].grid.resized(1.25).cropped(np.s_[150:, :, :])

@@ -25,6 +25,7 @@ _IN_PLACE_MM = 0.4
 _RIGID_MARGIN_MM = 2.0
 _HIDDEN_MARGIN, _SAME_MOTION_MM = 0.25, 3.0
 _EDGE_MM = 3.0
+_TRIMMING_ROUNDS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,7 +239,10 @@ def _of_rigid_structure(
         raise InputError(f"The {name} lies outside the part of the fixed scan that is registered.")
     spread = region.grid.to_patient(np.argwhere(region.array))  # a thin structure alone would leave a rotation open
     spread = spread[pair.fixed.grid.contains(spread)]
-    matrix = best_rigid_fit(spread, transform.map_points(spread))
+    landed, in_cavity = transform.map_points(spread), pair.fixed.holds(pair.fixed.cavity, spread)
+    # A structure across the pleura goes with one side. A fit to both would turn it like a wheel between them.
+    side = in_cavity == (in_cavity.mean() > 0.5)
+    matrix = _robust_rigid_fit(spread[side], landed[side])
     if refit:
         matrix = refit_structure(pair.fixed, pair.moving, region, matrix)
         for contour in contours:
@@ -253,6 +257,16 @@ def _of_rigid_structure(
         )
     push = np.linalg.norm(apply_matrix(matrix, probes) - transform.map_points(probes), axis=1).max()
     return BodyDemand(name, region, max(_STRUCTURE_REACH_MM, _REACH_PER_MM * push), matrix, True, probes)
+
+
+def _robust_rigid_fit(source: Array, target: Array) -> Array:
+    """Fit to all points, and then to the half that fit best."""
+    matrix = best_rigid_fit(source, target)
+    for _ in range(_TRIMMING_ROUNDS):
+        misses = np.linalg.norm(apply_matrix(matrix, source) - target, axis=1)
+        near = misses <= max(_SAME_MOTION_MM, np.median(misses))
+        matrix = best_rigid_fit(source[near], target[near])
+    return matrix
 
 
 def _is_compact(structure: Structure) -> bool:

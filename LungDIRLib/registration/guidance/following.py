@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from ...anatomy.regions import mask_on, region_of
 from ...anatomy.thorax import Thorax
-from ...core import Array, InputError, Structure, Transform, Volume
+from ...core import InputError, Structure, Transform, Volume
 from ...fields.inversion import invert_near
-from ...fields.jacobian import determinant
 from ...quality.findings import Finding
 from ...quality.guides import contradicts_point, contradicts_region, guide_finding
 from ...quality.lesions import lesion_findings
@@ -44,8 +42,8 @@ def follow_guides(
     if not demands.new:
         return Guided(transform, inverse)
     demands.kept += _lesions_in_place(pair, transform, inverse, demands)
-    corrected, box = meet_demands(solver, transform, demands)
-    require_met(demands, corrected, _new_folds(transform, corrected, box))
+    corrected, box, folds = meet_demands(solver, transform, demands)
+    require_met(demands, corrected, folds)
     contradicted = _contradicted(pair, transform, corrected, demands)
     return Guided(corrected, invert_near(corrected, inverse, box, pair.device), contradicted)
 
@@ -56,7 +54,7 @@ def second_opinion(solver: Solver, opinion: Transform, inverse: Transform, guide
         demands = demands_of(solver.pair, opinion, inverse, guides, guides.ignored_only())
     except InputError:  # it is so far off that it should go on disagreeing
         return opinion
-    return meet_demands(solver, opinion, demands)[0] if demands.new else opinion
+    return meet_demands(solver, opinion, demands).transform if demands.new else opinion
 
 
 def ignoring(pair: Pair, guides: Guides) -> Pair:
@@ -82,13 +80,6 @@ def _ignoring(scan: Thorax, structures: Sequence[Structure]) -> Thorax:
         names = " and ".join(repr(each.name) for each in structures)
         raise InputError(f"To ignore {names} would leave under {_LEAST_LUNG_FRACTION:.0%} of the lungs to match.")
     return replace(scan, ignored=ignored, features={})
-
-
-def _new_folds(before: Transform, after: Transform, box: tuple[slice, ...]) -> Array:
-    """The places (n, 3) of the nodes that are folded now, and were not."""
-    grid = before.grid.cropped(box)
-    old, new = (determinant(torch.from_numpy(each.displacement[:, *box]), grid) <= 0 for each in (before, after))
-    return grid.to_patient((new & ~old).nonzero().numpy())
 
 
 def _lesions_in_place(pair: Pair, transform: Transform, inverse: Transform, demands: Demands) -> list[Volume]:

@@ -1,7 +1,7 @@
 """Making a finished transform follow guides, by changing it only near them."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,42 +12,49 @@ from ...anatomy import shapes
 from ...anatomy.regions import mask_on
 from ...core import Array, Grid, Transform, Volume, apply_matrix
 from ...fields.constraints import constrain
+from ...fields.jacobian import determinant
 from ...fields.point_warp import PointPull, pull_points
 from ...fields.sampling import as_tensor
 from ...fields.separable import blur, shrink
 from ...fields.surface_warp import pull_surface
 from ...fields.unfolding import unfold
 from ..solver import Solver
-from .demands import NARROW_MM, BodyDemand, Demands, PointDemand
+from .demands import NARROW_MM, Demands, PointDemand
 from .rematching import fill, rematch
 
 _FADE_MM = 10.0  # over which a correction ends
 _HELD_MM, _RELEASE_MM = 2.0, 5.0  # around a guide the images have no say, and then gain it
 _SLIP_MM = 2.5
 _MISLED_MM = 8.0  # around a structure that should have been ignored, the field is not trusted
-_ROUNDS = 4
+_ROUNDS, _UNFOLDING_ROUNDS, _ROOM_NODES = 6, 250, 2
+
+
+class Correction(NamedTuple):
+    """A corrected transform, the box of nodes outside which it is unchanged, and any points (n, 3) where it folds."""
+
+    transform: Transform
+    box: tuple[slice, ...]
+    folds: Array
 
 
 @torch.no_grad()
-def meet_demands(solver: Solver, transform: Transform, demands: Demands) -> tuple[Transform, tuple[slice, ...]]:
-    """Meet the demands, and match the images again around them. What would need a fold is left unmet.
-
-    Gives the new transform, and the box of its nodes outside which it is exactly what it was.
-    """
+def meet_demands(solver: Solver, transform: Transform, demands: Demands) -> Correction:
+    """Meet the demands as far as is possible, and match the images again around them."""
     box = transform.grid.box_around(np.concatenate([each.bounds for each in demands.new]))
     patch = _Patch(solver, transform, box, demands)
     patch.fill_ignored(_MISLED_MM)
-    patch.impose(first=True)
+    patch.move_structures()
+    patch.move_points(first=True)
     patch.rematch()
     patch.fill_ignored(0)
     displacement = transform.displacement.copy()
     corrected = replace(transform, displacement=displacement)
     for _ in range(_ROUNDS):
-        patch.impose()
+        patch.move_points()
         displacement[:, *box] = patch.unfolded().cpu().numpy()
-        if demands.are_met_closely(corrected):
+        if not len(folds := patch.new_folds()) and demands.are_met_closely(corrected):
             break
-    return corrected, box
+    return Correction(corrected, box, folds)
 
 
 class _Patch:
@@ -78,6 +85,7 @@ class _Patch:
         self._free = (1 - self._kept).mul_(~self._faces())
         rigid = [each.region for each in demands.bodies if each.is_rigid]
         self._rigid = shapes.dilate(mask_on(rigid, self._grid, self._field.device))  # every corner of their cells
+        self._guided.masked_fill_(self._rigid, 1)
 
     def fill_ignored(self, margin_mm: float) -> None:
         """Carry the motion around each ignored structure on through it and a margin."""
@@ -87,17 +95,19 @@ class _Patch:
                 fill(self._field, self._grid, hole, tissue)
             self._field = start.lerp_(self._field, self._free * (1 - self._guided))
 
-    def impose(self, *, first: bool = False) -> None:
-        """Meet each demand. At first a point draws only its own side of the pleura along, and may do so widely."""
-        demands, field, start = self._demands, self._field, self._field.clone()
-        bodies: Sequence[BodyDemand] = [each for each in demands.bodies if first or each.is_rigid]
-        constrain(field, self._grid, self._solver.rigid, [e.constraint for e in bodies if not e.is_rigid], self._cavity)
-        for surface in demands.surfaces if first else ():
+    def move_structures(self) -> None:
+        """Move each body and surface to its place. Rigid ones come last, and are held from then on."""
+        demands, field, rigid = self._demands, self._field.clone(), self._solver.rigid
+        starts, held = ([each.constraint for each in demands.bodies if each.is_rigid == kind] for kind in (False, True))
+        constrain(field, self._grid, rigid, starts, self._cavity)
+        for surface in demands.surfaces:
             pull_surface(field, self._grid, surface.points, surface.target.moved(self._inverse_rigid))
-        constrain(field, self._grid, self._solver.rigid, [e.constraint for e in bodies if e.is_rigid], self._cavity)
-        self._field = start.lerp_(field, self._free)
+        self._field.lerp_(constrain(field, self._grid, rigid, held, self._cavity), self._free)
+
+    def move_points(self, *, first: bool = False) -> None:
+        """Pull each point to its partner. At first it draws only its own side of the pleura along, perhaps widely."""
         movable = self._free * ~self._rigid
-        pulls = [self._pull(each, movable, first) for each in demands.points if each.pulls]
+        pulls = [self._pull(each, movable, first) for each in self._demands.points if each.pulls]
         pull_points(self._field, self._grid, [each for each in pulls if self._grid.contains(each.point)])
 
     def rematch(self) -> None:
@@ -110,9 +120,20 @@ class _Patch:
 
     def unfolded(self) -> Tensor:
         """Remove the folds, and give the field. Where nothing was changed, nothing is."""
-        changed = shapes.dilate((self._field != self._before).any(0), 2)
-        self._field = unfold(self._field, self._grid, movable=changed & ~self._rigid).where(changed, self._before)
+        changed = shapes.dilate((self._field != self._before).any(0), _ROOM_NODES)
+        # Beside nodes that are held, smoothing would fold again what each round has opened.
+        unfolded = unfold(
+            self._field, self._grid, _UNFOLDING_ROUNDS, smooth_from=_UNFOLDING_ROUNDS, movable=changed & ~self._rigid
+        )
+        self._field = unfolded.where(changed, self._before)
         return self._field
+
+    def new_folds(self) -> Array:
+        """The places of the nodes that are folded now, and were not."""
+        return self._grid.to_patient(self._folded().nonzero().cpu().numpy())
+
+    def _folded(self) -> Tensor:
+        return (determinant(self._field, self._grid) <= 0) & (determinant(self._before, self._grid) > 0)
 
     def _pull(self, demand: PointDemand, movable: Tensor, first: bool) -> PointPull:
         box, window, _ = self._windows[demand]
