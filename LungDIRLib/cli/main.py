@@ -1,11 +1,9 @@
 """The entry point and its exit statuses."""
 
 import argparse
-import ctypes
 import gc
 import io
 import os
-import platform
 import signal
 import sys
 from collections.abc import Sequence
@@ -14,21 +12,18 @@ from contextlib import suppress
 from .. import __version__
 from ..core import InputError
 from . import approve, dose, four_d, propagate, register, tools, train
+from .memory import keep_freed_memory
 from .options import as_flag
 from .printing import BAD_INPUT
 
 _INTERRUPTED = 130
-_MALLOC_OPTIONS = {-8: 1, -3: 2**27, -1: 2**30, 1: 0}
-"""M_ARENA_MAX, M_MMAP_THRESHOLD, M_TRIM_THRESHOLD and M_MXFAST: freed images are used again, not paged in anew."""
 
 
 def command(arguments: Sequence[str] | None = None) -> int:
     """`main`, with the settings that only a process of our own may make."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a kill also removes unfinished files
     gc.set_threshold(100_000)  # importing torch makes many objects and no garbage
-    if platform.libc_ver()[0] == "glibc":
-        for option in _MALLOC_OPTIONS.items():
-            ctypes.CDLL(None).mallopt(*option)
+    keep_freed_memory()
     status = main(arguments)
     for stream in (sys.stdout, sys.stderr):
         try:

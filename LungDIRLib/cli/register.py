@@ -8,6 +8,7 @@ from typing import Any
 
 from ..core import part_of
 from . import demo
+from .memory import release_freed_memory
 from .options import SIDES, AddParser, add_command, add_output, add_shared, add_tolerances
 from .printing import call, print_summary, progress_bar
 
@@ -109,6 +110,7 @@ def _saved(make: Callable[..., Any], given: dict[str, Any]) -> int:
     with progress_bar() as progress:
         result = make(**given, progress=part_of(progress, 0, 0.8))
         progress("Writing", 0.8)
+        release_freed_memory()
         result.save(output)
     return print_summary(result.summary, output)
 

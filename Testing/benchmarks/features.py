@@ -33,6 +33,7 @@ COMMANDS = {
     "register": "register inhale exhale -o result",
     "register --error-map": "register inhale exhale -o checked --error-map",
     "register --report": "register inhale exhale -o reported --report",
+    "correct": "correct result -o corrected --fixed-contours in.seg.nrrd --rigid-structure GTV",
     "propagate, RTSTRUCT": "propagate result RS.dcm -o out.dcm",
     "propagate, .seg.nrrd": "propagate result in.seg.nrrd --from fixed -o out.seg.nrrd",
     "propagate, dose": "propagate result dose.nrrd --as dose --from fixed -o dose.dcm",
