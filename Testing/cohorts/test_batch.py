@@ -107,6 +107,7 @@ def test_a_result_that_does_not_fit_loses_no_other(study, rigid_table, tmp_path)
     assert {path.name for path in (tmp_path / "out").glob("*/")} == {".locks", "before", "after"}
 
 
+@pytest.mark.slow
 def test_a_cluster_finishes_although_it_loses_a_worker(rigid_table, tmp_path):
     distributed = pytest.importorskip("distributed")
     quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}

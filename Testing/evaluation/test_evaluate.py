@@ -146,6 +146,7 @@ def test_both_methods_improve_a_pair_on_rigid(scans, scan_files, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_the_real_popi_phases_start_at_their_known_distance(data, tmp_path):
     *phases, pooled = evaluate(tmp_path, "popi", data / "popi", "--method", "rigid")
     assert len(phases) == 9 and mean(pooled["Before"]) == pytest.approx(3.35, abs=0.01)

@@ -158,6 +158,7 @@ def test_targets_are_chosen_by_type_or_name():
     assert (choose_targets(parts), choose_targets(parts, ["heart"]), choose_targets(parts[-1:])) == ([1, 4], [5], [0])
 
 
+@pytest.mark.slow
 def test_a_real_4d_ct_from_one_shuffled_folder_to_dicom(data, tmp_path):
     archive, folder = zipfile.ZipFile(data / "dicom/popi-4dct.zip"), tmp_path / "in"
     names = archive.namelist()

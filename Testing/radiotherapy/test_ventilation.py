@@ -50,6 +50,7 @@ def test_no_breath_and_failed_results_are_refused(registration):
 
 
 @pytest.mark.parametrize("order", [("fixed", "moving"), ("moving", "fixed")])
+@pytest.mark.slow
 def test_real_anatomy_in_either_order(data, order):
     folder = data / "cases/breathing-small"
     scans, masks = ([read_volume(folder / f"{side}{part}.nii.gz") for side in order] for part in ("", "_lungs"))

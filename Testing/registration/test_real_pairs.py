@@ -42,6 +42,7 @@ def test_no_network_moves_the_bones(method, data):
     assert case.errors(LungDIRLib.register(*case.paths(), method=method).transform)["bone"] < 0.4
 
 
+@pytest.mark.slow
 def test_deep_breaths_of_real_vessel_trees_are_followed(data):
     cases = [Case(data / "cases" / f"trees-{number}") for number in ("094", "097", "114")]
     assert np.mean([errors_of_sound_result(case)["expert"] for case in cases]) <= 2.4

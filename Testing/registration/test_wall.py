@@ -86,6 +86,7 @@ def test_a_shoulder_that_moved_by_only_a_centimetre_is_followed(data):
     assert distances(transform.map_points(points), to_original(points)).mean() < 2
 
 
+@pytest.mark.slow
 def test_real_shoulders_are_followed_and_what_is_still_wrong_is_flagged(data):
     patient = Patient(read_volume(data / "anatomy" / "QIN-LSC-0049.nii.gz"))
     changed, to_original = patient.shoulders_lowered(14)

@@ -134,6 +134,7 @@ def test_a_residual_pair_is_apart_by_its_field():
     assert 3 < sum(torch.equal(field, truth[:, 0]) for field in batch.field) < 13
 
 
+@pytest.mark.slow
 def test_a_student_learns_from_a_folder_of_fields_and_resumes(cohort, tmp_path, monkeypatch, cpu):
     scans, encoder = cohort / "scans", tmp_path / "autoencoder.safetensors"
     script = [sys.executable, "-m", "LungDIRLib.training.autoencoder", scans, "-o", tmp_path]

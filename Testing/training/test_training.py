@@ -95,6 +95,7 @@ def test_the_papers_loss_and_schedule(patients, cpu):
         assert landmark_error(cascade, data.validation[0]) == pytest.approx(before, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(patients, tmp_path, capsys):
     options = [*SMALL, "--preset", "paper", "--epochs", "2", "2", "4", "--epoch-size", "3", "--seed", "3"]
     line = [sys.executable, "-m", "LungDIRLib.training.mjcnn", patients, "-o", tmp_path / "killed", *options]
@@ -109,6 +110,7 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(patients, tmp_pa
     assert "other settings or data" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_two_processes_average_their_gradients(patients, tmp_path, cpu):
     options = [*SMALL, "--preset", "paper", "--epochs", "1", "0", "0", "--learning-rate", "0.01"]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
@@ -166,6 +168,7 @@ def test_every_pass_learns_from_every_pair_of_a_batch():
     assert joint.loss(0).item() == pytest.approx((4 - 2) / 4 + (8 - 2) / 4 + (12 - 2) / 2, abs=0.01)
 
 
+@pytest.mark.slow
 def test_simulated_training_resumes_from_a_pack_with_a_worker_and_without_simpleitk(pack, motion_file, tmp_path, cpu):
     assert [np.median(scan.array[np.abs(scan.array + 830) < 90]) for scan in read_single_scans(pack)] == pytest.approx(
         [-820, -850], abs=15
