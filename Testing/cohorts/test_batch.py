@@ -56,6 +56,7 @@ def test_bad_pairs_stop_no_other_and_the_summary_tells_each(study, tmp_path, cap
     assert imread(output / "summary.png").std() > 0.05 and "Passed: 2, failed checks: 1" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_stopped_batch_resumes_and_options_reach_every_row(rigid_table, tmp_path, capsys):
     arguments = [rigid_table("p1", "p2"), "-o", tmp_path / "out", "--error-map"]
     with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True) as batch:

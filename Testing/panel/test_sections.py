@@ -221,6 +221,7 @@ def test_an_earlier_course_with_recovery_is_checked_against_constraints(window, 
     assert distances(view.centre, (0, 0, 0)) < 4 and view.boxes[1].startswith("Summed dose")
 
 
+@pytest.mark.slow
 def test_the_spread_the_error_map_and_the_report(window, scene, coarse, tmp_path):
     view = SliceView(scene)
     exhale, inhale = add(scene, replace(coarse.exhale(), name="Doe^Jane")), add(scene, coarse.inhale())
@@ -253,6 +254,7 @@ def test_the_spread_the_error_map_and_the_report(window, scene, coarse, tmp_path
     assert "GTV" in page.read_text("utf-8") and "Doe^" not in page.read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_the_error_map_is_an_output_and_a_result_is_reported_with_its_landmarks(logic, scene, tmp_path):
     settings = logic.loadPhantom((4, 4, 5))
     points = {"fixedLandmarks": settings.fixed_landmarks, "movingLandmarks": settings.moving_landmarks}

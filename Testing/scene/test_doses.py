@@ -161,6 +161,7 @@ def test_the_adaptive_ct_is_exported_in_the_cone_beams_frame(logic, scene, known
         logic.exportDicom(adapted.ct, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_real_plan_is_measured_and_exported_on_its_own_series(logic, scene, database, lung1, tmp_path):
     ct, plan = database.load(scene, lung1["CT"]), logic.loadDose(lung1["RTDOSE"])
     expected = dvh(lung1["RTDOSE"], lung1["RTSTRUCT"], tmp_path / "library")["dvh"]

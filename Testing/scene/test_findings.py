@@ -111,6 +111,7 @@ def test_a_scene_saved_before_there_were_findings_has_none(logic, scene, shifted
     assert logic.dvh(warped, drawn).rows[0]["flags"] == ""
 
 
+@pytest.mark.slow
 def test_the_error_map_adds_findings_which_the_panel_and_the_report_list(window, scene, known, coarse, tmp_path):
     logic, scans = window.widget.logic, [add(scene, scan) for scan in (coarse.exhale(), coarse.inhale())]
     at_once = known(*scans, (0, 0, 0), outputs=["error"])  # rigid, and so the breath is not followed

@@ -190,6 +190,7 @@ def test_a_dicom_folder_goes_out_on_its_own_series(logic, scene, phases, tumours
         logic.exportDicom(cycle.mid_position, tmp_path, contours=cycle.itv)
 
 
+@pytest.mark.slow
 def test_a_failed_phase_gets_no_contours_and_there_is_no_itv(logic, scene, phases, tumours, monkeypatch):
     nodes = [add(scene, phases[name]) for name in ("0%", "50%")]
     nodes[1].SetName("other")

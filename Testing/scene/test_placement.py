@@ -67,6 +67,7 @@ def test_slicer_agrees_with_the_library_in_both_directions_and_after_reopening(l
             assert distances(result.fixed_to_moving(here), there).max() < 0.02
 
 
+@pytest.mark.slow
 def test_non_linear_parents_are_honoured_and_inputs_are_left_alone(logic, scene, phantom, scans, tmp_path):
     fixed, moving = (add(scene, scan) for scan in scans)
     points = phantom.landmarks()["vessel"]
@@ -93,6 +94,7 @@ def test_non_linear_parents_are_honoured_and_inputs_are_left_alone(logic, scene,
     assert not result.stale and not result.cautions
 
 
+@pytest.mark.slow
 def test_a_result_is_never_applied_twice(logic, scene, phantom, scans):
     fixed, moving = (add(scene, scan) for scan in scans)
     points = phantom.landmarks()["vessel"]
