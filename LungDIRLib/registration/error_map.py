@@ -46,9 +46,9 @@ def map_errors(pair: Pair, transform: Transform, progress: Progress = silent, gu
             for landed in (there, here + apply_linear(transform.rigid, pull))
         )
         pull = apply_linear(transform.rigid.T, mapped_points(loose, grid, pair.device) - here)
-        inconsistency = inconsistency.minimum((mapped_points(rival, grid, pair.device) - here).norm(dim=0)).where(
-            (mapped_points(rival, grid, pair.device) - there).norm(dim=0) > _GUIDED_MM, inconsistency
-        )
+        guided = mapped_points(rival, grid, pair.device)
+        moved = (guided - there).norm(dim=0) > _GUIDED_MM
+        inconsistency = inconsistency.minimum((guided - here).norm(dim=0)).where(moved, inconsistency)
     return estimate(pair, transform, rerun_evidence(pair, transform, rival, pull, grid) | signs, inconsistency, grid)
 
 

@@ -78,11 +78,11 @@ class _Patch:
             self._near = self._near.maximum(window * self._side(each) if isinstance(each, PointDemand) else window)
             if each not in demands.ignored:
                 self._guided = self._guided.maximum(_closeness(distance))
-        self._kept = self._filled(0)
+        kept = self._filled(0)
         for region in demands.kept:
-            self._kept = self._kept.maximum(_closeness(self._distance(region)))
-        self._kept.mul_(1 - self._guided)  # a later guide outranks an earlier one
-        self._free = (1 - self._kept).mul_(~self._faces())
+            kept = kept.maximum(_closeness(self._distance(region)))
+        kept.mul_(1 - self._guided)  # a later guide outranks an earlier one
+        self._free = (1 - kept).mul_(~self._faces())
         rigid = [each.region for each in demands.bodies if each.is_rigid]
         self._rigid = shapes.dilate(mask_on(rigid, self._grid, self._field.device))  # every corner of their cells
         self._guided.masked_fill_(self._rigid, 1)
